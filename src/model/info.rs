@@ -1,0 +1,116 @@
+//! Facts about a segment as a whole.
+
+use super::{Text, named};
+use crate::units::Timestamp;
+
+/// Something that a segment counts: each kind of loss, and a few other events. No reset clears these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Counter {
+    /// Times that a process could not start collecting.
+    SessionsRefused = 0,
+    /// Times that a session got statistics but no ring.
+    RingsRefused = 1,
+    /// Orphans given up to make room.
+    OrphansReused = 2,
+    /// Times that the file system had no room for the segment to grow.
+    NoSpace = 3,
+    /// Times that the segment's lock was not to be had in time.
+    LockTimeouts = 4,
+    /// Waits counted in the overflow row because their session had seen too many events.
+    OverflowWaits = 5,
+    /// Rows of ended sessions that the cluster totals could keep only in their overflow row.
+    OverflowTotals = 6,
+    /// Waits that were closed by the next begin, for want of an end.
+    UnendedWaits = 7,
+    /// Ring records overwritten by newer ones, read or not.
+    RecordsOverwritten = 8,
+    /// Queries folded into the "other" row, and executions that went straight there.
+    QueriesFolded = 9,
+    /// Names that there was no room for.
+    NamesDropped = 10,
+    /// Intervals that the history leaves out.
+    HistoryGaps = 11,
+    /// Blockers that were found but not kept, or were overwritten by newer ones.
+    BlockersDropped = 12,
+    /// Sessions that ended without saying so.
+    SessionsDied = 13,
+    /// Times that the host asked its lock manager for blockers.
+    BlockerLookups = 14,
+}
+
+named!(Counter {
+    SessionsRefused => "sessions_refused",
+    RingsRefused => "rings_refused",
+    OrphansReused => "orphans_reused",
+    NoSpace => "no_space",
+    LockTimeouts => "lock_timeouts",
+    OverflowWaits => "overflow_waits",
+    OverflowTotals => "overflow_totals",
+    UnendedWaits => "unended_waits",
+    RecordsOverwritten => "records_overwritten",
+    QueriesFolded => "queries_folded",
+    NamesDropped => "names_dropped",
+    HistoryGaps => "history_gaps",
+    BlockersDropped => "blockers_dropped",
+    SessionsDied => "sessions_died",
+    BlockerLookups => "blocker_lookups",
+});
+
+impl Counter {
+    /// Whether it counts something that is missing from the record.
+    pub const fn is_loss(self) -> bool {
+        !matches!(self, Self::SessionsDied | Self::BlockerLookups)
+    }
+}
+
+/// A segment, at one moment.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Info {
+    /// Where the waits come from, in the host's words: `hooks`, `calls` or `none`.
+    pub source: Option<Text>,
+    /// Why the host is not collecting, or why the segment last failed to grow.
+    pub reason: Option<Text>,
+    /// `tsc`, `cntvct` or `monotonic`.
+    pub clock: Text,
+    /// The file's path.
+    pub segment: Text,
+    /// Random, and so different after each full restart of the host.
+    pub segment_id: Text,
+    /// The version of the file's format.
+    pub format_version: u32,
+    /// The host's version.
+    pub server_version: Option<Text>,
+    /// The directory that the host serves.
+    pub data_directory: Option<Text>,
+    /// Whether the host computes query ids, in its words: `on` or `off`.
+    pub query_ids: Option<Text>,
+    /// Whether the process that made the segment still runs.
+    pub running: bool,
+    /// When the segment was made.
+    pub created_at: Timestamp,
+    /// The moment that this describes: when it was read, or the last sign of life if nothing runs.
+    pub at: Timestamp,
+    /// When everything was last reset.
+    pub reset_at: Option<Timestamp>,
+    /// Crash restarts that the segment has lived through.
+    pub crash_restarts: u64,
+    /// Memory that the segment holds.
+    pub memory_bytes: u64,
+    /// The most it may hold.
+    pub max_memory_bytes: u64,
+    /// The size of each ring.
+    pub ring_bytes: u64,
+    /// Queries that can have a row of their own.
+    pub max_queries: u64,
+    /// Seconds of history that fit.
+    pub history_seconds: u64,
+    /// The value of each [`Counter`], at its number.
+    pub counters: [u64; Counter::ALL.len()],
+}
+
+impl Info {
+    /// The value of one counter.
+    pub fn counter(&self, counter: Counter) -> u64 {
+        self.counters[counter as usize]
+    }
+}
