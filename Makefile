@@ -1,0 +1,63 @@
+# A front door to cargo, meson and pytest. Each target installs what it lacks, saying what first.
+
+PG_CONFIG ?= pg_config
+PREFIX ?= /usr/local
+LIBDIR ?= lib
+DESTDIR ?=
+# The servers that tests run on. `scripts/server.py --help` lists them.
+SERVERS ?= stock hooked
+# The end-to-end tests mostly wait, so there are more of them at once than cores.
+JOBS ?= $(shell expr $$(nproc) + 1)
+
+E2E = scripts/e2e.sh $(addprefix --server ,$(SERVERS))
+PLACES = --pg-config '$(PG_CONFIG)' --prefix '$(PREFIX)' --libdir '$(LIBDIR)' --destdir '$(DESTDIR)'
+WITH_TOOLS = PATH="$$(scripts/deps.sh --bin):$$PATH"
+
+.PHONY: build demo test test-all test-rust test-c test-e2e lint install uninstall bench stress fuzz deb clean
+.NOTPARALLEL:
+
+build: deps-build
+	scripts/build.py stock
+
+demo: deps-build
+	@scripts/demo.sh
+
+test: test-rust test-c test-e2e
+
+test-all:
+	$(MAKE) test SERVERS="14 15 16 17 18 hooked"
+
+test-rust: deps-test
+	cargo test --workspace
+	RUSTFLAGS="--cfg loom" cargo test --release --lib loom --target-dir target/loom
+
+test-c: deps-test
+	scripts/build.py library
+	meson test -C build/library --no-rebuild --print-errorlogs
+
+test-e2e: deps-test
+	$(E2E) -n $(JOBS)
+
+lint: deps-lint
+	scripts/lint.sh
+
+install uninstall: deps-build
+	scripts/install.py $@ $(PLACES)
+
+bench: deps-test
+	$(WITH_TOOLS) PYTHONPATH=scripts:tests benches/run.py $(ARGS)
+
+stress: deps-test
+	$(E2E) -m stress $(ARGS)
+
+fuzz: deps-build
+	fuzz/run.sh $(ARGS)
+
+deb: deps-build
+	packaging/build-deb.sh
+
+clean:
+	rm -rf build target
+
+deps-%:
+	@scripts/deps.sh $*
