@@ -1,0 +1,69 @@
+"""A private copy of a PostgreSQL installation, with the extension and the test modules in it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.product import Product
+from harness.system import as_server_user, give_to_server_user, run
+from tooling import builds, servers
+from tooling.shell import output
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    major: int
+    hooked: bool
+    """Whether it has the wait event hooks."""
+    pg_config: Path
+    """That of the original, into which nothing may be installed."""
+    root: Path
+    bindir: Path
+    """That of the copy."""
+
+    @classmethod
+    def prepare(cls, name: str, run_folder: Path, rebuild: bool = True) -> "Server":
+        """Get the server, build for it, and copy both into a folder that any user can enter."""
+        pg_config = servers.pg_config(name)
+        root = run_folder / builds.folder_of(name).name
+        header = Path(output(pg_config, "--includedir-server"), "utils/wait_event.h")
+        server = cls(
+            name=name,
+            major=servers.major_of(pg_config),
+            hooked="wait_event_begin_hook" in header.read_text(),
+            pg_config=pg_config,
+            root=root,
+            bindir=builds.stage(name, pg_config, root, rebuild),
+        )
+        server.initdb(server.template)
+        return server
+
+    @property
+    def source(self) -> str:
+        """What `waitscope.source = auto` must choose here."""
+        return "hooks" if self.hooked else "calls"
+
+    @property
+    def product(self) -> Product:
+        return Product(self.root / "usr/local")
+
+    @property
+    def pkglibdir(self) -> Path:
+        return Path(output(self.bindir / "pg_config", "--pkglibdir"))
+
+    @property
+    def regress(self) -> Path:
+        """The folder with pg_regress and its tests. Only servers that are built from source have one."""
+        return servers.regress_folder(self.pg_config)
+
+    @property
+    def template(self) -> Path:
+        return self.root / "template"
+
+    def initdb(self, datadir: Path, *options: str) -> None:
+        datadir.mkdir(mode=0o700)
+        give_to_server_user(datadir)
+        defaults = ("--username=postgres", "--auth=trust", "--no-locale", "--encoding=UTF8", "--no-sync")
+        env = os.environ | {"TZ": "UTC"}
+        run(self.bindir / "initdb", *defaults, *options, datadir, env=env, **as_server_user())
