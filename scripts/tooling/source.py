@@ -1,6 +1,7 @@
 """PostgreSQL's source: fetched through apt, or given as a tarball or a folder."""
 
 import hashlib
+import platform
 import re
 import shutil
 import tempfile
@@ -8,24 +9,22 @@ from pathlib import Path
 
 from tooling.shell import ToolError, cached, output, say
 
-INDEX_FORMAT = "$(ORIGIN)\t$(LABEL)\t$(REPO_URI)\t$(RELEASE)"
-ORIGINS = ("Debian", "Ubuntu", "apt.postgresql.org")
-
 
 def source_entries(unstable: bool) -> list[str]:
-    """Derive `deb-src` lines from the machine's own apt sources."""
+    """Derive `deb-src` lines from the machine's own apt sources, whose lists may never have been fetched."""
+    codename = platform.freedesktop_os_release().get("VERSION_CODENAME")
+    fields = "$(REPO_URI) $(RELEASE) $(COMPONENT)"
     entries = set()
-    for line in output("apt-get", "indextargets", "--format", INDEX_FORMAT).splitlines():
-        origin, label, uri, suite = line.split("\t")
-        if unstable and label == "Debian":
+    for line in output("apt-get", "indextargets", "--no-release-info", "--format", fields).splitlines():
+        uri, suite, *component = line.split()
+        if component != ["main"]:
+            continue
+        if unstable and suite in (codename, "stable"):
             entries.add(f"deb-src {uri} sid main")
-        elif not unstable and origin in ORIGINS:
+        elif not unstable and suite.split("-")[0] in (codename, "stable"):
             entries.add(f"deb-src {uri} {suite} main")
     if not entries:
-        raise ToolError(
-            "apt knows no archive with PostgreSQL's source. "
-            "Run `apt-get update`, or give a source with --source TARBALL."
-        )
+        raise ToolError("apt names no archive of this distribution. Give a source with --source TARBALL.")
     return sorted(entries)
 
 
@@ -44,12 +43,16 @@ def download(major: int, unstable: bool, scratch: Path) -> Path:
         f"-oDir::Cache={scratch}",
     ]
     package = f"postgresql-{major}"
-    output("apt-get", *private, "update")
+    failure = f"apt offers no source of {package}"
+    try:
+        output("apt-get", *private, "update")
+    except ToolError as error:
+        # A third party's archive may be among them, and its failure matters only if no other has the source.
+        failure = str(error)
     offers = output("apt-cache", *private, "madison", package).splitlines()
     versions = {line.split("|")[1].strip() for line in offers if line.endswith("Sources")}
 
     # A mirror may list a version whose files it does not hold, so an older one is the next best.
-    failure = f"apt offers no source of {package}"
     for version in sorted(versions, key=numbers_in, reverse=True):
         try:
             output("apt-get", *private, "source", "--download-only", f"{package}={version}", cwd=scratch)
