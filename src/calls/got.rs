@@ -1,0 +1,115 @@
+//! Rewrites entries of the executable's global offset table.
+
+use std::ffi::c_int;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{io, ptr};
+
+use super::executable::{loaded_objects, resolve};
+use crate::{Error, Result};
+
+/// A replacement for an imported function.
+pub(super) struct Wrapper {
+    pub(super) name: &'static str,
+    pub(super) function: *const (),
+    /// Where `function` looks for the function that it replaces.
+    pub(super) original: &'static AtomicUsize,
+}
+
+struct Change {
+    entry: &'static AtomicUsize,
+    before: usize,
+    original: usize,
+    wrapper: &'static Wrapper,
+}
+
+/// All that is to be written, worked out before anything is.
+pub(super) struct Patch {
+    changes: Vec<Change>,
+    /// The pages that must be made writable meanwhile. Empty if no entry is read-only.
+    read_only: Range<usize>,
+}
+
+impl Patch {
+    pub(super) fn plan(wrappers: &'static [Wrapper]) -> Result<Self> {
+        let objects = loaded_objects();
+        let [executable, libraries @ ..] = objects.as_slice() else {
+            return Err(Error::CannotWrap("the dynamic loader does not list it".into()));
+        };
+        let mut changes = Vec::new();
+        for import in executable.imports()? {
+            let Some(wrapper) =
+                wrappers.iter().find(|wrapper| wrapper.name.as_bytes() == import.name.to_bytes())
+            else {
+                continue;
+            };
+            if !executable.is_data(import.entry) || !import.entry.is_multiple_of(align_of::<usize>()) {
+                return Err(Error::CannotWrap(format!(
+                    "its GOT entry for {} is not plain data",
+                    wrapper.name
+                )));
+            }
+            // SAFETY: the entry is an aligned word of the executable, which others read and write only whole.
+            let entry = unsafe { AtomicUsize::from_ptr(ptr::with_exposed_provenance_mut(import.entry)) };
+            let before = entry.load(Ordering::Relaxed);
+            let original = if !executable.contains(before) {
+                // Zero is a weak import that nothing defines.
+                (before != 0 && before != wrapper.function as usize).then_some(before)
+            } else if import.may_be_lazy {
+                resolve(import.name, executable, libraries)
+            } else {
+                // The address of the executable's own PLT stub, whose entry is wrapped instead.
+                None
+            };
+            changes.extend(original.map(|original| Change { entry, before, original, wrapper }));
+        }
+        if changes.is_empty() {
+            return Err(Error::CannotWrap(
+                "it imports none of the libc calls in which a server waits".into(),
+            ));
+        }
+        let pages = executable.read_only_pages();
+        let needs_pages = changes.iter().any(|change| pages.contains(&change.entry.as_ptr().addr()));
+        Ok(Self { changes, read_only: if needs_pages { pages } else { 0..0 } })
+    }
+
+    /// Does the one part of [`Self::apply`] that the system can refuse, and undoes it.
+    pub(super) fn rehearse(&self) -> Result<()> {
+        self.make_writable()?;
+        self.make_read_only()
+    }
+
+    pub(super) fn apply(&self) -> Result<()> {
+        self.make_writable()?;
+        for change in &self.changes {
+            change.wrapper.original.store(change.original, Ordering::Relaxed);
+            // Release: a signal handler or another thread that finds the wrapper must find its original.
+            change.entry.store(change.wrapper.function as usize, Ordering::Release);
+        }
+        self.make_read_only().inspect_err(|_| {
+            for change in &self.changes {
+                change.entry.store(change.before, Ordering::Relaxed);
+            }
+        })
+    }
+
+    fn make_writable(&self) -> Result<()> {
+        self.protect(libc::PROT_READ | libc::PROT_WRITE, "writable")
+    }
+
+    fn make_read_only(&self) -> Result<()> {
+        self.protect(libc::PROT_READ, "read-only again")
+    }
+
+    fn protect(&self, protection: c_int, wanted: &str) -> Result<()> {
+        let (start, length) = (ptr::with_exposed_provenance_mut(self.read_only.start), self.read_only.len());
+        // SAFETY: these pages hold only relocated data, and stay readable.
+        if length == 0 || unsafe { libc::mprotect(start, length, protection) } == 0 {
+            return Ok(());
+        }
+        let cause = io::Error::last_os_error();
+        Err(Error::CannotWrap(format!(
+            "could not make its GOT {wanted}: {cause}; allow mprotect in the program's security policy"
+        )))
+    }
+}

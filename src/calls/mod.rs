@@ -1,0 +1,58 @@
+//! The hook contract on a server that has no hooks.
+//!
+//! PostgreSQL sets a word around each libc call in which it waits. [`wrap`] points the executable's imports of
+//! those calls at wrappers, which fire [`waitscope_begin_hook`] and [`waitscope_end_hook`] when the word is set.
+//!
+//! - `executable` finds the imports, and `got` rewrites them.
+//! - `wrappers` lists the calls.
+//! - `waits` decides which calls make up one wait.
+
+mod executable;
+mod got;
+mod waits;
+mod wrappers;
+
+use std::sync::{Mutex, PoisonError};
+
+pub(crate) use waits::{Host, end_wait, is_resuming};
+
+use crate::Result;
+use crate::writer::hooks::waitscope_hook;
+
+/// Called with the wait event just before a wrapped call waits. NULL by default.
+///
+/// To chain, save the old value and call it first from your hook. The hook may run in a critical section or a
+/// signal handler: it must not allocate, lock, log or fail.
+#[unsafe(no_mangle)]
+#[allow(non_upper_case_globals)]
+pub static mut waitscope_begin_hook: waitscope_hook = None;
+
+/// Called with the wait event when the wait is over. NULL by default.
+///
+/// To chain, save the old value and call it last from your hook. The rules of `waitscope_begin_hook` apply.
+#[unsafe(no_mangle)]
+#[allow(non_upper_case_globals)]
+pub static mut waitscope_end_hook: waitscope_hook = None;
+
+/// Whether this process is wrapped. Held while page protections are changed.
+static WRAPPED: Mutex<bool> = Mutex::new(false);
+
+/// Tells whether [`wrap`] would work, and leaves the process as it was.
+pub(crate) fn check() -> Result<()> {
+    let wrapped = WRAPPED.lock().unwrap_or_else(PoisonError::into_inner);
+    if *wrapped { Ok(()) } else { got::Patch::plan(wrappers::ALL)?.rehearse() }
+}
+
+/// Wraps this process's calls, all or none, and reports the waits of the calling thread.
+///
+/// Once it has worked, further calls do nothing. Patching again could make a loop: a tool that has since put
+/// its own wrapper over ours would become our original.
+pub(crate) fn wrap(host: Host) -> Result<()> {
+    let mut wrapped = WRAPPED.lock().unwrap_or_else(PoisonError::into_inner);
+    if !*wrapped {
+        got::Patch::plan(wrappers::ALL)?.apply()?;
+        waits::start(host);
+        *wrapped = true;
+    }
+    Ok(())
+}

@@ -1,0 +1,305 @@
+//! Turns wrapped calls into waits.
+//!
+//! The server's word says which wait a call is in, but not where one wait ends and the next begins. Mostly a call
+//! is a wait. The exceptions are known by what the call before it, under the same word, left behind:
+//!
+//! | Last call | Leaves | Next call under the same word |
+//! |---|---|---|
+//! | poll, latch descriptor ready | the wait open | `read` drains the descriptor, and ends or pauses the wait |
+//! | drain or interrupted poll, latch not set | the wait paused | a poll resumes it |
+//! | any other poll or drain | the wait ended | `read` and `write` are its housekeeping, not waits |
+//! | interrupted semaphore, or a call of a multi-call event | the wait paused | any call resumes it |
+//!
+//! A call under another word, or under none, forgets all that.
+//!
+//! Only one thread changes the state. It is atomic for that thread's signal handlers, and because other
+//! threads look at it before they find that they are not concerned.
+
+use std::arch::asm;
+use std::ffi::{c_int, c_void};
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence};
+
+use super::{waitscope_begin_hook, waitscope_end_hook};
+use crate::writer::hooks::{announce_pause, announce_resume};
+
+/// What the program tells us about its waits. `waitscope_calls_config` has the meanings.
+pub(crate) struct Host {
+    /// Must always lead to a readable word.
+    pub(crate) wait_event_word: *const *mut u32,
+    pub(crate) drain_follows: Option<unsafe extern "C" fn(*const c_void, c_int) -> bool>,
+    pub(crate) will_sleep_again: Option<unsafe extern "C" fn() -> bool>,
+    pub(crate) multi_call_events: Box<[u32]>,
+}
+
+/// The kinds of call that are counted differently.
+#[derive(Clone, Copy)]
+pub(super) enum Call {
+    Plain,
+    Read,
+    Write {
+        fd: c_int,
+    },
+    /// Always retried after `EINTR`.
+    Semaphore,
+    /// The sleep of a latch wait. `events` is the result array of `epoll_wait`, or null for `poll`.
+    Poll {
+        events: *mut c_void,
+        timeout: c_int,
+    },
+}
+
+impl Call {
+    pub(super) fn poll(timeout: c_int) -> Self {
+        Self::Poll { events: ptr::null_mut(), timeout }
+    }
+}
+
+/// What the last call left behind: a set of these bits.
+mod left {
+    /// The word is that of a latch wait.
+    pub(super) const LATCH_WAIT: u8 = 1;
+    /// The wait is open, and its drain comes next.
+    pub(super) const DRAIN_DUE: u8 = 2;
+    /// Nothing but the latch can end the wait after that drain.
+    pub(super) const MAY_SLEEP_AGAIN: u8 = 4;
+    /// The wait's end was announced as a pause.
+    pub(super) const PAUSED: u8 = 8;
+}
+
+/// The thread whose waits are reported.
+struct Observer {
+    host: Host,
+    thread: usize,
+    /// That thread's `errno`, so that hooks need not look it up.
+    errno: *mut c_int,
+}
+
+// SAFETY: other threads only read `thread` and the wait event word; see `word`.
+unsafe impl Sync for Observer {}
+// SAFETY: as above, and it is never dropped.
+unsafe impl Send for Observer {}
+
+/// One static, so that a wrapper touches few cache lines.
+struct State {
+    observer: OnceLock<Observer>,
+    /// Set from before the begin hook until after the end hook, so that a signal handler's calls pass through.
+    in_wrapper: AtomicBool,
+    resuming: AtomicBool,
+    /// The event that has begun and not ended, or 0.
+    open: AtomicU32,
+    /// The word under which the last call left `left_behind`, or 0 if it left nothing.
+    last_word: AtomicU32,
+    left_behind: AtomicU8,
+}
+
+static STATE: State = State {
+    observer: OnceLock::new(),
+    in_wrapper: AtomicBool::new(false),
+    resuming: AtomicBool::new(false),
+    open: AtomicU32::new(0),
+    last_word: AtomicU32::new(0),
+    left_behind: AtomicU8::new(0),
+};
+
+/// Starts reporting the calling thread's waits. Until then wrappers only pass calls on.
+pub(super) fn start(host: Host) {
+    // SAFETY: `__errno_location` has no preconditions.
+    let errno = unsafe { libc::__errno_location() };
+    STATE.observer.get_or_init(|| Observer { host, thread: thread_pointer(), errno });
+}
+
+/// Whether the begin hook now running continues the last wait.
+pub(crate) fn is_resuming() -> bool {
+    STATE.resuming.load(Relaxed)
+}
+
+/// Ends the wait of a wrapper that will never return.
+pub(crate) fn end_wait() {
+    if let Some(observer) = observer() {
+        enter();
+        observer.keeping_errno(|_| end(false));
+        STATE.resuming.store(false, Relaxed);
+        STATE.last_word.store(0, Relaxed);
+        leave();
+    }
+}
+
+/// Whether a call made now is of no interest: it is not in a wait, and there is nothing to forget.
+#[inline(always)]
+pub(super) fn is_quiet() -> bool {
+    STATE.observer.get().is_none_or(|observer| observer.word() | STATE.last_word.load(Relaxed) == 0)
+}
+
+/// Makes a call, with the hooks that it is due. `as_number` gives the result's value as a count or -1.
+#[inline(always)]
+pub(super) fn observe<R: Copy>(
+    call: Call,
+    make: impl FnOnce() -> R,
+    as_number: impl FnOnce(R) -> isize,
+) -> R {
+    // The word stays set while the server logs an error from inside a wait.
+    let is_log_line = matches!(call, Call::Write { fd: libc::STDERR_FILENO });
+    let Some(observer) = observer().filter(|_| !is_log_line && !STATE.in_wrapper.load(Relaxed)) else {
+        return make();
+    };
+    enter();
+    let word = observer.word();
+    let Some(found) = observer.keeping_errno(|_| before(call, word)) else {
+        leave();
+        return make();
+    };
+    let result = make();
+    observer.keeping_errno(|errno| {
+        let left_behind = observer.after(call, word, found, as_number(result), errno);
+        if left_behind & left::DRAIN_DUE == 0 {
+            end(left_behind & left::PAUSED != 0);
+        }
+        STATE.left_behind.store(left_behind, Relaxed);
+        STATE.last_word.store(if left_behind == 0 { 0 } else { word }, Relaxed);
+    });
+    leave();
+    result
+}
+
+/// Opens the wait that `call` is in, and returns what the last call left for it. `None` if it is in no wait.
+#[inline(always)]
+fn before(call: Call, word: u32) -> Option<u8> {
+    let last_word = STATE.last_word.load(Relaxed);
+    let found = if word != 0 && word == last_word { STATE.left_behind.load(Relaxed) } else { 0 };
+    match call {
+        Call::Read if found & left::DRAIN_DUE != 0 => return Some(found),
+        // The postmaster-death pipe, the rest of a long drain, or a signal handler's write to the self-pipe.
+        Call::Read | Call::Write { .. } if found & left::LATCH_WAIT != 0 => return None,
+        _ => {}
+    }
+    if last_word != 0 {
+        end(false);
+        STATE.last_word.store(0, Relaxed);
+    }
+    if word == 0 {
+        return None;
+    }
+    let is_same_kind = (found & left::LATCH_WAIT != 0) == matches!(call, Call::Poll { .. });
+    begin(word, found & left::PAUSED != 0 && is_same_kind);
+    Some(found)
+}
+
+impl Observer {
+    /// What a call that has just returned `result` leaves behind.
+    #[inline(always)]
+    fn after(&self, call: Call, word: u32, found: u8, result: isize, errno: c_int) -> u8 {
+        let when = |condition: bool, bit: u8| if condition { bit } else { 0 };
+        let interrupted = result < 0 && errno == libc::EINTR;
+        match call {
+            Call::Poll { events, timeout } if self.drain_follows(events, result) => {
+                // A second event ends the wait whatever the latch says, and so does a timeout that has run out.
+                left::LATCH_WAIT | left::DRAIN_DUE | when(result == 1 && timeout != 0, left::MAY_SLEEP_AGAIN)
+            }
+            Call::Poll { timeout, .. } => {
+                left::LATCH_WAIT | when(interrupted && timeout != 0 && self.will_sleep_again(), left::PAUSED)
+            }
+            Call::Read if found & left::DRAIN_DUE != 0 => {
+                left::LATCH_WAIT
+                    | when(found & left::MAY_SLEEP_AGAIN != 0 && self.will_sleep_again(), left::PAUSED)
+            }
+            Call::Semaphore if interrupted => left::PAUSED,
+            _ => when(self.host.multi_call_events.contains(&word), left::PAUSED),
+        }
+    }
+
+    fn drain_follows(&self, events: *const c_void, count: isize) -> bool {
+        let callback = self.host.drain_follows.filter(|_| count > 0 && !events.is_null());
+        // SAFETY: the host gave this callback for the results of `epoll_wait`.
+        callback.is_some_and(|callback| unsafe { callback(events, count as c_int) })
+    }
+
+    fn will_sleep_again(&self) -> bool {
+        // SAFETY: the host gave this callback to be called at this point.
+        self.host.will_sleep_again.is_some_and(|callback| unsafe { callback() })
+    }
+
+    #[inline(always)]
+    fn word(&self) -> u32 {
+        // SAFETY: the host keeps both readable, and writes each whole. Another thread may read a stale value,
+        // which only decides by which path its call is passed on.
+        unsafe { self.host.wait_event_word.read_volatile().read_volatile() }
+    }
+
+    /// Runs `work`, which is given `errno`, and puts `errno` back: other consumers' hooks run in there too.
+    #[inline(always)]
+    fn keeping_errno<R>(&self, work: impl FnOnce(c_int) -> R) -> R {
+        // SAFETY: `observer` returns this only to the thread that the variable belongs to.
+        let errno = unsafe { self.errno.read() };
+        let result = work(errno);
+        // SAFETY: as above.
+        unsafe { self.errno.write(errno) };
+        result
+    }
+}
+
+#[inline(always)]
+fn observer() -> Option<&'static Observer> {
+    STATE.observer.get().filter(|observer| observer.thread == thread_pointer())
+}
+
+#[inline(always)]
+fn enter() {
+    STATE.in_wrapper.store(true, Relaxed);
+    compiler_fence(SeqCst);
+}
+
+#[inline(always)]
+fn leave() {
+    compiler_fence(SeqCst);
+    STATE.in_wrapper.store(false, Relaxed);
+}
+
+#[inline(always)]
+fn begin(event: u32, resumes: bool) {
+    STATE.open.store(event, Relaxed);
+    // SAFETY: hooks are set by this thread, or before it wraps, to functions that keep the hook contract.
+    unsafe {
+        let Some(hook) = waitscope_begin_hook else { return };
+        if resumes {
+            announce_resume();
+        }
+        STATE.resuming.store(resumes, Relaxed);
+        hook(event);
+    }
+    STATE.resuming.store(false, Relaxed);
+}
+
+/// Ends the open wait, if there is one.
+#[inline(always)]
+fn end(pauses: bool) {
+    let event = STATE.open.load(Relaxed);
+    // SAFETY: as in `begin`.
+    unsafe {
+        if event != 0
+            && let Some(hook) = waitscope_end_hook
+        {
+            if pauses {
+                announce_pause();
+            }
+            hook(event);
+        }
+    }
+    STATE.open.store(0, Relaxed);
+}
+
+/// Tells threads apart without a call or a thread-local. A forked child keeps the value.
+#[inline(always)]
+fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: each ABI keeps the thread pointer there for the life of the thread.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("mov {}, fs:0", out(reg) pointer, options(nostack, preserves_flags, pure, readonly));
+        #[cfg(target_arch = "aarch64")]
+        asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, preserves_flags, pure, nomem));
+    }
+    pointer
+}

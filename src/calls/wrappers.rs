@@ -1,0 +1,90 @@
+//! The wrapped calls.
+//!
+//! Most are cancellation points, so a wrapper is `C-unwind` and owns nothing that needs dropping.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::mem;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use libc::{nfds_t, off_t};
+
+use super::got::Wrapper;
+use super::waits::{self, Call};
+
+/// Any pointer: wrappers only pass them on.
+type Ptr = *mut c_void;
+
+/// Each row gives the spellings of a function, its signature, and what kind of call it is.
+macro_rules! wrappers {
+    ($($($name:ident)|+ : $parameters:tt -> $result:ty = $call:expr;)*) => {
+        pub(super) const ALL: &[Wrapper] = &[$($(wrapper!($name $parameters -> $result = $call),)+)*];
+    };
+}
+
+macro_rules! wrapper {
+    ($name:ident ($($argument:ident: $type:ty),*) -> $result:ty = $call:expr) => {{
+        type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
+        static ORIGINAL: AtomicUsize = AtomicUsize::new(0);
+
+        fn original() -> Function {
+            loop {
+                // Zero only to another thread, on a weakly ordered processor, in the instant of patching.
+                let address = ORIGINAL.load(Ordering::Relaxed);
+                if address != 0 {
+                    // SAFETY: it is the address of the function with this name, which has this signature.
+                    return unsafe { mem::transmute::<usize, Function>(address) };
+                }
+            }
+        }
+
+        // Apart from `entry`, so that outside a wait there is no stack frame, only a jump.
+        #[inline(never)]
+        unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
+            // SAFETY: the arguments are those that the program meant for this function.
+            waits::observe($call, || unsafe { original()($($argument),*) }, |result| result as isize)
+        }
+
+        unsafe extern "C-unwind" fn entry($($argument: $type),*) -> $result {
+            // SAFETY: as above.
+            unsafe { if waits::is_quiet() { original()($($argument),*) } else { $name($($argument),*) } }
+        }
+
+        Wrapper { name: stringify!($name), function: entry as *const (), original: &ORIGINAL }
+    }};
+}
+
+wrappers! {
+    epoll_wait: (fd: c_int, events: Ptr, room: c_int, timeout: c_int) -> c_int = Call::Poll { events, timeout };
+    poll: (fds: Ptr, count: nfds_t, timeout: c_int) -> c_int = Call::poll(timeout);
+    __poll_chk: (fds: Ptr, count: nfds_t, timeout: c_int, room: usize) -> c_int = Call::poll(timeout);
+
+    sem_wait: (semaphore: Ptr) -> c_int = Call::Semaphore;
+    semop: (id: c_int, operations: Ptr, count: usize) -> c_int = Call::Semaphore;
+
+    read: (fd: c_int, buffer: Ptr, count: usize) -> isize = Call::Read;
+    __read_chk: (fd: c_int, buffer: Ptr, count: usize, room: usize) -> isize = Call::Read;
+    write: (fd: c_int, buffer: Ptr, count: usize) -> isize = Call::Write { fd };
+
+    nanosleep: (duration: Ptr, left: Ptr) -> c_int = Call::Plain;
+    select: (count: c_int, reads: Ptr, writes: Ptr, errors: Ptr, timeout: Ptr) -> c_int = Call::Plain;
+    system: (command: Ptr) -> c_int = Call::Plain;
+
+    pread | pread64 | pwrite | pwrite64: (fd: c_int, buffer: Ptr, count: usize, at: off_t) -> isize = Call::Plain;
+    __pread_chk | __pread64_chk:
+        (fd: c_int, buffer: Ptr, count: usize, at: off_t, room: usize) -> isize = Call::Plain;
+    preadv | preadv64 | pwritev | pwritev64: (fd: c_int, parts: Ptr, count: c_int, at: off_t) -> isize = Call::Plain;
+    fgets: (line: Ptr, size: c_int, file: Ptr) -> Ptr = Call::Plain;
+    __fgets_chk: (line: Ptr, room: usize, size: c_int, file: Ptr) -> Ptr = Call::Plain;
+
+    fsync | fdatasync: (fd: c_int) -> c_int = Call::Plain;
+    sync_file_range: (fd: c_int, at: off_t, length: off_t, flags: c_uint) -> c_int = Call::Plain;
+    ftruncate | ftruncate64: (fd: c_int, length: off_t) -> c_int = Call::Plain;
+    posix_fallocate | posix_fallocate64: (fd: c_int, at: off_t, length: off_t) -> c_int = Call::Plain;
+    posix_fadvise | posix_fadvise64: (fd: c_int, at: off_t, length: off_t, advice: c_int) -> c_int = Call::Plain;
+    rename: (from: Ptr, to: Ptr) -> c_int = Call::Plain;
+    copy_file_range:
+        (from: c_int, from_at: Ptr, to: c_int, to_at: Ptr, length: usize, flags: c_uint) -> isize = Call::Plain;
+
+    io_uring_submit: (ring: Ptr) -> c_int = Call::Plain;
+    io_uring_wait_cqes: (ring: Ptr, first: Ptr, count: c_uint, timeout: Ptr, signals: Ptr) -> c_int = Call::Plain;
+}
