@@ -13,7 +13,7 @@ E2E = scripts/e2e.sh $(addprefix --server ,$(SERVERS))
 PLACES = --pg-config '$(PG_CONFIG)' --prefix '$(PREFIX)' --libdir '$(LIBDIR)' --destdir '$(DESTDIR)'
 WITH_TOOLS = PATH="$$(scripts/deps.sh --bin):$$PATH"
 
-.PHONY: build demo test test-all test-rust test-c test-e2e lint install uninstall bench stress fuzz deb clean
+.PHONY: build demo test test-all test-rust test-c test-e2e header lint install uninstall bench stress fuzz deb clean
 .NOTPARALLEL:
 
 build: deps-build
@@ -37,6 +37,9 @@ test-c: deps-test
 
 test-e2e: deps-test
 	$(E2E) -n $(JOBS)
+
+header: deps-build
+	cp "$$(cargo check -p waitscope --message-format json | grep -o '"out_dir":"[^"]*/waitscope-[^"]*' | cut -d'"' -f4)/waitscope.h" include/
 
 lint: deps-lint
 	scripts/lint.sh

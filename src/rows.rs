@@ -108,7 +108,7 @@ macro_rules! info_columns {
 
 info_columns! {
     SessionsRefused, RingsRefused, OrphansReused, NoSpace, LockTimeouts, OverflowWaits, OverflowTotals,
-    UnendedWaits, RecordsOverwritten, QueriesFolded, NamesDropped, HistoryGaps, BlockersDropped, SessionsDied,
+    UnendedWaits, RingWraps, QueriesFolded, NamesDropped, HistoryGaps, BlockersDropped, SessionsDied,
     BlockerLookups
 }
 

@@ -22,8 +22,8 @@ pub enum Counter {
     OverflowTotals = 6,
     /// Waits that were closed by the next begin, for want of an end.
     UnendedWaits = 7,
-    /// Ring records overwritten by newer ones, read or not.
-    RecordsOverwritten = 8,
+    /// Times that a ring came round and began to overwrite its oldest records.
+    RingWraps = 8,
     /// Queries folded into the "other" row, and executions that went straight there.
     QueriesFolded = 9,
     /// Names that there was no room for.
@@ -47,7 +47,7 @@ named!(Counter {
     OverflowWaits => "overflow_waits",
     OverflowTotals => "overflow_totals",
     UnendedWaits => "unended_waits",
-    RecordsOverwritten => "records_overwritten",
+    RingWraps => "ring_wraps",
     QueriesFolded => "queries_folded",
     NamesDropped => "names_dropped",
     HistoryGaps => "history_gaps",

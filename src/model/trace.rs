@@ -174,6 +174,7 @@ pub struct TraceEntry {
 #[derive(Debug, Default)]
 pub struct Executions {
     id: Option<u64>,
+    whole: bool,
     waits: u64,
     waited: Nanos,
 }
@@ -182,14 +183,16 @@ impl Executions {
     /// Takes the next entry of the trace, and returns the execution that it closes, if any.
     pub fn feed(&mut self, entry: &TraceEntry) -> Option<Execution> {
         if entry.execution_id.is_some() && entry.execution_id != self.id {
-            *self = Self { id: entry.execution_id, ..Self::default() };
+            let whole = entry.kind == TraceKind::ExecutionStart;
+            *self = Self { id: entry.execution_id, whole, ..Self::default() };
         }
+        self.whole &= entry.kind != TraceKind::Lost;
         if let (Some(_), Some(duration)) = (entry.execution_id, entry.duration) {
             self.waits += 1;
             self.waited += duration;
         }
         let execution = entry.execution.clone()?;
-        let lost_waits = execution.waits.saturating_sub(self.waits);
+        let lost_waits = if self.whole { 0 } else { execution.waits.saturating_sub(self.waits) };
         let lost = if lost_waits == 0 { Nanos(0) } else { execution.waited - self.waited };
         Some(Execution { lost_waits, lost, ..execution })
     }

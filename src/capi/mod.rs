@@ -1,0 +1,34 @@
+//! The C API: one module for each object. Its conventions are at the top of `include/waitscope.h`, which
+//! cbindgen makes from the doc comments here.
+
+#![allow(non_camel_case_types)]
+
+/// Fails the build unless each C constant has the number of its variant.
+macro_rules! same_codes {
+    ($type:ident { $($constant:ident = $variant:ident),+ $(,)? }) => {
+        $(const _: () = assert!($constant == $crate::model::$type::$variant as u32);)+
+    };
+}
+
+mod boundary;
+mod calls;
+mod cursor;
+mod execution;
+mod handles;
+mod monitor;
+mod pointers;
+mod reader;
+mod rows;
+mod segment;
+mod status;
+mod writer;
+mod writer_handles;
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    #[test]
+    fn the_committed_header_is_what_cbindgen_makes() {
+        let made = include_str!(concat!(env!("OUT_DIR"), "/waitscope.h"));
+        assert!(made == include_str!("../../include/waitscope.h"), "the header is stale; run `make header`");
+    }
+}

@@ -1,0 +1,268 @@
+//! The views, as rows of named values.
+
+use std::ffi::{CString, c_char};
+use std::sync::Mutex;
+
+use super::boundary::guard;
+use super::handles::{self, Handle};
+use super::pointers::{Output, SizedOutput, text};
+use super::reader::waitscope_reader;
+use super::status::waitscope_status::{self, WAITSCOPE_END};
+use crate::model::Executions;
+use crate::rows::{ClusterWaits, HistoryRow, QueryWaits, Row, SessionWaits, Value};
+use crate::units::SessionId;
+use crate::{Error, Reader, Result};
+
+/// One reading of a view. Its columns are those of the SQL object of the same name; later releases may add
+/// more, so find them by name. One thread at a time may use it.
+pub struct waitscope_rows;
+
+/// `waitscope_info`.
+pub const WAITSCOPE_VIEW_INFO: u32 = 1;
+/// `waitscope_sessions`, of one session or all.
+pub const WAITSCOPE_VIEW_SESSIONS: u32 = 2;
+/// `waitscope_session_waits`, of one session or all.
+pub const WAITSCOPE_VIEW_SESSION_WAITS: u32 = 3;
+/// `waitscope_waits`.
+pub const WAITSCOPE_VIEW_WAITS: u32 = 4;
+/// `waitscope_trace`, of one session. It is read a batch at a time, up to where the ring stood at first.
+pub const WAITSCOPE_VIEW_TRACE: u32 = 5;
+/// `waitscope_executions`, of one session, read likewise.
+pub const WAITSCOPE_VIEW_EXECUTIONS: u32 = 6;
+/// `waitscope_query_waits`.
+pub const WAITSCOPE_VIEW_QUERY_WAITS: u32 = 7;
+/// `waitscope_history`.
+pub const WAITSCOPE_VIEW_HISTORY: u32 = 8;
+/// `waitscope_blockers`.
+pub const WAITSCOPE_VIEW_BLOCKERS: u32 = 9;
+
+/// No value.
+pub const WAITSCOPE_TYPE_NULL: u32 = 0;
+/// `integer` is 0 or 1.
+pub const WAITSCOPE_TYPE_BOOL: u32 = 1;
+/// In `integer`.
+pub const WAITSCOPE_TYPE_INTEGER: u32 = 2;
+/// In `real`.
+pub const WAITSCOPE_TYPE_REAL: u32 = 3;
+/// In `text`, with `length`.
+pub const WAITSCOPE_TYPE_TEXT: u32 = 4;
+/// `integer` is nanoseconds since 1970.
+pub const WAITSCOPE_TYPE_TIME: u32 = 5;
+/// In `counts`, with `length`.
+pub const WAITSCOPE_TYPE_COUNTS: u32 = 6;
+
+/// One value of a row. Its pointers are valid until the next row is read, or the rows are closed.
+#[repr(C)]
+pub struct waitscope_value {
+    /// `sizeof(waitscope_value)`, set by the caller.
+    pub size: usize,
+    /// A `WAITSCOPE_TYPE_`, which says where the value is.
+    pub value_type: u32,
+    /// A number, a truth or a time.
+    pub integer: i64,
+    /// Milliseconds, or a ratio.
+    pub real: f64,
+    /// UTF-8 with a final zero. It may hold control characters.
+    pub text: *const c_char,
+    /// A histogram.
+    pub counts: *const u64,
+    /// Of the text in bytes, or of the histogram.
+    pub length: usize,
+}
+
+pub(super) struct Rows {
+    names: Vec<CString>,
+    source: Box<dyn Iterator<Item = Result<Vec<Value>>> + Send>,
+    /// The current row, with each text as C wants it.
+    current: Vec<(Value, Option<CString>)>,
+}
+
+impl Handle for waitscope_rows {
+    type Object = Mutex<Rows>;
+}
+
+impl Rows {
+    fn streamed<R: Row>(rows: impl Iterator<Item = Result<R>> + Send + 'static) -> Self {
+        Self {
+            names: R::COLUMNS.iter().filter_map(|(name, _)| CString::new(*name).ok()).collect(),
+            source: Box::new(rows.map(|row| Ok(row?.values().collect()))),
+            current: Vec::new(),
+        }
+    }
+
+    fn of<R: Row + Send>(rows: Vec<R>) -> Self {
+        Self::streamed(rows.into_iter().map(Ok))
+    }
+
+    /// The rows of each item, made only as they are wanted.
+    fn expanded<T: Send + 'static, R: Row + Send>(items: Vec<T>, rows_of: fn(&T) -> Vec<R>) -> Self {
+        Self::streamed(items.into_iter().flat_map(move |item| rows_of(&item)).map(Ok))
+    }
+
+    fn open(reader: &Reader, view: u32, id: SessionId) -> Result<Self> {
+        let sessions = || {
+            if id.0 == 0 { Ok(reader.snapshot()?.sessions) } else { reader.session(id).map(|one| vec![one]) }
+        };
+        Ok(match view {
+            WAITSCOPE_VIEW_INFO => Self::of(vec![reader.info()?]),
+            WAITSCOPE_VIEW_SESSIONS => Self::of(sessions()?),
+            WAITSCOPE_VIEW_SESSION_WAITS => {
+                Self::expanded(sessions()?, |session| SessionWaits::of(session).collect())
+            }
+            WAITSCOPE_VIEW_WAITS => {
+                Self::expanded(reader.snapshot()?.totals, |totals| ClusterWaits::of(totals).collect())
+            }
+            WAITSCOPE_VIEW_TRACE => Self::streamed(reader.trace(id)?),
+            WAITSCOPE_VIEW_EXECUTIONS => {
+                let mut executions = Executions::default();
+                Self::streamed(
+                    reader
+                        .trace(id)?
+                        .filter_map(move |entry| entry.map(|it| executions.feed(&it)).transpose()),
+                )
+            }
+            WAITSCOPE_VIEW_QUERY_WAITS => {
+                Self::expanded(reader.queries()?, |query| QueryWaits::of(query).collect())
+            }
+            WAITSCOPE_VIEW_HISTORY => {
+                Self::expanded(reader.history()?, |point| HistoryRow::of(point).collect())
+            }
+            WAITSCOPE_VIEW_BLOCKERS => Self::of(reader.blockers()?),
+            _ => return Err(Error::InvalidArgument("the view is no WAITSCOPE_VIEW_ constant")),
+        })
+    }
+}
+
+const NO_SUCH_COLUMN: Error = Error::InvalidArgument("there is no such column, or no current row");
+
+/// Reads a `WAITSCOPE_VIEW_`. `session_id` is for the views that take one, where 0 means all if that is allowed.
+///
+/// # Safety
+///
+/// Pointers are NULL or valid.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_rows_open(
+    reader: *mut waitscope_reader,
+    view: u32,
+    session_id: u64,
+    rows: *mut *mut waitscope_rows,
+) -> waitscope_status {
+    guard(|| {
+        let reader = handles::get(reader)?;
+        // SAFETY: the caller's promise.
+        let output = unsafe { Output::new(rows) }?;
+        output.write(handles::open(Mutex::new(Rows::open(&reader, view, SessionId(session_id))?))?)
+    })
+}
+
+/// Frees the rows.
+#[unsafe(no_mangle)]
+pub extern "C" fn waitscope_rows_close(rows: *mut waitscope_rows) -> waitscope_status {
+    guard(|| handles::close(rows))
+}
+
+/// Gives a column's name, valid until the rows are closed. Columns count from 0; past the last, the status is
+/// `WAITSCOPE_END`.
+///
+/// # Safety
+///
+/// Pointers are NULL or valid.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_rows_column_name(
+    rows: *mut waitscope_rows,
+    column: usize,
+    name: *mut *const c_char,
+) -> waitscope_status {
+    guard(|| {
+        // SAFETY: the caller's promise.
+        let output = unsafe { Output::new(name) }?;
+        handles::with(rows, |rows| output.write(rows.names.get(column).ok_or(WAITSCOPE_END)?.as_ptr()))
+    })
+}
+
+/// Finds a column by its name.
+///
+/// # Safety
+///
+/// Pointers are NULL or valid.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_rows_find_column(
+    rows: *mut waitscope_rows,
+    name: *const c_char,
+    column: *mut usize,
+) -> waitscope_status {
+    guard(|| {
+        // SAFETY: the caller's promise.
+        let (name, output) = unsafe { (text(name), Output::new(column)?) };
+        handles::with(rows, |rows| {
+            output.write(rows.names.iter().position(|known| known.as_bytes() == name).ok_or(NO_SUCH_COLUMN)?)
+        })
+    })
+}
+
+/// Moves to the first or the next row. After the last, the status is `WAITSCOPE_END`.
+#[unsafe(no_mangle)]
+pub extern "C" fn waitscope_rows_next(rows: *mut waitscope_rows) -> waitscope_status {
+    guard(|| {
+        handles::with(rows, |rows| {
+            rows.current.clear();
+            let values = rows.source.next().ok_or(WAITSCOPE_END)??;
+            rows.current.extend(values.into_iter().map(|value| {
+                let text =
+                    if let Value::Text(text) = &value { CString::new(text.as_bytes()).ok() } else { None };
+                (value, text)
+            }));
+            Ok(())
+        })
+    })
+}
+
+/// Gives one value of the current row.
+///
+/// # Safety
+///
+/// Pointers are NULL or valid.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_rows_value(
+    rows: *mut waitscope_rows,
+    column: usize,
+    value: *mut waitscope_value,
+) -> waitscope_status {
+    guard(|| {
+        // SAFETY: the caller's promise.
+        let output = unsafe { SizedOutput::new(value) }?;
+        handles::with(rows, |rows| {
+            let null = std::ptr::null();
+            let of = |value_type| waitscope_value {
+                size: 0,
+                value_type,
+                integer: 0,
+                real: 0.0,
+                text: null,
+                counts: null.cast(),
+                length: 0,
+            };
+            output.write(match rows.current.get(column).ok_or(NO_SUCH_COLUMN)? {
+                (_, Some(text)) => waitscope_value {
+                    text: text.as_ptr(),
+                    length: text.count_bytes(),
+                    ..of(WAITSCOPE_TYPE_TEXT)
+                },
+                (Value::Null | Value::Text(_), _) => of(WAITSCOPE_TYPE_NULL),
+                &(Value::Bool(truth), _) => {
+                    waitscope_value { integer: truth.into(), ..of(WAITSCOPE_TYPE_BOOL) }
+                }
+                &(Value::Integer(integer) | Value::QueryId(integer), _) => {
+                    waitscope_value { integer, ..of(WAITSCOPE_TYPE_INTEGER) }
+                }
+                &(Value::Float(real), _) => waitscope_value { real, ..of(WAITSCOPE_TYPE_REAL) },
+                (Value::Time(time), _) => waitscope_value { integer: time.0, ..of(WAITSCOPE_TYPE_TIME) },
+                (Value::Counts(counts), _) => waitscope_value {
+                    counts: counts.as_ptr(),
+                    length: counts.len(),
+                    ..of(WAITSCOPE_TYPE_COUNTS)
+                },
+            })
+        })
+    })
+}

@@ -1,0 +1,183 @@
+//! Handles for writers. Only its own thread gets past a writer's check, so using one takes no lock and no atomic
+//! exchange. A forked child's table is emptied, so it cannot reach its parent's slots.
+
+use std::ptr;
+use std::sync::Once;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::*, compiler_fence};
+
+use super::handles::{PLACES, new_token};
+use super::status::CResult;
+use super::status::waitscope_status::{self, *};
+use super::writer::waitscope_writer;
+use crate::model::Level;
+use crate::shared::slot::{Body, Slot};
+use crate::units::SessionId;
+use crate::writer::{Writer, hooks};
+
+#[repr(align(64))]
+pub(super) struct Entry {
+    /// The handle, or 0.
+    token: AtomicUsize,
+    /// The owner, or 0 while the place is free.
+    thread: AtomicUsize,
+    writer: AtomicPtr<Writer>,
+    /// What is needed of the writer while a hook may be using it.
+    slot: AtomicPtr<Slot>,
+    body: AtomicPtr<Body>,
+    session: AtomicU64,
+    is_busy: AtomicBool,
+    is_hooked: AtomicBool,
+}
+
+static TABLE: [Entry; PLACES] = [const {
+    Entry {
+        token: AtomicUsize::new(0),
+        thread: AtomicUsize::new(0),
+        writer: AtomicPtr::new(ptr::null_mut()),
+        slot: AtomicPtr::new(ptr::null_mut()),
+        body: AtomicPtr::new(ptr::null_mut()),
+        session: AtomicU64::new(0),
+        is_busy: AtomicBool::new(false),
+        is_hooked: AtomicBool::new(false),
+    }
+}; PLACES];
+/// No place from this one on has ever been used.
+static HIGH_WATER: AtomicUsize = AtomicUsize::new(0);
+/// The handle of the writer that the hooks serve, or 0.
+static HOOKED: AtomicUsize = AtomicUsize::new(0);
+
+/// The thread pointer, which tells this thread from all others that are alive.
+#[inline(always)]
+fn this_thread() -> usize {
+    let pointer: usize;
+    // SAFETY: the ABI keeps the thread pointer there, and reading it changes nothing.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, preserves_flags, readonly, pure));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, preserves_flags, nomem, pure));
+    }
+    pointer
+}
+
+extern "C" fn forget_all_in_child() {
+    // SAFETY: null is always allowed.
+    unsafe { hooks::set_writer(ptr::null_mut()) };
+    HOOKED.store(0, Relaxed);
+    for entry in &TABLE[..HIGH_WATER.load(Relaxed)] {
+        entry.token.store(0, Relaxed);
+        entry.thread.store(0, Relaxed);
+    }
+}
+
+pub(super) fn open(writer: Box<Writer>) -> CResult<*mut waitscope_writer> {
+    static WATCH_FORKS: Once = Once::new();
+    // SAFETY: the handler only stores to atomics, which a child of a threaded program may do.
+    WATCH_FORKS.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(forget_all_in_child)) });
+    let is_won = |entry: &Entry| entry.thread.compare_exchange(0, this_thread(), Acquire, Relaxed).is_ok();
+    let place = TABLE.iter().position(is_won).ok_or(WAITSCOPE_OUT_OF_MEMORY)?;
+    HIGH_WATER.fetch_max(place + 1, Relaxed);
+    let (entry, claim, token) = (&TABLE[place], writer.claim(), new_token(place));
+    entry.slot.store(ptr::from_ref(claim.slot).cast_mut(), Relaxed);
+    entry.body.store(ptr::from_ref(claim.body).cast_mut(), Relaxed);
+    entry.session.store(claim.id.0, Relaxed);
+    entry.is_busy.store(false, Relaxed);
+    entry.is_hooked.store(false, Relaxed);
+    entry.writer.store(Box::into_raw(writer), Relaxed);
+    entry.token.store(token, Release);
+    Ok(ptr::without_provenance_mut(token))
+}
+
+/// The entry of a handle that is this thread's.
+#[inline(always)]
+pub(super) fn entry(handle: *const waitscope_writer) -> Result<&'static Entry, waitscope_status> {
+    let entry = &TABLE[handle.addr() % PLACES];
+    let is_ours = !handle.is_null()
+        && entry.token.load(Acquire) == handle.addr()
+        && entry.thread.load(Relaxed) == this_thread();
+    // A thread that ended without closing its writer has died, and a new thread may have its pointer.
+    // SAFETY: the writer is open, and keeps the mapping.
+    let slot = is_ours.then(|| unsafe { &*entry.slot.load(Relaxed) });
+    let is_alive = slot.is_some_and(|slot| slot.life.is_held() && slot.is_still(entry.session()));
+    if is_alive { Ok(entry) } else { Err(WAITSCOPE_INVALID_HANDLE) }
+}
+
+/// Works on a writer, while the hooks and signal handlers are kept away from it.
+#[inline(always)]
+pub(super) fn with(
+    handle: *const waitscope_writer,
+    work: impl FnOnce(&mut Writer) -> waitscope_status,
+) -> waitscope_status {
+    let entry = match entry(handle) {
+        Ok(entry) if entry.is_busy.load(Relaxed) => return WAITSCOPE_BUSY,
+        Ok(entry) => entry,
+        Err(status) => return status,
+    };
+    let writer = entry.writer.load(Relaxed);
+    entry.is_busy.store(true, Relaxed);
+    entry.point_hooks_at(ptr::null_mut());
+    compiler_fence(SeqCst);
+    // SAFETY: it is this thread's, and neither in use further up the stack nor reachable by the hooks.
+    let (status, level) = unsafe { (work(&mut *writer), (*writer).level()) };
+    compiler_fence(SeqCst);
+    if level != Level::Off {
+        entry.point_hooks_at(writer);
+    }
+    entry.is_busy.store(false, Relaxed);
+    status
+}
+
+impl Entry {
+    #[inline(always)]
+    fn point_hooks_at(&self, writer: *mut Writer) {
+        if self.is_hooked.load(Relaxed) {
+            // SAFETY: `with` and `unhook` point them away again before any other use of the writer.
+            unsafe { hooks::set_writer(writer) };
+        }
+    }
+
+    #[inline(always)]
+    pub fn session(&self) -> SessionId {
+        SessionId(self.session.load(Relaxed))
+    }
+
+    pub fn body(&self) -> &Body {
+        // SAFETY: the writer is open, and keeps the mapping.
+        unsafe { &*self.body.load(Relaxed) }
+    }
+
+    fn unhook(&self) {
+        self.point_hooks_at(ptr::null_mut());
+        if self.is_hooked.swap(false, Relaxed) {
+            HOOKED.store(0, Release);
+        }
+    }
+}
+
+/// Makes the hooks serve this writer, in place of another of the same thread.
+pub(super) fn hook(handle: *const waitscope_writer) -> CResult {
+    let wanted = entry(handle)?;
+    if let Ok(hooked) = entry(ptr::without_provenance(HOOKED.load(Acquire))) {
+        hooked.unhook();
+    }
+    HOOKED.compare_exchange(0, handle.addr(), Acquire, Relaxed).map_err(|_| WAITSCOPE_BUSY)?;
+    wanted.is_hooked.store(true, Relaxed);
+    match with(handle, |_| WAITSCOPE_OK) {
+        WAITSCOPE_OK => Ok(()),
+        status => Err(status.into()),
+    }
+}
+
+pub(super) fn close(handle: *const waitscope_writer) -> CResult {
+    let entry = entry(handle)?;
+    if entry.is_busy.load(Relaxed) {
+        return Err(WAITSCOPE_BUSY.into());
+    }
+    entry.unhook();
+    entry.token.store(0, Relaxed);
+    compiler_fence(SeqCst);
+    // SAFETY: it came from `Box::into_raw`, and nothing can reach it any more.
+    drop(unsafe { Box::from_raw(entry.writer.load(Relaxed)) });
+    entry.thread.store(0, Release);
+    Ok(())
+}

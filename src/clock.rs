@@ -1,0 +1,111 @@
+//! The clock: the processor's counter where the kernel trusts it, `CLOCK_MONOTONIC` elsewhere.
+
+use crate::units::{Nanos, Ticks};
+
+const COUNTER_NAME: &str = if cfg!(target_arch = "x86_64") { "tsc" } else { "cntvct" };
+const KERNEL_COUNTER_NAME: &str = if cfg!(target_arch = "x86_64") { "tsc" } else { "arch_sys_counter" };
+const KERNEL_CLOCK_SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+
+/// Nanoseconds per tick, with 32 binary places.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Scale(pub u64);
+
+impl Scale {
+    const ONE: Self = Self(1 << 32);
+
+    /// The time between two readings. A backward step counts as zero.
+    #[inline(always)]
+    pub fn between(self, start: Ticks, end: Ticks) -> Nanos {
+        Nanos(((u128::from(end.0.saturating_sub(start.0)) * u128::from(self.0)) >> 32) as u64)
+    }
+}
+
+/// A source of ticks and their scale. A segment has one, which every process takes from its header.
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    pub is_counter: bool,
+    pub scale: Scale,
+}
+
+impl Clock {
+    pub const MONOTONIC: Self = Self { is_counter: false, scale: Scale::ONE };
+
+    /// The cheapest clock that is right on this machine. Takes up to 200 ms to calibrate.
+    pub fn best() -> Self {
+        let trusted =
+            std::fs::read_to_string(KERNEL_CLOCK_SOURCE).is_ok_and(|name| name.trim() == KERNEL_COUNTER_NAME);
+        if !trusted {
+            return Self::MONOTONIC;
+        }
+        let calibrated = quanta::Clock::new();
+        // quanta has its own reasons to fall back, and then its scale is not the counter's.
+        let (before, raw, after) = (counter().0, calibrated.raw(), counter().0);
+        const OUT_OF_ORDER: u64 = 10_000;
+        if !(before.saturating_sub(OUT_OF_ORDER)..after + OUT_OF_ORDER).contains(&raw) {
+            return Self::MONOTONIC;
+        }
+        Self { is_counter: true, scale: Scale(calibrated.delta_as_nanos(0, 1 << 32)) }
+    }
+
+    pub fn name(self) -> &'static str {
+        if self.is_counter { COUNTER_NAME } else { "monotonic" }
+    }
+
+    #[inline(always)]
+    pub fn now(self) -> Ticks {
+        if self.is_counter { counter() } else { monotonic() }
+    }
+}
+
+/// The processor's counter.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub fn counter() -> Ticks {
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    Ticks(unsafe { std::arch::x86_64::_rdtsc() })
+}
+
+/// The processor's counter.
+#[cfg(target_arch = "aarch64")]
+#[inline(always)]
+pub fn counter() -> Ticks {
+    let ticks: u64;
+    // SAFETY: Linux lets every process read this register, and reading it touches no memory.
+    unsafe { std::arch::asm!("mrs {}, cntvct_el0", out(reg) ticks, options(nostack, preserves_flags)) };
+    Ticks(ticks)
+}
+
+/// `CLOCK_MONOTONIC`, in nanoseconds.
+#[inline(never)]
+pub fn monotonic() -> Ticks {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live timespec. With this clock the call cannot fail, so `errno` is kept.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    Ticks((time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64))
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_backward_step_counts_as_zero() {
+        assert_eq!(Scale::ONE.between(Ticks(9), Ticks(4)), Nanos(0));
+    }
+
+    #[test]
+    fn a_wait_of_years_does_not_overflow() {
+        assert_eq!(Scale(1 << 30).between(Ticks(0), Ticks(1 << 60)), Nanos(1 << 58));
+    }
+
+    #[test]
+    fn the_best_clock_keeps_pace_with_the_kernel() {
+        let clock = Clock::best();
+        let (outer_start, start, inner_start) = (monotonic(), clock.now(), monotonic());
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        let (inner_end, end, outer_end) = (monotonic(), clock.now(), monotonic());
+        let measured = clock.scale.between(start, end).0 as f64;
+        assert!(measured >= (inner_end.0 - inner_start.0) as f64 * 0.999);
+        assert!(measured <= (outer_end.0 - outer_start.0) as f64 * 1.001);
+    }
+}

@@ -1,0 +1,82 @@
+//! The monitor: the chores of a host's one background worker. Collection never depends on it, and it takes the
+//! segment's lock only when it has found something to do.
+
+pub mod blockers;
+mod history;
+
+use std::sync::Arc;
+
+use blockers::Watcher;
+use history::Historian;
+
+use crate::segment::{PATIENCE, Segment};
+use crate::shared::tables::{Row, Table};
+use crate::units::{Nanos, Timestamp};
+use crate::{Error, Result};
+
+/// The longest sleep between two ticks.
+const PERIOD: Nanos = Nanos::from_millis(100);
+
+/// It must be dropped by the thread that opened it.
+pub struct Monitor {
+    segment: Arc<Segment>,
+    historian: Historian,
+    pub watcher: Watcher,
+}
+
+impl Monitor {
+    /// Fails if the segment has a monitor that is alive.
+    pub fn open(segment: Arc<Segment>) -> Result<Self> {
+        segment
+            .header()
+            .monitor
+            .lock(Nanos(0))
+            .ok_or(Error::InvalidArgument("the segment already has a monitor"))?;
+        Ok(Self { historian: Historian::default(), watcher: Watcher::new(segment.clone()), segment })
+    }
+
+    /// Does what is due, and says how long to sleep. Waits older than `blockers_after` are queued in the watcher.
+    pub fn tick(&mut self, blockers_after: Option<Nanos>) -> Nanos {
+        let segment = &*self.segment;
+        let now = segment.clock.now();
+        let mut is_tidy = !segment.has_unretired();
+        if (!is_tidy || segment.needed_anchor().is_some())
+            && let Ok(locked) = segment.lock(PERIOD)
+        {
+            locked.retire_ended();
+            locked.anchor();
+            is_tidy = true;
+        }
+        // A death is dated by the heartbeat, so it must not pass one that has no date yet.
+        if is_tidy {
+            segment.header().heartbeat.set(now.0);
+        }
+        self.historian.tick(segment);
+        let next_wait = blockers_after.map_or(PERIOD, |after| self.watcher.scan(after));
+        next_wait.min(Nanos(PERIOD.0 - Timestamp::now().0 as u64 % PERIOD.0))
+    }
+}
+
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        let mutex = &self.segment.header().monitor;
+        mutex.unlock();
+        if mutex.is_held() {
+            // Another thread's list of robust mutexes may still point into the mapping.
+            std::mem::forget(self.segment.clone());
+        }
+    }
+}
+
+/// Appends to a circular log that only the monitor writes, and returns the position.
+fn append<T: Row>(segment: &Segment, write: impl FnOnce(&T, u64)) -> Result<u64> {
+    let table: Table = T::TABLE;
+    let position = segment.length(table).get();
+    if segment.log_row::<T>(position).is_none() {
+        let index = position.checked_rem(segment.store.capacity(table) as u64).ok_or(Error::Full)?;
+        segment.lock(PATIENCE)?.commit(table, index as usize)?;
+    }
+    write(segment.log_row(position).ok_or(Error::Full)?, position);
+    segment.length(table).release(position + 1);
+    Ok(position)
+}

@@ -1,0 +1,108 @@
+//! Reading all sessions and the totals so that each wait is counted exactly once.
+//!
+//! Slots are read first and totals last. A session that is folded in between shows in both, and the totals
+//! say so; one that is folded before its slot is reached shows in the totals alone.
+
+use crate::model::SessionState;
+use crate::segment::totals::Total;
+use crate::segment::{Claim, Segment};
+use crate::shared::stats::{CellReading, Clearing, Wait};
+use crate::sync::before_recheck;
+use crate::units::{Nanos, Ticks};
+use crate::{Error, Result};
+
+/// A census is taken again only when everything was reset during it.
+const ATTEMPTS: usize = 20;
+
+/// What follows from a session's cells as a whole.
+pub struct Vitals {
+    pub state: SessionState,
+    /// When it was read, or when it ended.
+    pub at: Ticks,
+    pub unfinished: Option<Wait>,
+    /// The finished waits of its life.
+    pub calls: u64,
+    pub waited: Nanos,
+    pub cpu: Nanos,
+}
+
+impl Vitals {
+    /// Reads a session's cells into `cells`, each through `keep`. The caller checks the owner afterwards.
+    pub fn read<C>(
+        segment: &Segment,
+        claim: &Claim<'_>,
+        clearing: &Clearing,
+        cells: &mut Vec<C>,
+        keep: impl Fn(CellReading) -> C,
+    ) -> Result<Self> {
+        let state = segment.state(claim.slot);
+        let is_over = state != SessionState::Live;
+        let (mut calls, mut waited) = (0u64, Nanos(0));
+        cells.try_reserve(claim.body.stats.used())?;
+        let read = claim.body.stats.read(is_over, clearing, segment.clock, |cell| match cell {
+            Some(cell) => {
+                (calls, waited) = (calls.wrapping_add(cell.calls), waited + cell.waited);
+                cells.push(keep(cell));
+            }
+            None => {
+                (calls, waited) = (0, Nanos(0));
+                cells.clear();
+            }
+        });
+        let (sample, now) = read.ok_or(Error::Busy)?;
+        let at = if is_over { segment.ended_at(claim) } else { now };
+        let unfinished = sample.wait.filter(|wait| !wait.is_finished);
+        let (calls, waited) = (calls.wrapping_add(sample.ledger.calls), waited + sample.ledger.waited);
+        let cpu = segment.collected_time(claim, unfinished.map_or(at, |wait| wait.start)) - waited;
+        Ok(Self { state, at, unfinished, calls, waited, cpu })
+    }
+
+    /// The age of the unfinished wait at `now`, or when the session ended if it has.
+    pub fn age(&self, segment: &Segment, now: Ticks) -> Nanos {
+        let until = if self.state == SessionState::Live { now } else { self.at };
+        self.unfinished
+            .map_or(Nanos(0), |wait| segment.clock.scale.between(wait.start, wait.end.unwrap_or(until)))
+    }
+}
+
+pub struct Census<S> {
+    pub clearing: Clearing,
+    /// What was read of each session, and whether `totals` includes it.
+    pub sessions: Vec<(S, bool)>,
+    pub totals: Vec<Total>,
+}
+
+impl<S> Census<S> {
+    /// `read` gives `None` for a session that is of no interest.
+    pub fn take(
+        segment: &Segment,
+        mut read: impl FnMut(&Claim<'_>, &Clearing) -> Result<Option<S>>,
+    ) -> Result<Self> {
+        for _ in 0..ATTEMPTS {
+            let clearing = segment.clearing()?;
+            let (mut claims, mut sessions) = (Vec::new(), Vec::new());
+            for claim in segment.sessions() {
+                let session = read(&claim, &clearing);
+                // One that has lost its slot is in the totals, and what was read may be its successor's.
+                if claim.slot.is_still(claim.id)
+                    && let Some(session) = session?
+                {
+                    sessions.try_reserve(1)?;
+                    sessions.push(session);
+                    claims.push(claim);
+                }
+            }
+            let mut is_folded = vec![false; claims.len()];
+            let totals = segment.read_totals(&clearing, &claims, &mut is_folded)?;
+            before_recheck();
+            if segment.header().clearing.version() == clearing.number {
+                return Ok(Self {
+                    clearing,
+                    sessions: sessions.into_iter().zip(is_folded).collect(),
+                    totals,
+                });
+            }
+        }
+        Err(Error::Busy)
+    }
+}

@@ -1,0 +1,87 @@
+//! From ticks to wall-clock time.
+//!
+//! The clock's scale is off by some parts in a million, and the wall clock is slewed and stepped. So whenever
+//! the two have drifted apart, a new anchor ties them together again. It applies only to later ticks, which
+//! keeps the time of an old record where it was.
+
+use super::{Locked, Segment};
+use crate::Result;
+use crate::clock::{Scale, monotonic};
+use crate::shared::stamped::Stamped;
+use crate::shared::tables::{Anchor, Table};
+use crate::units::{Nanos, Ticks, Timestamp};
+
+/// Drift that calls for a new anchor.
+const TOLERANCE: Nanos = Nanos(500_000);
+
+impl Anchor {
+    fn time_of(&self, ticks: Ticks) -> Timestamp {
+        self.at + self.scale.between(self.ticks, ticks) - self.scale.between(ticks, self.ticks)
+    }
+}
+
+/// A copy of a segment's anchors. It has at least one.
+#[derive(Clone, Debug)]
+pub struct Timeline(Vec<Anchor>);
+
+impl Timeline {
+    pub fn time_of(&self, ticks: Ticks) -> Timestamp {
+        self.0[self.0.partition_point(|anchor| anchor.ticks <= ticks).saturating_sub(1)].time_of(ticks)
+    }
+}
+
+impl Segment {
+    fn first_anchor(&self) -> Anchor {
+        Anchor { ticks: self.origin.created_ticks, at: self.origin.created_at, scale: self.clock.scale }
+    }
+
+    pub fn timeline(&self) -> Timeline {
+        let anchors: Vec<Anchor> = self.log().collect();
+        Timeline(if anchors.is_empty() { vec![self.first_anchor()] } else { anchors })
+    }
+
+    /// The anchor to add, if the clocks have drifted apart.
+    pub fn needed_anchor(&self) -> Option<Anchor> {
+        let (ticks, at, steady, after) = (self.clock.now(), Timestamp::now(), monotonic(), self.clock.now());
+        let was_interrupted = self.clock.scale.between(ticks, after).0 > TOLERANCE.0 / 10;
+        let predicted = self.log::<Anchor>().next_back()?.time_of(ticks);
+        let has_drifted = predicted.0.abs_diff(at.0) > TOLERANCE.0;
+        (has_drifted && !was_interrupted).then(|| Anchor {
+            ticks,
+            at,
+            scale: self.observed_scale(ticks, steady),
+        })
+    }
+
+    /// The scale over the segment's life so far, where that is a better guess than the calibration.
+    fn observed_scale(&self, ticks: Ticks, steady: Ticks) -> Scale {
+        let nanos = u128::from(steady.0.saturating_sub(self.origin.created_monotonic.0));
+        let observed = (nanos << 32).checked_div(ticks.0.saturating_sub(self.origin.created_ticks.0).into());
+        let calibrated = u128::from(self.clock.scale.0);
+        let is_credible =
+            |scale: &u128| nanos > 10_000_000_000 && scale.abs_diff(calibrated) < calibrated / 1000;
+        Scale(observed.filter(is_credible).unwrap_or(calibrated) as u64)
+    }
+}
+
+impl Locked<'_> {
+    pub(super) fn furnish_anchors(&self) -> Result<()> {
+        self.add_anchor(&self.first_anchor())
+    }
+
+    /// Adds an anchor if one is needed. Without room for it, times drift but nothing else suffers.
+    pub fn anchor(&self) {
+        if let Some(anchor) = self.needed_anchor() {
+            let _ = self.add_anchor(&anchor);
+        }
+    }
+
+    fn add_anchor(&self, anchor: &Anchor) -> Result<()> {
+        let position = self.length(Table::Anchors).get();
+        let index = position as usize % self.store.capacity(Table::Anchors);
+        self.commit(Table::Anchors, index)?;
+        self.row::<Stamped<Anchor>>(index)?.write(position, anchor);
+        self.length(Table::Anchors).release(position + 1);
+        Ok(())
+    }
+}

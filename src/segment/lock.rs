@@ -1,0 +1,130 @@
+//! The segment's lock, and access to its tables.
+
+use std::ops::Deref;
+
+use super::Segment;
+use crate::model::Counter;
+use crate::shared::header::Guarded;
+use crate::shared::mutex::Acquired;
+use crate::shared::plain::Plain;
+use crate::shared::stamped::Stamped;
+use crate::shared::tables::{Row, Table};
+use crate::sync::Word;
+use crate::units::Nanos;
+use crate::{Error, Result};
+
+/// The longest that anyone waits for the lock. It is normally held for microseconds.
+pub const PATIENCE: Nanos = Nanos::from_millis(1000);
+
+/// A segment whose lock this thread holds.
+pub struct Locked<'a>(&'a Segment);
+
+impl Segment {
+    /// Takes the lock. A holder that is stopped delays only those who come before the first of them gives up.
+    pub fn lock(&self, patience: Nanos) -> Result<Locked<'_>> {
+        let (mutex, guarded) = (&self.header().lock.0, &self.header().guarded.0);
+        let turn = guarded.turn.get();
+        let is_stalled = guarded.stalled_turn.get() == turn.wrapping_add(1);
+        let Some(acquired) = mutex.lock(if is_stalled { Nanos(0) } else { patience }) else {
+            if patience >= PATIENCE {
+                guarded.stalled_turn.set(turn.wrapping_add(1));
+                self.counter(Counter::LockTimeouts).add(1);
+            }
+            return Err(Error::Busy);
+        };
+        guarded.turn.set(guarded.turn.get().wrapping_add(1));
+        let locked = Locked(self);
+        if acquired == Acquired::Abandoned {
+            self.store.finish_commit();
+            locked.undo_fold();
+            locked.undo_eviction();
+            locked.wake_writers();
+        }
+        Ok(locked)
+    }
+
+    /// The word that says how much of a table is in use.
+    pub fn length(&self, table: Table) -> &Word {
+        &self.header().tables.0[table as usize].length
+    }
+
+    /// How many rows of a table are in use.
+    pub fn used(&self, table: Table) -> usize {
+        (self.length(table).acquire() as usize).min(self.store.plausible_rows(table))
+    }
+
+    /// The rows of a table that are in use, with their numbers.
+    pub fn rows<'a, T: Row + 'a>(&'a self) -> impl DoubleEndedIterator<Item = (usize, &'a T)> {
+        (0..self.used(T::TABLE)).filter_map(|index| Some((index, self.store.row(index)?)))
+    }
+
+    /// The row that holds a position of a circular log.
+    pub fn log_row<T: Row>(&self, position: u64) -> Option<&T> {
+        self.store.row(position.checked_rem(self.store.capacity(T::TABLE) as u64)? as usize)
+    }
+
+    /// The positions that a circular log still holds.
+    pub fn log_positions(&self, table: Table) -> std::ops::Range<u64> {
+        let head = self.length(table).acquire();
+        head.saturating_sub(self.store.plausible_rows(table) as u64)..head
+    }
+
+    /// The entries of a circular log, oldest first.
+    pub fn log<'a, T: Plain + 'a>(&'a self) -> impl DoubleEndedIterator<Item = T>
+    where
+        Stamped<T>: Row,
+    {
+        let positions = self.log_positions(<Stamped<T>>::TABLE);
+        positions.filter_map(|position| self.log_row::<Stamped<T>>(position)?.read(position))
+    }
+}
+
+impl<'a> Locked<'a> {
+    pub fn segment(&self) -> &'a Segment {
+        self.0
+    }
+
+    pub fn guarded(&self) -> &'a Guarded {
+        &self.0.header().guarded.0
+    }
+
+    /// Makes sure that a row has memory behind it.
+    pub fn commit(&self, table: Table, index: usize) -> Result<()> {
+        let reserved = if table.is_per_session() { self.origin.reserved_bytes } else { 0 };
+        let committed = self.store.commit(table, index, self.origin.max_bytes - reserved);
+        if let Err(Error::NoSpace) = committed {
+            self.counter(Counter::NoSpace).add(1);
+        }
+        committed
+    }
+
+    /// Commits the next row of `table`, and the same row of the tables that run beside it. The caller fills
+    /// it in, and then shows it with [`Locked::publish_row`].
+    pub fn next_row(&self, table: Table, beside: &[Table]) -> Result<usize> {
+        let index = self.used(table);
+        beside.iter().chain([&table]).try_for_each(|&table| self.commit(table, index))?;
+        Ok(index)
+    }
+
+    pub fn publish_row(&self, table: Table, index: usize) {
+        self.length(table).release(index as u64 + 1);
+    }
+
+    /// A row that has been committed.
+    pub fn row<T: Row>(&self, index: usize) -> Result<&'a T> {
+        self.0.store.row(index).ok_or(Error::Damaged("a row is missing"))
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = Segment;
+    fn deref(&self) -> &Segment {
+        self.0
+    }
+}
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        self.0.header().lock.0.unlock();
+    }
+}

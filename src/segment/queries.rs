@@ -1,0 +1,345 @@
+//! Totals by query, in fixed memory.
+//!
+//! Executions find their query's row through an index and add to it with atomic additions, without the lock.
+//! Only a query that has no row takes the lock. When the table is full, that evicts the lightest tenth of the
+//! rows into the folded queries, by the same kind of commit as a fold of the totals: each victim is stamped
+//! with the version of the folded queries that will include it, and publishing that version commits.
+//!
+//! PIN: a writer stores the row's number in its slot and then checks that the row is unstamped. The evictor
+//! stamps the row and then checks the slots. One of them sees the other and backs off, so nothing is added to
+//! a row after it has been summed. A dead session's pin is ignored.
+
+use super::{Locked, Segment};
+use crate::model::Counter;
+use crate::shared::key::EventKey;
+use crate::shared::plain::Plain;
+use crate::shared::published::Published;
+use crate::shared::slot::{QueryKey, Slot};
+use crate::shared::tables::{
+    FoldedQueries, QueryBucket, QueryHead, QueryText, QueryTotals, SharedQueryTotals, StatementText, Table,
+    Tally,
+};
+use crate::sync::{before_overwrite, before_recheck, store_then_load};
+use crate::units::Nanos;
+use crate::{Error, Result};
+
+/// The rows before this one take the executions that could get no row: a leader's, then a worker's.
+pub const FIRST_ROW: usize = 2;
+/// Each execution weighs this much besides its time, so that a frequent query is not a light one.
+const EXECUTION_WEIGHT: Nanos = Nanos::from_millis(1);
+const ATTEMPTS: usize = 200;
+
+/// A row of the query table.
+#[derive(Clone, Copy)]
+pub struct QueryRow<'a> {
+    index: usize,
+    head: &'a QueryHead,
+    totals: &'a SharedQueryTotals,
+}
+
+impl QueryRow<'_> {
+    /// Whether it is the row for `key` since the reset of everything that has this number.
+    #[inline]
+    pub fn serves(&self, key: &QueryKey, clearing: u64) -> bool {
+        let head = self.head;
+        head.folded_in.acquire() == 0
+            && head.serial.acquire() != 0
+            && self.dates_from(clearing)
+            && key.is(head)
+    }
+
+    #[inline]
+    pub fn dates_from(&self, clearing: u64) -> bool {
+        self.head.clearing.get() == clearing
+    }
+
+    /// Keeps the row from eviction for as long as the slot says so, if it still serves `key`.
+    #[inline]
+    pub fn pin(&self, slot: &Slot, key: &QueryKey, clearing: u64) -> bool {
+        slot.pinned_query.release(self.index as u64 + 1);
+        // PIN: pairs with the fence in `evict`.
+        store_then_load();
+        self.serves(key, clearing)
+    }
+
+    pub fn has_text(&self) -> bool {
+        self.head.has_text.acquire() != 0
+    }
+
+    /// Safe in a hook.
+    #[inline]
+    pub fn add_waits(&self, key: EventKey, calls: u64, time: Nanos) {
+        let [named @ .., overflow] = &self.totals.waits;
+        let is_its = |held: u64| held == key.0;
+        let cell = named
+            .iter()
+            .find(|cell| is_its(cell.key.get()) || cell.key.get() == 0 && is_its(cell.key.claim(key.0)));
+        let cell = cell.unwrap_or(overflow);
+        cell.calls.add(calls);
+        cell.time.add(time.0);
+    }
+
+    /// Safe in a hook.
+    #[inline]
+    pub fn add_execution(&self, is_counted: bool, cpu: Nanos, elapsed: Nanos) {
+        self.totals.cpu.add(cpu.0);
+        self.totals.executions.add(is_counted.into());
+        self.head.weight.add((elapsed + EXECUTION_WEIGHT).0);
+    }
+}
+
+impl QueryTotals {
+    fn merge(&mut self, other: &Self) {
+        self.executions = self.executions.wrapping_add(other.executions);
+        self.cpu += other.cpu;
+        let [named @ .., overflow] = &mut self.waits;
+        for tally in other.waits.iter().filter(|tally| tally.calls != 0) {
+            let cell = named.iter_mut().find(|cell| tally.key != 0 && [0, tally.key].contains(&cell.key));
+            let (cell, key) = cell.map_or((&mut *overflow, 0), |cell| (cell, tally.key));
+            *cell = Tally { key, calls: cell.calls.wrapping_add(tally.calls), time: cell.time + tally.time };
+        }
+    }
+}
+
+/// A query's row as a reader finds it. Without a key, it is the sum of the queries that have no row.
+pub struct QueryReading {
+    pub key: Option<QueryKey>,
+    pub is_worker: bool,
+    pub totals: QueryTotals,
+    pub text: Option<StatementText>,
+}
+
+impl Segment {
+    #[inline]
+    fn query_row(&self, index: usize) -> Option<QueryRow<'_>> {
+        Some(QueryRow { index, head: self.store.row(index)?, totals: self.store.row(index)? })
+    }
+
+    /// The buckets in which to look for a key, up to and including the first empty one.
+    #[inline]
+    fn buckets(&self, key: &QueryKey) -> impl Iterator<Item = &QueryBucket> {
+        let capacity = self.store.capacity(Table::QueryIndex);
+        let mixed = key.queryid ^ key.database_and_role.rotate_left(17) ^ key.worker;
+        let home = (mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize;
+        (home..home + capacity).map_while(move |at| self.store.row(at & (capacity - 1)))
+    }
+
+    /// The row for a query, if it has one. Safe in a hook.
+    #[inline]
+    pub fn find_query(&self, key: &QueryKey, clearing: u64) -> Option<QueryRow<'_>> {
+        let indexes =
+            self.buckets(key).map(|bucket| bucket.0.acquire() as usize).take_while(|&index| index != 0);
+        indexes.filter_map(|index| self.query_row(index)).find(|row| row.serves(key, clearing))
+    }
+
+    /// The row for executions like this one that could get no other. It needs no pin.
+    pub fn spill_row(&self, key: &QueryKey) -> Option<QueryRow<'_>> {
+        self.query_row(usize::from(key.worker != 0))
+    }
+
+    pub fn query_text(&self, row: &QueryRow<'_>) -> Option<StatementText> {
+        let text = self.store.row::<QueryText>(row.index).filter(|_| row.has_text())?;
+        Some(StatementText::load(&text.0))
+    }
+
+    fn query_rows(&self) -> impl Iterator<Item = QueryRow<'_>> {
+        let used = self.used(Table::QueryHeads).min(self.store.plausible_rows(Table::QueryTotals));
+        (FIRST_ROW..used).filter_map(|index| self.query_row(index))
+    }
+
+    /// Reads all rows, as of one eviction.
+    pub fn read_queries(&self) -> Result<Vec<QueryReading>> {
+        let Some(folded) = self.store.row::<Published<FoldedQueries>>(0) else { return Ok(Vec::new()) };
+        let mut readings = Vec::new();
+        for _ in 0..ATTEMPTS {
+            let clearing = self.clearing()?.number;
+            let (version, other) = folded.read_versioned().ok_or(Error::Busy)?;
+            readings.clear();
+            for row in self.query_rows() {
+                let serial = row.head.serial.acquire();
+                let is_folded = (1..=version).contains(&row.head.folded_in.get());
+                if serial == 0 || is_folded || !row.dates_from(clearing) {
+                    continue;
+                }
+                let key = QueryKey::load(&row.head.key);
+                let (totals, text) = (QueryTotals::load(row.totals), self.query_text(&row));
+                before_recheck();
+                if row.head.serial.get() == serial {
+                    readings.try_reserve(1)?;
+                    readings.push(QueryReading { key: Some(key), is_worker: key.worker != 0, totals, text });
+                }
+            }
+            for (worker, evicted) in other.totals.iter().enumerate() {
+                let mut totals =
+                    self.query_row(worker).map(|row| QueryTotals::load(row.totals)).unwrap_or_default();
+                if other.clearing == clearing {
+                    totals.merge(evicted);
+                }
+                readings.push(QueryReading { key: None, is_worker: worker != 0, totals, text: None });
+            }
+            before_recheck();
+            if folded.version() == version && self.clearing()?.number == clearing {
+                return Ok(readings);
+            }
+        }
+        Err(Error::Busy)
+    }
+}
+
+impl<'a> Locked<'a> {
+    pub(super) fn furnish_queries(&self) -> Result<()> {
+        self.commit(Table::FoldedQueries, 0)?;
+        (0..FIRST_ROW).try_for_each(|_| {
+            let index = self.next_row(Table::QueryHeads, &[Table::QueryTotals])?;
+            self.publish_row(Table::QueryHeads, index);
+            Ok(())
+        })
+    }
+
+    fn folded(&self) -> Result<&'a Published<FoldedQueries>> {
+        self.row(0)
+    }
+
+    /// The row for a query, made if need be, and pinned by `slot`.
+    pub fn pin_query(
+        &self,
+        slot: &Slot,
+        key: &QueryKey,
+        text: Option<&StatementText>,
+    ) -> Result<QueryRow<'a>> {
+        let clearing = self.header().clearing.current().number;
+        let row = match self.segment().find_query(key, clearing) {
+            Some(row) => row,
+            None => self.add_query(key, clearing)?,
+        };
+        slot.pinned_query.release(row.index as u64 + 1);
+        if let Some(text) = text.filter(|_| !row.has_text()) {
+            text.store(&self.row::<QueryText>(row.index)?.0);
+            row.head.has_text.release(1);
+        }
+        Ok(row)
+    }
+
+    fn add_query(&self, key: &QueryKey, clearing: u64) -> Result<QueryRow<'a>> {
+        self.commit(Table::QueryIndex, 0)?;
+        let row = match self.free_query_row() {
+            Some(row) => row,
+            None => self.add_query_row().or_else(|error| {
+                self.evict(clearing)?;
+                self.free_query_row().ok_or(error)
+            })?,
+        };
+        let head = row.head;
+        head.serial.set(0);
+        // A reader that sees the row change also sees that its serial has.
+        before_overwrite();
+        key.store(&head.key);
+        QueryTotals::default().store(row.totals);
+        head.clearing.set(clearing);
+        head.has_text.set(0);
+        head.weight.set(0);
+        head.folded_in.release(0);
+        self.guarded().last_query_serial.add(1);
+        head.serial.release(self.guarded().last_query_serial.get());
+        self.index_query(&row);
+        Ok(row)
+    }
+
+    fn free_query_row(&self) -> Option<QueryRow<'a>> {
+        let (next, used) = (&self.guarded().next_query_row, self.used(Table::QueryHeads));
+        let mut rows =
+            ((next.get() as usize).max(FIRST_ROW)..used).filter_map(|index| self.segment().query_row(index));
+        let row = rows.find(|row| row.head.serial.get() == 0 || row.head.folded_in.get() != 0);
+        next.set(row.map_or(used, |row| row.index) as u64);
+        row
+    }
+
+    fn add_query_row(&self) -> Result<QueryRow<'a>> {
+        let index = self.next_row(Table::QueryHeads, &[Table::QueryTotals, Table::QueryTexts])?;
+        self.publish_row(Table::QueryHeads, index);
+        self.segment().query_row(index).ok_or(Error::Damaged("a query's row is missing"))
+    }
+
+    fn index_query(&self, row: &QueryRow<'_>) {
+        if let Some(bucket) = self.buckets(&QueryKey::load(&row.head.key)).find(|bucket| bucket.0.get() == 0)
+        {
+            bucket.0.release(row.index as u64);
+        }
+    }
+
+    fn held_query_rows(&self) -> impl Iterator<Item = QueryRow<'_>> {
+        self.query_rows().filter(|row| row.head.serial.get() != 0 && row.head.folded_in.get() == 0)
+    }
+
+    /// Frees the rows from before the last reset of everything, and the lightest others up to a tenth of all.
+    fn evict(&self, clearing: u64) -> Result<()> {
+        let folded = self.folded()?;
+        let stamp = folded.version() + 1;
+        let magnitude = |row: &QueryRow<'_>| match row.dates_from(clearing) {
+            true => (row.head.weight.get() | 2).ilog2() as usize,
+            false => 0,
+        };
+        let mut quotas = [0; 64];
+        self.held_query_rows().for_each(|row| quotas[magnitude(&row)] += 1);
+        let mut wanted = (self.used(Table::QueryHeads) / 10).max(1).max(quotas[0]);
+        for quota in &mut quotas {
+            *quota = wanted.min(*quota);
+            wanted -= *quota;
+        }
+        for row in self.held_query_rows() {
+            let quota = &mut quotas[magnitude(&row)];
+            if *quota > 0 {
+                *quota -= 1;
+                row.head.folded_in.set(stamp);
+            }
+            row.head.weight.add((row.head.weight.get() / 128).wrapping_neg());
+        }
+        // PIN: pairs with the fence in `QueryRow::pin`.
+        store_then_load();
+        for claim in self.sessions().filter(|claim| claim.slot.life.is_held()) {
+            let pinned = (claim.slot.pinned_query.acquire() as usize).checked_sub(1);
+            if let Some(row) = pinned.and_then(|index| self.query_row(index))
+                && row.head.folded_in.get() == stamp
+            {
+                row.head.folded_in.set(0);
+                // It is light only because it is still running. Spare it the next eviction too.
+                row.head.weight.add(row.head.weight.get().max(EXECUTION_WEIGHT.0));
+            }
+        }
+        let mut sums = Some(folded.current()).filter(|sums| sums.clearing == clearing).unwrap_or_default();
+        sums.clearing = clearing;
+        let is_victim = |row: &QueryRow<'_>| row.head.folded_in.get() == stamp && row.dates_from(clearing);
+        for row in self.query_rows().filter(is_victim) {
+            sums.totals[usize::from(row.head.key.worker.get() != 0)].merge(&QueryTotals::load(row.totals));
+            self.counter(Counter::QueriesFolded).add(1);
+        }
+        folded.publish(&sums);
+        self.reindex_queries();
+        Ok(())
+    }
+
+    /// A writer that misses its query meanwhile comes for the lock, and finds it then.
+    fn reindex_queries(&self) {
+        let buckets =
+            (0..self.store.capacity(Table::QueryIndex)).map_while(|at| self.store.row::<QueryBucket>(at));
+        buckets.for_each(|bucket| bucket.0.set(0));
+        self.held_query_rows().for_each(|row| self.index_query(&row));
+        self.guarded().next_query_row.set(0);
+    }
+
+    /// Removes the stamps of an eviction that was never committed, and repairs the index.
+    pub(super) fn undo_eviction(&self) {
+        let Ok(folded) = self.folded() else { return };
+        let stamps = self.query_rows().map(|row| &row.head.folded_in);
+        stamps.filter(|stamp| stamp.get() > folded.version()).for_each(|stamp| stamp.set(0));
+        self.reindex_queries();
+    }
+
+    /// The spill rows are never evicted, so a reset zeroes them. Their keys stay, since writers may be adding.
+    pub(super) fn clear_spilled_queries(&self) {
+        for row in (0..FIRST_ROW).filter_map(|index| self.query_row(index)) {
+            let waits = row.totals.waits.iter().flat_map(|cell| [&cell.calls, &cell.time]);
+            waits.chain([&row.totals.executions, &row.totals.cpu]).for_each(|word| word.set(0));
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Resets. Neither kind writes to a session's cells, which are its owner's alone, and both show at once.
+//!
+//! A session is reset by copying its counts into a spare slot, as a baseline that readers subtract. The cells
+//! keep growing, so the cluster totals do not notice. Everything is reset by publishing a new clearing:
+//! readers ignore whatever dates from an earlier one, and each writer zeroes its cells at its next wait.
+
+use super::{Claim, Locked};
+use crate::shared::slot::{Baseline, Body, Owner};
+use crate::shared::stats::Clearing;
+use crate::sync::before_overwrite;
+use crate::units::{SessionId, Timestamp};
+use crate::{Error, Result};
+
+impl Locked<'_> {
+    /// Resets the statistics of one live session.
+    pub fn reset(&self, id: SessionId) -> Result<()> {
+        let claim = self.session(id)?;
+        if !claim.slot.life.is_held() {
+            return Err(Error::NoSuchSession(id));
+        }
+        let (index, slot) = self.vacant_slot()?;
+        // Making room retires the ended, and this one may have ended meanwhile.
+        if !claim.slot.is_still(id) {
+            return Err(Error::NoSuchSession(id));
+        }
+        let now = self.clock.now();
+        self.copy_counts(&claim, self.row(index)?)?;
+        slot.set_owner(Owner::BaselineOf(claim.index));
+        claim.slot.set_baseline(Baseline {
+            resets: claim.slot.baseline().resets.wrapping_add(1),
+            slot: Some(index),
+        });
+        claim.body.reset_at.release(now.0);
+        claim.body.stats.pulse.requests.add(1);
+        Ok(())
+    }
+
+    fn copy_counts(&self, claim: &Claim<'_>, baseline: &Body) -> Result<()> {
+        let clearing = self.header().clearing.current();
+        let read = claim.body.stats.read(false, &clearing, self.clock, |cell| {
+            match cell {
+                None => baseline.stats.init(clearing.number),
+                Some(cell) => {
+                    baseline.stats.add_cell(cell.key).into_iter().for_each(|(_, to)| to.store(&cell.stats))
+                }
+            };
+        });
+        read.map(drop).ok_or(Error::Busy)
+    }
+
+    /// Resets every session's statistics, the cluster totals and the query totals.
+    pub fn reset_all(&self) {
+        let header = self.header();
+        let number = header.clearing.current().number + 1;
+        header.clearing.publish(&Clearing {
+            number,
+            at: self.clock.now(),
+            time: Timestamp::now(),
+            fold: self.guarded().folds.get(),
+        });
+        before_overwrite();
+        self.wake_writers();
+        self.clear_spilled_queries();
+    }
+
+    /// Makes every writer look for resets at its next wait.
+    pub(super) fn wake_writers(&self) {
+        for claim in self.sessions().filter(|claim| claim.slot.life.is_held()) {
+            claim.body.stats.pulse.requests.add(1);
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The first page of a segment, from which all else is found. `docs/format.md` has the offsets.
+
+use crossbeam_utils::CachePadded;
+
+use super::mutex::RobustMutex;
+use super::plain::plain_struct;
+use super::published::Published;
+use super::stats::Clearing;
+use crate::clock::Scale;
+use crate::sync::Word;
+use crate::units::{Ticks, Timestamp};
+
+pub const MAGIC: u64 = u64::from_le_bytes(*b"waitscop");
+
+/// Changes only when older readers would misread. New tables, longer rows and new kinds of record and name
+/// need no new version.
+pub const FORMAT_VERSION: u32 = 1;
+
+plain_struct! {
+    /// Tells a file from any other on this machine, and from a later one that has its inode number.
+    #[derive(Default)]
+    FileId / SharedFileId { device: u64, inode: u64, born_at: Timestamp }
+}
+
+plain_struct! {
+    /// What is fixed when the segment is made.
+    #[derive(Default)]
+    Origin / SharedOrigin {
+        segment_id: u64,
+        created_at: Timestamp,
+        /// The segment's clock and `CLOCK_MONOTONIC` at that moment.
+        created_ticks: Ticks,
+        created_monotonic: Ticks,
+        /// 1 for the processor's counter, 0 for `CLOCK_MONOTONIC`.
+        clock_is_counter: u64,
+        clock_scale: Scale,
+        max_bytes: u64,
+        /// How much of that sessions must leave for the shared tables.
+        reserved_bytes: u64,
+        /// The segment's own file. In a copy, nothing is alive.
+        file: FileId,
+        /// The data directory that it belongs to, or zeros.
+        home: FileId,
+    }
+}
+
+plain_struct! {
+    /// Where a table's rows are. A table that the file lacks has a capacity of 0.
+    #[derive(Default)]
+    Geometry / SharedGeometry {
+        /// Bytes from one row to the next.
+        stride: u64,
+        /// A chunk has two to this power rows.
+        chunk_shift: u64,
+        capacity: u64,
+        /// The offset of an array with each chunk's offset, or 0 while the chunk is not committed.
+        directory: u64,
+    }
+}
+
+#[repr(C)]
+#[cfg_attr(loom, derive(Default))]
+pub struct TableEntry {
+    pub geometry: SharedGeometry,
+    /// Rows in use; for a circular log, rows ever written.
+    pub length: Word,
+}
+
+/// What the lock's holder alone changes.
+#[repr(C)]
+#[cfg_attr(loom, derive(Default))]
+pub struct Guarded {
+    /// Counts the times that the lock was taken.
+    pub turn: Word,
+    /// The turn during which somebody last gave up waiting for it. Anyone may write this one.
+    pub stalled_turn: Word,
+    /// Bytes of the file that are handed out.
+    pub top: Word,
+    /// The directory word and the offset of the chunk that is being handed out.
+    pub grant: [Word; 2],
+    pub last_session: Word,
+    /// How many sessions have been folded into the totals.
+    pub folds: Word,
+    pub last_query_serial: Word,
+    /// Where to look for a free query row.
+    pub next_query_row: Word,
+}
+
+/// Gives a field cache lines of its own, with the same layout on each architecture.
+#[repr(C, align(128))]
+#[cfg_attr(loom, derive(Default))]
+pub struct Apart<T>(pub T);
+
+const _: () = assert!(align_of::<Apart<u8>>() >= align_of::<CachePadded<u8>>());
+
+#[repr(C, align(4096))]
+#[cfg_attr(loom, derive(Default))]
+pub struct Header {
+    pub magic: Word,
+    /// Stored last, when the rest is ready.
+    pub version: Word,
+    pub origin: SharedOrigin,
+    /// Counts from 1, and again after each crash restart of the host.
+    pub epoch: Word,
+    /// Not 0 once the host has served a client.
+    pub served: Word,
+    pub clearing: Published<Clearing>,
+    pub tables: Apart<[TableEntry; 32]>,
+    /// Held for life by the process that made the segment.
+    pub host: Apart<RobustMutex>,
+    /// Held for life by the monitor.
+    pub monitor: RobustMutex,
+    /// When the monitor last saw alive every session that is not marked dead, in ticks.
+    pub heartbeat: Word,
+    pub lock: Apart<RobustMutex>,
+    pub guarded: Apart<Guarded>,
+    pub counters: Apart<[Word; 32]>,
+}
+
+const _: () = assert!(cfg!(loom) || size_of::<Header>() == 4096);

@@ -1,0 +1,30 @@
+//! What a segment is made of, and the protocols that let it be read while it is written.
+//!
+//! Everything here is `#[repr(C)]` and built from [`Word`](crate::sync::Word)s, so any bytes are a valid
+//! value. Nothing here knows where in the file it lies. Each protocol must hold when its writer is stopped or
+//! killed between any two stores.
+//!
+//! The ordering pairs, each named at both of its ends:
+//!
+//! | Pair | Guards | Where |
+//! |---|---|---|
+//! | `STAMP` | a record against the next lap | [`stamped`] |
+//! | `HEAD` | that positions below the head are written | [`ring`] |
+//! | `VERSION` | a published value against the next but one | [`published`] |
+//! | `SEQUENCE` | the cells and the latest wait, as one | [`stats`] |
+//! | `CELLS` | that a counted cell is zeroed and keyed | [`stats`] |
+//! | `OWNER` | a slot against its successor | [`slot`] |
+//! | `FOLD` | the totals against the next fold but one | `segment::totals` |
+//! | `PIN` | a query's row against eviction | `segment::queries` |
+
+pub mod header;
+pub mod key;
+pub mod mutex;
+pub mod plain;
+pub mod published;
+pub mod record;
+pub mod ring;
+pub mod slot;
+pub mod stamped;
+pub mod stats;
+pub mod tables;

@@ -1,0 +1,467 @@
+//! One session's statistics: a cell for each event, and the latest wait, which is in no cell yet.
+//!
+//! The end of a wait stores one word. The wait is added to its cell when the next one begins, so readers add
+//! a finished wait themselves. To add it the writer
+//!
+//! 1. stores the cell's new count and total in the journal,
+//! 2. makes the sequence odd, naming the cell and bucket in it,
+//! 3. stores both in the cell, and describes the next wait,
+//! 4. makes the sequence even again.
+//!
+//! A reader that finds the sequence odd takes the journal's values for that cell. So it never has to wait for
+//! the writer, and a writer that dies at any step has counted the wait exactly once.
+
+use super::key::EventKey;
+use super::plain::{Plain, plain_struct};
+use super::published::Published;
+use crate::clock::{Clock, Scale};
+use crate::histogram::{BUCKETS, Distribution, bucket_of};
+use crate::model::Activity;
+use crate::sync::{Word, before_overwrite, before_recheck, sized};
+use crate::units::{Nanos, Ticks, Timestamp, WaitEvent};
+
+/// Cells in a session. The last two to be handed out are kept for overflow, idle and not.
+pub const CELLS: usize = sized(92, 4);
+
+/// Each failed attempt means that the sequence or the ledger has moved. So many are enough for a whole wait
+/// to have been added.
+const ATTEMPTS: usize = 8;
+/// The sequence counts in these steps. Below, while it is odd: the cell's index, then the bucket's.
+const STEP: u64 = 1 << 16;
+/// Set in `end` for a wait that is expected to resume.
+const PAUSED: u64 = 1 << 63;
+
+/// The waits for one event.
+#[repr(C)]
+#[cfg_attr(loom, derive(Default))]
+pub struct Cell {
+    /// Nanoseconds.
+    total: Word,
+    /// The longest since the session was last reset.
+    max: Word,
+    /// The longest before that.
+    earlier_max: Word,
+    buckets: [Word; BUCKETS],
+}
+
+impl Cell {
+    pub fn load(&self) -> Distribution {
+        Distribution {
+            total: Nanos::load(&self.total),
+            // `forget_max` raises the second before it lowers the first.
+            max: Nanos(self.max.acquire().max(self.earlier_max.get())),
+            buckets: Plain::load(&self.buckets),
+        }
+    }
+
+    pub fn store(&self, stats: &Distribution) {
+        stats.total.store(&self.total);
+        stats.max.store(&self.max);
+        self.earlier_max.set(0);
+        stats.buckets.store(&self.buckets);
+    }
+
+    fn clear(&self) {
+        [&self.total, &self.max, &self.earlier_max]
+            .into_iter()
+            .chain(&self.buckets)
+            .for_each(|word| word.set(0));
+    }
+}
+
+/// Describes the latest wait. 0 means that there is none.
+///
+/// ```text
+///   50        49      48     47     40  39  32  31    0
+/// | subject | traced | valid | activity | cell | event |
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct What(pub u64);
+
+impl What {
+    const VALID: u64 = 1 << 48;
+    /// The wait will be written to the ring.
+    pub const TRACED: u64 = 1 << 49;
+    /// The slot's episode describes the wait's subject.
+    pub const HAS_SUBJECT: u64 = 1 << 50;
+
+    /// The part that is the same for each wait for one event.
+    pub fn of_cell(event: WaitEvent, cell: usize) -> u64 {
+        u64::from(event.0) | (cell as u64) << 32 | Self::VALID
+    }
+
+    pub fn of_activity(activity: Activity) -> u64 {
+        (activity as u64) << 40
+    }
+
+    #[inline(always)]
+    pub fn event(self) -> WaitEvent {
+        WaitEvent(self.0 as u32)
+    }
+
+    #[inline(always)]
+    pub fn cell(self) -> usize {
+        usize::from((self.0 >> 32) as u8)
+    }
+
+    pub fn activity(self) -> Activity {
+        Activity::from_code((self.0 >> 40) & 0xFF).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub fn has(self, flag: u64) -> bool {
+        self.0 & flag != 0
+    }
+}
+
+plain_struct! {
+    /// Which reset of everything the cells have seen, and what they held before it.
+    #[derive(Default)]
+    Ledger / SharedLedger {
+        /// That reset's number.
+        clearing: u64,
+        /// Not 0 while the cells are being zeroed: their contents are in the sums already.
+        zeroing: u64,
+        calls: u64,
+        waited: Nanos,
+    }
+}
+
+plain_struct! {
+    /// The latest reset of everything.
+    #[derive(Default)]
+    Clearing / SharedClearing {
+        /// How many there have been, which is also the version that this is published as.
+        number: u64,
+        at: Ticks,
+        time: Timestamp,
+        /// The folds up to this one no longer count.
+        fold: u64,
+    }
+}
+
+/// The words that each wait touches, in one cache line.
+#[repr(C, align(64))]
+#[cfg_attr(loom, derive(Default))]
+pub struct Pulse {
+    sequence: Word,
+    what: Word,
+    start: Word,
+    /// 0 while the wait is in progress.
+    end: Word,
+    journal_count: Word,
+    journal_total: Word,
+    /// Where in the ring the wait will be written.
+    position: Word,
+    /// Others add to this to make the writer look for resets.
+    pub requests: Word,
+}
+
+#[repr(C)]
+#[cfg_attr(loom, derive(Default))]
+pub struct Stats {
+    pub pulse: Pulse,
+    /// Cells in use.
+    used: Word,
+    /// The time of the session's reset that each cell's `max` starts from.
+    pub max_since: Word,
+    pub ledger: Published<Ledger>,
+    keys: [Word; CELLS],
+    cells: Cells,
+}
+
+#[repr(C, align(1024))]
+#[cfg_attr(loom, derive(Default))]
+struct Cells([Cell; CELLS]);
+
+/// The writer's half.
+impl Pulse {
+    /// Adds a finished wait to its cell, and leaves the sequence odd for [`Pulse::open`].
+    #[inline(always)]
+    pub fn add(&self, sequence: u64, index: usize, cell: &Cell, duration: Nanos) {
+        let bucket = bucket_of(duration);
+        let count = cell.buckets[bucket].get().wrapping_add(1);
+        let total = cell.total.get().wrapping_add(duration.0);
+        // Readers count this wait already, so its length may show early.
+        if duration.0 > cell.max.get() {
+            cell.max.set(duration.0);
+        }
+        // SEQUENCE: a reader that sees the new journal also sees that the last odd sequence is over.
+        before_overwrite();
+        self.journal_count.set(count);
+        self.journal_total.set(total);
+        self.sequence.release(sequence | (index as u64) << 8 | (bucket as u64) << 1 | 1);
+        // SEQUENCE: a reader that sees the cell or the wait change also sees the odd sequence.
+        before_overwrite();
+        cell.buckets[bucket].set(count);
+        cell.total.set(total);
+    }
+
+    /// Describes a new wait, after [`Pulse::add`]. Returns the new sequence.
+    #[inline(always)]
+    pub fn open(&self, sequence: u64, what: What, start: Ticks) -> u64 {
+        self.what.set(what.0);
+        self.start.set(start.0);
+        self.end.set(0);
+        self.advance(sequence)
+    }
+
+    /// Says that there is no latest wait, after [`Pulse::add`]. Returns the new sequence.
+    #[inline(always)]
+    pub fn rest(&self, sequence: u64) -> u64 {
+        self.what.set(0);
+        self.advance(sequence)
+    }
+
+    /// Describes a new wait, after [`Pulse::rest`]. Returns the new sequence.
+    #[inline(always)]
+    pub fn wake(&self, sequence: u64, what: What, start: Ticks, position: u64) -> u64 {
+        // SEQUENCE: a reader that sees these also sees the sequence that `rest` left.
+        before_overwrite();
+        self.position.set(position);
+        self.start.set(start.0);
+        self.end.set(0);
+        self.what.release(what.0);
+        self.advance(sequence)
+    }
+
+    #[inline(always)]
+    fn advance(&self, sequence: u64) -> u64 {
+        let next = sequence.wrapping_add(STEP);
+        self.sequence.release(next);
+        next
+    }
+
+    /// Goes between [`Pulse::add`] and [`Pulse::open`] for a traced wait.
+    #[inline(always)]
+    pub fn set_position(&self, position: u64) {
+        self.position.set(position);
+    }
+
+    #[inline(always)]
+    pub fn finish(&self, end: Ticks) {
+        self.end.set(end.0 & !PAUSED);
+    }
+
+    /// Stops the wait's clock without counting it, so that resuming it lowers nothing.
+    pub fn pause(&self, end: Ticks) {
+        self.end.set(end.0 | PAUSED);
+    }
+
+    pub fn resume(&self) {
+        self.end.set(0);
+    }
+}
+
+/// The writer's half.
+impl Stats {
+    /// Makes these a new session's, or a new baseline's. Nobody may trust what they read meanwhile.
+    pub fn init(&self, clearing: u64) {
+        for word in
+            [&self.pulse.sequence, &self.pulse.what, &self.pulse.requests, &self.used, &self.max_since]
+        {
+            word.set(0);
+        }
+        self.ledger.publish(&Ledger { clearing, ..Ledger::default() });
+    }
+
+    pub fn used(&self) -> usize {
+        // CELLS: pairs with `add_cell`.
+        (self.used.acquire() as usize).min(CELLS)
+    }
+
+    /// Hands out the next cell, zeroed.
+    pub fn add_cell(&self, key: EventKey) -> Option<(usize, &Cell)> {
+        let index = self.used();
+        let cell = self.cells.0.get(index)?;
+        cell.clear();
+        self.keys[index].set(key.0);
+        // CELLS: a reader that counts the cell sees its key and its zeros.
+        self.used.release(index as u64 + 1);
+        Some((index, cell))
+    }
+
+    pub fn cells(&self) -> &[Cell] {
+        &self.cells.0[..self.used()]
+    }
+
+    /// Any cell, for a reference that has to point somewhere.
+    pub fn first_cell(&self) -> &Cell {
+        &self.cells.0[0]
+    }
+
+    /// Starts each cell's maximum afresh, for the session's reset at `reset_at`.
+    pub fn forget_max(&self, reset_at: Ticks) {
+        for cell in self.cells() {
+            cell.earlier_max.set(cell.earlier_max.get().max(cell.max.get()));
+            cell.max.release(0);
+        }
+        self.max_since.release(reset_at.0);
+    }
+
+    /// Zeroes the cells for a reset of everything. `calls` and `waited` are the sums of the session's life.
+    pub fn clear(&self, clearing: u64, calls: u64, waited: Nanos) {
+        let ledger = Ledger { zeroing: 1, calls, waited, ..self.ledger.current() };
+        self.ledger.publish(&ledger);
+        // VERSION: a reader that sees a zero also sees that the ledger has changed.
+        before_overwrite();
+        self.cells().iter().for_each(Cell::clear);
+        self.ledger.publish(&Ledger { clearing, zeroing: 0, ..ledger });
+    }
+}
+
+/// The latest wait, as a reader finds it.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait {
+    pub what: What,
+    pub start: Ticks,
+    /// When it finished or paused.
+    pub end: Option<Ticks>,
+    /// Whether it counts in the statistics.
+    pub is_finished: bool,
+    pub position: u64,
+}
+
+/// What the cells lack at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    sequence: u64,
+    ledger_version: u64,
+    pub ledger: Ledger,
+    pub used: usize,
+    pub wait: Option<Wait>,
+    /// The count and total that the writer is in the middle of storing.
+    journal: Option<(u64, u64)>,
+}
+
+impl Sample {
+    /// For a writer that is too quick to catch at rest: takes the cells as they are. Its latest wait has only
+    /// just begun, and may be in them by the time they are read.
+    fn without_overlay(self) -> Self {
+        Self { wait: None, journal: None, ..self }
+    }
+}
+
+/// One cell, with the latest wait added.
+#[derive(Clone, Debug)]
+pub struct CellReading {
+    pub key: EventKey,
+    /// Its waits since the last reset of everything.
+    pub stats: Distribution,
+    /// The longest that the writer has added since [`Stats::max_since`].
+    pub recent_max: Nanos,
+    /// When the wait that the reader has added ended, and how long it took.
+    pub latest: Option<(Ticks, Nanos)>,
+    /// Its share of the session's life that is not in the ledger.
+    pub calls: u64,
+    pub waited: Nanos,
+}
+
+/// The reader's half. Take a sample, read cells, and trust them if [`Stats::is_unchanged`].
+impl Stats {
+    /// `is_over` says that the owner has gone, so that a paused wait will never resume.
+    pub fn sample(&self, is_over: bool) -> Option<Sample> {
+        let (ledger_version, ledger) = self.ledger.read_versioned()?;
+        let pulse = &self.pulse;
+        let sequence = pulse.sequence.acquire();
+        let is_adding = sequence & 1 == 1;
+        let what = if is_adding { What(0) } else { What(pulse.what.acquire()) };
+        let wait = what.has(What::VALID).then(|| {
+            let end = pulse.end.get();
+            Wait {
+                what,
+                start: Ticks(pulse.start.get()),
+                end: (end != 0).then_some(Ticks(end & !PAUSED)),
+                is_finished: end != 0 && (is_over || end & PAUSED == 0),
+                position: pulse.position.get(),
+            }
+        });
+        let journal = is_adding.then(|| (pulse.journal_count.get(), pulse.journal_total.get()));
+        Some(Sample { sequence, ledger_version, ledger, used: self.used(), wait, journal })
+    }
+
+    /// Whether all that was read since `sample` belongs to that moment.
+    pub fn is_unchanged(&self, sample: &Sample) -> bool {
+        self.is_same_ledger(sample) && self.pulse.sequence.get() == sample.sequence
+    }
+
+    /// Whether the cells have only grown since `sample`.
+    fn is_same_ledger(&self, sample: &Sample) -> bool {
+        // SEQUENCE, VERSION: pairs with the fences in `Pulse::add`, `Pulse::wake` and `Stats::clear`.
+        before_recheck();
+        self.ledger.version() == sample.ledger_version
+    }
+
+    pub fn key(&self, index: usize) -> EventKey {
+        EventKey(self.keys.get(index).map_or(0, Word::get))
+    }
+
+    /// Reads all cells. `visit` gets `None` before each attempt, and then each cell in order. Returns the sample
+    /// that they go with, and the time at which it held.
+    ///
+    /// The cells belong to one moment, unless the writer finishes a wait during each of several attempts. Then
+    /// each counter is read at some moment during the call, which is enough for none to fall or count twice:
+    /// the writer has by then added whatever had finished before.
+    pub fn read(
+        &self,
+        is_over: bool,
+        clearing: &Clearing,
+        clock: Clock,
+        mut visit: impl FnMut(Option<CellReading>),
+    ) -> Option<(Sample, Ticks)> {
+        (0..2 * ATTEMPTS).find_map(|attempt| {
+            let is_exact = attempt < ATTEMPTS;
+            let sample = self.sample(is_over)?;
+            let sample = if is_exact { sample } else { sample.without_overlay() };
+            let now = clock.now();
+            visit(None);
+            for index in 0..sample.used {
+                let read = || self.read_cell(index, &sample, clearing, clock.scale);
+                visit(Some(if is_exact { read() } else { self.between_waits(read) }));
+            }
+            let holds = if is_exact { self.is_unchanged(&sample) } else { self.is_same_ledger(&sample) };
+            holds.then_some((sample, now))
+        })
+    }
+
+    /// Tries to read one cell while no wait is being added, so that its total matches its buckets.
+    fn between_waits(&self, read: impl Fn() -> CellReading) -> CellReading {
+        let undisturbed = |_| {
+            let sequence = self.pulse.sequence.acquire();
+            let cell = read();
+            before_recheck();
+            (sequence & 1 == 0 && self.pulse.sequence.get() == sequence).then_some(cell)
+        };
+        (0..ATTEMPTS).find_map(undisturbed).unwrap_or_else(read)
+    }
+
+    /// Reads one of the sample's cells.
+    pub fn read_cell(&self, index: usize, sample: &Sample, clearing: &Clearing, scale: Scale) -> CellReading {
+        let cell = &self.cells.0[index];
+        let mut stats = if sample.ledger.zeroing == 0 { cell.load() } else { Distribution::default() };
+        if let Some((count, total)) =
+            sample.journal.filter(|_| usize::from((sample.sequence >> 8) as u8) == index)
+        {
+            stats.buckets[(usize::from(sample.sequence as u8) >> 1).min(BUCKETS - 1)] = count;
+            stats.total = Nanos(total);
+        }
+        let (mut calls, mut waited) = (stats.calls(), stats.total);
+        let is_stale = sample.ledger.clearing != clearing.number;
+        if is_stale {
+            stats = Distribution::default();
+        }
+        let mut latest = None;
+        if let Some(&Wait { start, end: Some(end), .. }) =
+            sample.wait.as_ref().filter(|wait| wait.is_finished && wait.what.cell() == index)
+        {
+            let duration = scale.between(start, end);
+            (calls, waited) = (calls.wrapping_add(1), waited + duration);
+            if !is_stale || end > clearing.at {
+                stats.record(duration);
+                latest = Some((end, duration));
+            }
+        }
+        let recent_max = if is_stale { Nanos(0) } else { Nanos(cell.max.get()) };
+        CellReading { key: self.key(index), stats, recent_max, latest, calls, waited }
+    }
+}

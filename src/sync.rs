@@ -1,0 +1,73 @@
+//! The atomics that every protocol is written over. Building with `--cfg loom` swaps in the model checker's.
+
+#[cfg(loom)]
+use loom::sync::atomic::{AtomicU64, Ordering, fence};
+#[cfg(not(loom))]
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+
+/// The one kind of thing in a segment. Any bits are a valid word, and another process may change it at any
+/// time.
+#[derive(Debug, Default)]
+#[repr(transparent)]
+pub struct Word(AtomicU64);
+
+impl Word {
+    #[inline(always)]
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Ordering::Relaxed);
+    }
+
+    /// Sees all that was stored before the [`Word::release`] that it reads.
+    #[inline(always)]
+    pub fn acquire(&self) -> u64 {
+        self.0.load(Ordering::Acquire)
+    }
+
+    #[inline(always)]
+    pub fn release(&self, value: u64) {
+        self.0.store(value, Ordering::Release);
+    }
+
+    #[inline(always)]
+    pub fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Ordering::Release);
+    }
+
+    pub fn raise(&self, value: u64) {
+        self.0.fetch_max(value, Ordering::Relaxed);
+    }
+
+    /// Stores `value` if the word is zero. Returns what it holds then.
+    pub fn claim(&self, value: u64) -> u64 {
+        self.0.compare_exchange(0, value, Ordering::Relaxed, Ordering::Relaxed).err().unwrap_or(value)
+    }
+}
+
+/// Whoever sees a later store, and then calls [`before_recheck`], also sees every earlier one. It also keeps
+/// the compiler from swapping the two, which is what matters when the process is killed between them.
+#[inline(always)]
+pub fn before_overwrite() {
+    fence(Ordering::Release);
+}
+
+/// The reader's half of [`before_overwrite`]: goes between copying data and checking its guard again.
+#[inline(always)]
+pub fn before_recheck() {
+    fence(Ordering::Acquire);
+}
+
+/// For two parties that each store a flag and then load the other's: at least one sees the other.
+#[inline(always)]
+pub fn store_then_load() {
+    fence(Ordering::SeqCst);
+}
+
+/// A size, or the smaller one that keeps a model's state space in reach.
+pub const fn sized(real: usize, modelled: usize) -> usize {
+    if cfg!(loom) { modelled } else { real }
+}

@@ -1,0 +1,82 @@
+//! What the host can say about a wait beyond its event.
+
+#![allow(non_camel_case_types)]
+
+use std::ffi::c_void;
+
+use crate::model::Activity;
+use crate::shared::record::Subject;
+use crate::units::WaitEvent;
+
+/// What a context callback says of the wait that is beginning. It arrives zeroed, but for `size`.
+#[repr(C)]
+#[derive(Default)]
+pub struct waitscope_wait_context {
+    /// The size of this struct in the library. Write no field that lies beyond it.
+    pub size: usize,
+    /// A `WAITSCOPE_ACTIVITY_` constant. It is ignored while an execution is running.
+    pub activity: u32,
+    /// What kind of thing is waited for, such as a type of lock, or 0. Only waits with a subject have blockers.
+    pub subject_type: u8,
+    /// In what mode.
+    pub subject_mode: u8,
+    /// Which one.
+    pub subject_fields: [u32; 4],
+    /// If this is not 0, and is the same as for the last wait with a subject, then the two are one long wait
+    /// as far as blockers are concerned.
+    pub episode: u64,
+}
+
+/// Fills in the context of a wait. It runs inside the begin hook, under the same contract, and the only
+/// function of this library that it may call is `waitscope_writer_set_identity`.
+pub type waitscope_context_callback = Option<
+    unsafe extern "C" fn(wait_event_info: u32, context: *mut waitscope_wait_context, argument: *mut c_void),
+>;
+
+/// A host's callback, and when it wants to be asked.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ContextSource {
+    callback: waitscope_context_callback,
+    argument: *mut c_void,
+    classes: u64,
+    /// The session runs statements, so the host is asked about each wait that is not known to be part of one.
+    pub runs_statements: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Context {
+    pub activity: Activity,
+    pub subject: Option<(Subject, u64)>,
+}
+
+impl ContextSource {
+    /// # Safety
+    ///
+    /// The callback must be safe to call with `argument` for as long as a writer has this.
+    pub unsafe fn new(
+        callback: waitscope_context_callback,
+        argument: *mut c_void,
+        classes: u64,
+        runs_statements: bool,
+    ) -> Self {
+        Self { callback, argument, classes, runs_statements }
+    }
+
+    pub fn covers(&self, event: WaitEvent) -> bool {
+        self.classes >> event.class().min(63) & 1 != 0
+    }
+
+    pub fn ask(&self, event: WaitEvent) -> Context {
+        let Some(callback) = self.callback else { return Context::default() };
+        let mut said =
+            waitscope_wait_context { size: size_of::<waitscope_wait_context>(), ..Default::default() };
+        // SAFETY: promised to `new`; the context is live for the call.
+        unsafe { callback(event.0, &mut said, self.argument) };
+        Context {
+            activity: Activity::from_code(said.activity.into()).unwrap_or_default(),
+            subject: (said.subject_type != 0).then(|| {
+                (Subject::new(said.subject_type, said.subject_mode, said.subject_fields), said.episode)
+            }),
+        }
+    }
+}

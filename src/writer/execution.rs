@@ -1,0 +1,421 @@
+//! Where executions begin and end. Query totals, the ring's markers and the slow log all follow from this.
+//!
+//! ```text
+//!            begin, identify, or a wait that the host       complete
+//!            says is a statement's
+//!  Between ─────────────────────────────────────▶ Running ───────────▶ Completed
+//!     ▲                                                                    │
+//!     └───────────────────── end, an idle wait, or the next statement ─────┘
+//! ```
+//!
+//! An execution starts at the boundary: the end of the last execution or of the last wait outside any. A
+//! completed one stays open because its commit may be still to come. Each wait and marker that is not the next
+//! statement's moves its end; whatever closes it does so at that end, so nothing needs to be split afterwards.
+
+use super::Writer;
+use crate::model::{Activity, Counter, Level, Outcome, TraceKind};
+use crate::segment::PATIENCE;
+use crate::segment::queries::QueryRow;
+use crate::shared::key::EventKey;
+use crate::shared::record::{EndedExecution, Record};
+use crate::shared::slot::{Nesting, Progress, QueryKey};
+use crate::shared::stats::CELLS;
+use crate::shared::tables::{StatementText, Tally};
+use crate::units::{Nanos, Ticks};
+use crate::{Error, Result};
+
+/// Nested statements this deep are still marked, but the slot does not name them once one inside has ended.
+const NAMED_DEPTH: usize = 32;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Between,
+    Running,
+    Completed(Outcome),
+}
+
+/// Where the execution's totals will go.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Destination {
+    #[default]
+    Unidentified,
+    /// Its query is known, and has no row yet.
+    Unplaced,
+    /// To `row`, which is pinned.
+    Pinned,
+    /// No row was to be had.
+    Spilled,
+}
+
+/// An execution that took longer than the host's threshold.
+pub struct Slow {
+    pub threshold: Nanos,
+    pub ended: Option<EndedExecution>,
+    pub waits: Vec<Tally>,
+    pub text: StatementText,
+}
+
+#[derive(Default)]
+pub struct Tracker {
+    phase: Phase,
+    /// The execution in progress, or 0.
+    execution: u64,
+    last_execution: u64,
+    start: Ticks,
+    /// Between executions, where the next one starts. In a completed one, where it ends.
+    boundary: Ticks,
+    is_idle: bool,
+    query: QueryKey,
+    destination: Destination,
+    /// Kept after its execution, as a first guess for the next.
+    row: Option<QueryRow<'static>>,
+    depth: usize,
+    nested: [u64; NAMED_DEPTH],
+    slow: Option<Box<Slow>>,
+}
+
+impl Tracker {
+    #[inline(always)]
+    pub(super) fn execution(&self) -> u64 {
+        self.execution
+    }
+
+    pub(super) fn start_at(&mut self, now: Ticks) {
+        self.boundary = now;
+    }
+
+    #[inline(always)]
+    pub(super) fn wait_ended(&mut self, end: Ticks) {
+        self.boundary = end;
+    }
+}
+
+impl Writer {
+    /// Whether the next wait belongs where the last did, whatever the host would say.
+    #[inline(always)]
+    pub(super) fn is_steady(&self) -> bool {
+        match self.tracker.phase {
+            Phase::Running => true,
+            Phase::Between => !self.context.runs_statements,
+            Phase::Completed(_) => false,
+        }
+    }
+
+    /// Decides what a wait belongs to, from what the host says of it. Safe in a hook.
+    #[inline(always)]
+    pub(super) fn place_wait(&mut self, said: Activity) -> Activity {
+        match (self.tracker.phase, said) {
+            (Phase::Running, _) | (Phase::Completed(_), Activity::Background) => return Activity::Execution,
+            (Phase::Completed(outcome), _) => self.close_execution(outcome),
+            (Phase::Between, _) => {}
+        }
+        match said {
+            Activity::Execution => {
+                self.open_execution();
+                self.publish_progress();
+            }
+            Activity::Idle | Activity::IdleInTransaction if !self.tracker.is_idle => {
+                self.tracker.is_idle = true;
+                let kind =
+                    if said == Activity::Idle { TraceKind::Idle } else { TraceKind::IdleInTransaction };
+                let at = self.tracker.boundary;
+                self.trace(|execution| Record::marker(execution, kind, at));
+            }
+            _ => {}
+        }
+        said
+    }
+
+    #[inline(always)]
+    pub(super) fn trace(&mut self, record: impl FnOnce(u64) -> Record) {
+        if let Some(ring) = &mut self.ring {
+            ring.push(record(self.tracker.execution));
+        }
+    }
+
+    /// The caller publishes the progress.
+    #[inline(always)]
+    fn open_execution(&mut self) {
+        self.tallies.drain(drop);
+        let tracker = &mut self.tracker;
+        // Records hold the low half of an id, where 0 means none.
+        tracker.last_execution += if tracker.last_execution as u32 == u32::MAX { 2 } else { 1 };
+        tracker.execution = tracker.last_execution;
+        // Without the host's word on each wait, the boundary means nothing.
+        tracker.start =
+            if self.context.runs_statements { tracker.boundary } else { self.segment.clock.now() };
+        (tracker.phase, tracker.is_idle, tracker.depth) = (Phase::Running, false, 0);
+        (tracker.query, tracker.destination) = (QueryKey::default(), Destination::Unidentified);
+        let start = tracker.start;
+        self.trace(|execution| Record::marker(execution, TraceKind::ExecutionStart, start));
+    }
+
+    #[inline(always)]
+    fn publish_progress(&self) {
+        let tracker = &self.tracker;
+        let (calls_before, waited_before) = self.tallies.before();
+        self.claim.body.progress.publish(&Progress {
+            execution: tracker.last_execution,
+            start: if tracker.execution == 0 { Ticks(0) } else { tracker.start },
+            query: tracker.query,
+            calls_before,
+            waited_before,
+        });
+    }
+
+    /// Ends the execution at the boundary. Safe in a hook.
+    #[inline(never)]
+    fn close_execution(&mut self, outcome: Outcome) {
+        let Tracker { query, start, boundary, destination, row, .. } = self.tracker;
+        let elapsed = self.segment.clock.scale.between(start, boundary);
+        let row = row.filter(|_| destination == Destination::Pinned);
+        let is_slow = self.tracker.slow.as_ref().is_some_and(|slow| elapsed >= slow.threshold);
+        if is_slow {
+            self.keep_slow_details(row);
+        }
+        let row = row.or_else(|| self.spill());
+        let (waits, waited) = self.tallies.drain(|gain| {
+            if let Some(row) = &row {
+                row.add_waits(EventKey(gain.key), gain.calls, gain.time);
+            }
+        });
+        // Only a clock that stepped back can make the waits the longer.
+        let elapsed = elapsed.max(waited);
+        if let Some(row) = &row {
+            row.add_execution(
+                !matches!(outcome, Outcome::Prepared | Outcome::Commit),
+                elapsed - waited,
+                elapsed,
+            );
+        }
+        self.claim.slot.pinned_query.release(0);
+
+        let ended = EndedExecution { queryid: query.queryid, start, elapsed, waited, waits, outcome };
+        if let Some(ring) = &mut self.ring {
+            let [totals, end] = Record::end(self.tracker.execution, &ended);
+            ring.push(totals);
+            ring.push(end);
+        }
+        if let Some(slow) = self.tracker.slow.as_mut().filter(|_| is_slow) {
+            slow.ended = Some(ended);
+        }
+        (self.tracker.phase, self.tracker.execution) = (Phase::Between, 0);
+        self.publish_progress();
+    }
+
+    #[cold]
+    fn spill(&self) -> Option<QueryRow<'static>> {
+        self.segment.counter(Counter::QueriesFolded).add(1);
+        self.segment.spill_row(&self.tracker.query)
+    }
+
+    #[cold]
+    fn keep_slow_details(&mut self, row: Option<QueryRow<'_>>) {
+        let Some(slow) = &mut self.tracker.slow else { return };
+        slow.text = row.and_then(|row| self.segment.query_text(&row)).unwrap_or_default();
+        slow.waits.clear();
+        // There is room for every cell, so this does not allocate.
+        slow.waits.extend(self.tallies.gains().take(CELLS));
+    }
+
+    /// Makes sure that an execution is running. Says whether that opened one.
+    #[inline(always)]
+    fn ensure_running(&mut self) -> bool {
+        self.settle();
+        match self.tracker.phase {
+            Phase::Running => return false,
+            Phase::Completed(outcome) => self.close_execution(outcome),
+            Phase::Between => {}
+        }
+        self.open_execution();
+        true
+    }
+
+    /// Starts an execution, unless one is running.
+    pub fn begin_execution(&mut self) {
+        if self.level != Level::Off && self.ensure_running() {
+            self.publish_progress();
+        }
+    }
+
+    /// Starts an execution if need be, and says what its query is. Returns false if the host should follow with
+    /// [`Writer::add_query`].
+    #[inline(always)]
+    pub fn identify(&mut self, query: QueryKey, has_text: bool) -> bool {
+        let tracker = &mut self.tracker;
+        let is_same = tracker.destination != Destination::Unidentified && tracker.query == query;
+        if is_same && matches!(tracker.phase, Phase::Running | Phase::Completed(Outcome::Prepared)) {
+            tracker.phase = Phase::Running;
+            return true;
+        }
+        if self.level == Level::Off {
+            return true;
+        }
+        self.ensure_running();
+        self.place_query(query, has_text)
+    }
+
+    #[inline(always)]
+    fn place_query(&mut self, query: QueryKey, has_text: bool) -> bool {
+        self.tracker.query = query;
+        self.publish_progress();
+        let (segment, slot) = (self.segment, self.claim.slot);
+        let clearing = segment.header().clearing.version();
+        let row = self.tracker.row.filter(|row| row.serves(&query, clearing));
+        let row = row
+            .or_else(|| segment.find_query(&query, clearing))
+            .filter(|row| row.pin(slot, &query, clearing));
+        self.tracker.row = row;
+        self.tracker.destination = if row.is_some() { Destination::Pinned } else { Destination::Unplaced };
+        row.is_some_and(|row| !has_text || row.has_text())
+    }
+
+    /// Gives the execution's query a row. Takes the lock.
+    #[cold]
+    pub fn add_query(&mut self, text: Option<&StatementText>) {
+        let tracker = &mut self.tracker;
+        if tracker.execution == 0 || tracker.destination == Destination::Unidentified {
+            return;
+        }
+        let locked = self.segment.lock(PATIENCE);
+        match locked.and_then(|locked| locked.pin_query(self.claim.slot, &tracker.query, text)) {
+            Ok(row) => (tracker.row, tracker.destination) = (Some(row), Destination::Pinned),
+            Err(_) if tracker.destination == Destination::Pinned => {}
+            Err(_) => tracker.destination = Destination::Spilled,
+        }
+    }
+
+    /// Makes sure that the totals have somewhere to go, while that may still take the lock.
+    #[inline(always)]
+    fn secure_destination(&mut self) {
+        let Tracker { destination, row, query, .. } = &self.tracker;
+        let clearing = self.segment.header().clearing.version();
+        if *destination != Destination::Pinned || !row.is_some_and(|row| row.dates_from(clearing)) {
+            self.find_destination(*query);
+        }
+    }
+
+    #[cold]
+    fn find_destination(&mut self, query: QueryKey) {
+        match (self.tracker.destination, self.tracker.row) {
+            (Destination::Spilled, _) => {}
+            (Destination::Unidentified, _) => {
+                let identity = self.claim.body.identity.current();
+                let database_and_role = identity.dbid << 32 | identity.userid;
+                if !self.place_query(QueryKey { database_and_role, ..query }, false) {
+                    self.add_query(None);
+                }
+            }
+            // Everything was reset while it ran. The pin has kept the old row's text.
+            (Destination::Pinned, Some(row)) => self.add_query(self.segment.query_text(&row).as_ref()),
+            _ => self.add_query(None),
+        }
+    }
+
+    /// Starts an execution as a parallel worker, with the query that its leader is running.
+    pub fn follow(&mut self, leader_pid: u32, fallback: QueryKey) {
+        let leader = self.segment.session_of_pid(leader_pid);
+        let progress =
+            leader.and_then(|leader| leader.body.progress.read().filter(|_| leader.slot.is_still(leader.id)));
+        self.claim.body.leader.set(leader.map_or(0, |leader| leader.id.0));
+        let running = progress.filter(|progress| progress.start.0 != 0 && progress.query.queryid != 0);
+        if !self
+            .identify(QueryKey { worker: 1, ..running.map_or(fallback, |progress| progress.query) }, false)
+        {
+            self.add_query(None);
+        }
+    }
+
+    /// Says how the execution went. It stays open for a commit that may follow.
+    #[inline(always)]
+    pub fn complete(&mut self, outcome: Outcome) {
+        if self.tracker.phase != Phase::Between {
+            self.settle();
+            self.secure_destination();
+            self.tracker.phase = Phase::Completed(outcome);
+            self.tracker.boundary = self.segment.clock.now();
+        }
+    }
+
+    /// Sets a boundary now. An execution that was not completed ends with `outcome`.
+    #[inline(always)]
+    pub fn end_execution(&mut self, outcome: Outcome) {
+        self.settle();
+        if self.tracker.phase == Phase::Running {
+            self.secure_destination();
+            self.tracker.phase = Phase::Completed(outcome);
+        }
+        self.tracker.boundary = self.segment.clock.now();
+        self.tracker.is_idle = false;
+        if let Phase::Completed(outcome) = self.tracker.phase {
+            self.close_execution(outcome);
+        }
+    }
+
+    /// Notes a commit or an abort.
+    #[inline(always)]
+    pub fn mark(&mut self, kind: TraceKind) {
+        let is_completed = matches!(self.tracker.phase, Phase::Completed(_));
+        if is_completed || self.ring.is_some() {
+            self.settle();
+            let now = self.segment.clock.now();
+            if is_completed {
+                self.tracker.boundary = now;
+            }
+            self.trace(|execution| Record::marker(execution, kind, now));
+        }
+    }
+
+    pub fn begin_nested(&mut self, queryid: u64) {
+        if self.tracker.execution != 0 {
+            if let Some(place) = self.tracker.nested.get_mut(self.tracker.depth) {
+                *place = queryid;
+            }
+            self.tracker.depth += 1;
+            self.trace_nested(TraceKind::NestedStart, queryid, self.tracker.depth, queryid);
+        }
+    }
+
+    pub fn end_nested(&mut self, queryid: u64) {
+        let tracker = &mut self.tracker;
+        if tracker.execution != 0 && tracker.depth != 0 {
+            tracker.depth -= 1;
+            let outer = tracker.nested.get(tracker.depth.wrapping_sub(1)).copied().unwrap_or(0);
+            self.trace_nested(TraceKind::NestedEnd, queryid, self.tracker.depth + 1, outer);
+        }
+    }
+
+    fn trace_nested(&mut self, kind: TraceKind, queryid: u64, depth: usize, innermost: u64) {
+        if self.ring.is_some() {
+            self.settle();
+            let now = self.segment.clock.now();
+            self.trace(|execution| Record::nested(execution, kind, now, queryid, depth as u32));
+            let Tracker { execution, depth, .. } = self.tracker;
+            self.claim.body.nesting.publish(&Nesting { execution, depth: depth as u64, queryid: innermost });
+        }
+    }
+
+    /// Keeps the details of each execution that takes at least `threshold`, for [`Writer::take_slow`].
+    pub fn set_slow_threshold(&mut self, threshold: Option<Nanos>) -> Result<()> {
+        match (threshold, &mut self.tracker.slow) {
+            (None, slow) => *slow = None,
+            (Some(threshold), Some(slow)) => slow.threshold = threshold,
+            (Some(threshold), slow) => {
+                let mut waits = Vec::new();
+                waits.try_reserve_exact(CELLS).map_err(|_| Error::OutOfMemory)?;
+                *slow =
+                    Some(Box::new(Slow { threshold, ended: None, waits, text: StatementText::default() }));
+            }
+        }
+        Ok(())
+    }
+
+    /// The latest slow execution, once, with its longest waits first.
+    pub fn take_slow(&mut self) -> Option<(EndedExecution, &Slow)> {
+        let slow = self.tracker.slow.as_mut()?;
+        let ended = slow.ended.take()?;
+        slow.waits.sort_unstable_by_key(|wait| std::cmp::Reverse(wait.time));
+        Some((ended, slow))
+    }
+}

@@ -1,0 +1,135 @@
+//! The writer: one thread's session.
+//!
+//! [`waits`] is what runs in a hook, and [`execution`] decides which statement each wait belongs to. Both use
+//! only memory that was committed here, at a safe point.
+
+pub mod context;
+pub mod execution;
+pub mod hooks;
+mod tallies;
+mod waits;
+
+use std::sync::Arc;
+
+use context::ContextSource;
+use execution::Tracker;
+use tallies::Tallies;
+use waits::Latest;
+
+use crate::model::{Counter, Level, Outcome};
+use crate::segment::{Claim, PATIENCE, Segment};
+use crate::shared::ring::RingWriter;
+use crate::shared::slot::{Capture, Identity};
+use crate::units::Nanos;
+use crate::{Error, Result};
+
+/// How long a session that is leaving waits to be folded. Otherwise it is left for the next holder of the lock.
+const LEAVING_PATIENCE: Nanos = Nanos::from_millis(2);
+
+/// A live session. It must be dropped by the thread that opened it, and by no forked child.
+#[repr(C)]
+pub struct Writer {
+    latest: Latest,
+    /// Present while it traces.
+    ring: Option<RingWriter<'static>>,
+    tallies: Tallies,
+    tracker: Tracker,
+    context: ContextSource,
+    level: Level,
+    epoch: u32,
+    claim: Claim<'static>,
+    segment: &'static Segment,
+    /// What makes the references above good.
+    _mapping: Arc<Segment>,
+}
+
+impl Writer {
+    /// Claims a slot. The session collects nothing until its level is set.
+    pub fn open(mapping: Arc<Segment>, identity: &Identity) -> Result<Box<Self>> {
+        // SAFETY: the writer keeps the Arc for as long as it keeps the references, and lends none of them out
+        // for longer than itself.
+        let segment: &'static Segment = unsafe { &*Arc::as_ptr(&mapping) };
+        // Running out of memory must be an error, and must not leave a slot claimed.
+        let mut room = Vec::new();
+        room.try_reserve_exact(1)?;
+        let claimed = segment.lock(PATIENCE).and_then(|locked| {
+            locked.anchor();
+            locked.claim(identity)
+        });
+        let claim = claimed.inspect_err(|_| segment.counter(Counter::SessionsRefused).add(1))?;
+        room.push(Self {
+            latest: Latest::new(&claim.body.stats, segment.clock),
+            ring: None,
+            tallies: Tallies::new(&claim.body.stats),
+            tracker: Tracker::default(),
+            context: ContextSource::default(),
+            level: Level::Off,
+            epoch: claim.body.epoch.get() as u32,
+            claim,
+            segment,
+            _mapping: mapping,
+        });
+        // SAFETY: a boxed slice of one is allocated exactly as a box of its element is.
+        Ok(unsafe { Box::from_raw(Box::into_raw(room.into_boxed_slice()).cast()) })
+    }
+
+    pub fn claim(&self) -> Claim<'_> {
+        self.claim
+    }
+
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    /// Changes what is collected. If no ring is to be had, it collects statistics and says why.
+    pub fn set_level(&mut self, wanted: Level) -> Result<()> {
+        if wanted == self.level {
+            return Ok(());
+        }
+        self.settle();
+        if wanted == Level::Off {
+            self.end_execution(Outcome::Ok);
+        }
+        let ring = (wanted == Level::Trace).then(|| self.open_ring()).transpose();
+        let level = if ring.is_ok() { wanted } else { Level::Stats };
+
+        let now = self.segment.clock.now();
+        let before = self.segment.collected_time(&self.claim, now);
+        self.claim.body.capture.publish(&Capture { level: level as u64, since: now, before });
+        if self.level == Level::Off {
+            self.tracker.start_at(now);
+        }
+        self.level = level;
+        self.ring = None;
+        self.ring = ring?;
+        Ok(())
+    }
+
+    fn open_ring(&self) -> Result<RingWriter<'static>> {
+        let segment = self.segment;
+        let places = match self.claim.slot.ring() {
+            Some(ring) => segment.store.ring(ring).ok_or(Error::Damaged("a ring is missing")),
+            None => segment.lock(PATIENCE).and_then(|locked| locked.claim_ring(&self.claim)),
+        };
+        let places = places.inspect_err(|_| segment.counter(Counter::RingsRefused).add(1))?;
+        Ok(RingWriter::new(places, &self.claim.body.head, segment.counter(Counter::RingWraps)))
+    }
+
+    pub fn set_context(&mut self, context: ContextSource) {
+        self.settle();
+        self.tallies.set_fast(|event| !context.covers(event));
+        self.context = context;
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.end_execution(Outcome::Error);
+        let slot = self.claim.slot;
+        slot.exited_at.set(self.segment.clock.now().0.max(1));
+        slot.life.unlock();
+        if let Ok(locked) = self.segment.lock(LEAVING_PATIENCE) {
+            locked.retire(&self.claim);
+        }
+    }
+}

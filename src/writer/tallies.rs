@@ -1,0 +1,157 @@
+//! The writer's private view of its cells: which is for which event, and what each has gained since the last
+//! boundary between executions.
+
+use crate::shared::key::EventKey;
+use crate::shared::stats::{CELLS, Cell, Stats, What};
+use crate::shared::tables::Tally;
+use crate::units::{Nanos, WaitEvent};
+
+/// A power of two above the number of cells, so that an index needs no bounds check.
+const ENTRIES: usize = (CELLS + 1).next_power_of_two();
+/// An entry that is never used, for the hints to point at.
+const NOWHERE: u8 = ENTRIES as u8 - 1;
+const HINTS: usize = 1024;
+/// No event has this number.
+const NOT_FAST: u64 = u64::MAX;
+
+#[derive(Clone, Copy)]
+pub struct Entry {
+    /// The event, if its waits need no context.
+    fast: u64,
+    pub what: u64,
+    pub cell: &'static Cell,
+    key: EventKey,
+    calls: u64,
+    time: u64,
+}
+
+#[repr(C)]
+pub struct Tallies {
+    /// The entry that was last found at each hash.
+    hints: [u8; HINTS],
+    entries: [Entry; ENTRIES],
+    used: usize,
+    /// The entries that have gained anything.
+    touched: [u8; ENTRIES],
+    touched_count: usize,
+    /// The session's sums up to the last boundary.
+    calls_before: u64,
+    waited_before: Nanos,
+}
+
+/// PostgreSQL's own events do not collide under this.
+#[inline(always)]
+fn hash(event: WaitEvent, idle: bool) -> usize {
+    (event.0 as usize + usize::from(event.class()) * 93 + usize::from(idle) * 47) % HINTS
+}
+
+impl Tallies {
+    pub fn new(stats: &'static Stats) -> Self {
+        let unused =
+            Entry { fast: NOT_FAST, what: 0, cell: stats.first_cell(), key: EventKey(0), calls: 0, time: 0 };
+        Self {
+            hints: [NOWHERE; HINTS],
+            entries: [unused; ENTRIES],
+            used: 0,
+            touched: [0; ENTRIES],
+            touched_count: 0,
+            calls_before: 0,
+            waited_before: Nanos(0),
+        }
+    }
+
+    /// The entry for an event that has been seen before and needs no context.
+    #[inline(always)]
+    pub fn fast(&self, event: WaitEvent) -> Option<&Entry> {
+        let entry = &self.entries[usize::from(self.hints[hash(event, false)]) % ENTRIES];
+        (entry.fast == u64::from(event.0)).then_some(entry)
+    }
+
+    #[inline(always)]
+    pub fn entry(&self, index: usize) -> &Entry {
+        &self.entries[index % ENTRIES]
+    }
+
+    /// The number of the entry for a key, whatever its epoch.
+    #[inline(always)]
+    pub fn find(&mut self, key: EventKey) -> Option<usize> {
+        let hint = &mut self.hints[hash(key.event(), key.is_idle())];
+        if self.entries[usize::from(*hint) % ENTRIES].key.without_epoch() != key {
+            *hint =
+                self.entries.iter().take(self.used).position(|entry| entry.key.without_epoch() == key)? as u8;
+        }
+        Some(usize::from(*hint))
+    }
+
+    /// Whether only the cells for overflow are left.
+    pub fn is_full(&self) -> bool {
+        self.used >= CELLS - 2
+    }
+
+    /// Takes the next cell for `key`.
+    pub fn insert(&mut self, stats: &'static Stats, key: EventKey, is_fast: bool) -> Option<usize> {
+        let (index, cell) = stats.add_cell(key)?;
+        let fast = if is_fast { key.event().0.into() } else { NOT_FAST };
+        self.entries[index % ENTRIES] =
+            Entry { fast, what: What::of_cell(key.event(), index), cell, key, calls: 0, time: 0 };
+        self.hints[hash(key.event(), key.is_idle())] = index as u8;
+        self.used = index + 1;
+        Some(index)
+    }
+
+    pub fn set_fast(&mut self, is_fast: impl Fn(WaitEvent) -> bool) {
+        for entry in self.entries.iter_mut().take(self.used) {
+            let key = entry.key;
+            let is_fast = !key.is_idle() && !key.is_overflow() && is_fast(key.event());
+            entry.fast = if is_fast { key.event().0.into() } else { NOT_FAST };
+        }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, index: usize, duration: Nanos) {
+        let entry = &mut self.entries[index % ENTRIES];
+        if entry.calls == 0 {
+            std::hint::cold_path();
+            self.touched[self.touched_count % ENTRIES] = index as u8;
+            self.touched_count += 1;
+        }
+        entry.calls = entry.calls.wrapping_add(1);
+        entry.time = entry.time.wrapping_add(duration.0);
+    }
+
+    /// What has been gained since the last boundary.
+    #[inline(always)]
+    pub fn gains(&self) -> impl Iterator<Item = Tally> {
+        self.touched.iter().take(self.touched_count).map(|&index| {
+            let entry = self.entry(index.into());
+            Tally { key: entry.key.0, calls: entry.calls, time: Nanos(entry.time) }
+        })
+    }
+
+    /// Sets a boundary. Hands each gain to `take`, and returns their sums.
+    #[inline(always)]
+    pub fn drain(&mut self, mut take: impl FnMut(Tally)) -> (u64, Nanos) {
+        let (mut calls, mut waited) = (0u64, 0u64);
+        for &index in self.touched.iter().take(std::mem::take(&mut self.touched_count)) {
+            let entry = &mut self.entries[usize::from(index) % ENTRIES];
+            take(Tally { key: entry.key.0, calls: entry.calls, time: Nanos(entry.time) });
+            calls = calls.wrapping_add(std::mem::take(&mut entry.calls));
+            waited = waited.wrapping_add(std::mem::take(&mut entry.time));
+        }
+        self.calls_before = self.calls_before.wrapping_add(calls);
+        self.waited_before += Nanos(waited);
+        (calls, Nanos(waited))
+    }
+
+    /// The session's sums up to the last boundary.
+    #[inline(always)]
+    pub fn before(&self) -> (u64, Nanos) {
+        (self.calls_before, self.waited_before)
+    }
+
+    /// The session's sums so far.
+    pub fn lifetime(&self) -> (u64, Nanos) {
+        self.gains()
+            .fold(self.before(), |(calls, waited), gain| (calls.wrapping_add(gain.calls), waited + gain.time))
+    }
+}

@@ -1,0 +1,301 @@
+//! Beginning and ending a wait. All of this runs in hooks: no allocation, lock, panic or system call.
+//!
+//! A wait is *plain* if it needs no context and nothing follows from its end but counting it. One plain wait
+//! after another takes the short path; everything else goes through [`Writer::begin_slowly`].
+
+use super::Writer;
+use super::context::Context;
+use crate::clock::{Clock, counter};
+use crate::model::{Activity, Counter, Level};
+use crate::shared::key::EventKey;
+use crate::shared::record::{Record, Subject};
+use crate::shared::slot::Episode;
+use crate::shared::stats::{Cell, Pulse, Stats, What};
+use crate::shared::tables::BlockerRow;
+use crate::units::{Ticks, WaitEvent};
+
+/// PostgreSQL's class for lightweight locks, whose overflow is counted apart.
+const LWLOCK_CLASS: u8 = 1;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// Every wait so far has been added to its cell.
+    Settled,
+    OpenPlain,
+    FinishedPlain,
+    Open,
+    /// Open, and its next end is only a pause.
+    Pausing,
+    Finished,
+    Paused,
+    /// Paused, and the next begin resumes it.
+    Resuming,
+}
+
+/// The latest wait. It is not in its cell until the next one begins, or it is settled.
+#[repr(C, align(64))]
+pub struct Latest {
+    state: State,
+    activity: Activity,
+    pulse: &'static Pulse,
+    sequence: u64,
+    start: Ticks,
+    end: Ticks,
+    what: What,
+    cell: &'static Cell,
+    /// The bits of `what` that a plain wait passes on to the next.
+    inherited: u64,
+    requests_seen: u64,
+    clock: Clock,
+    /// The execution that it belongs to, or 0.
+    execution: u64,
+    /// The host's token for the latest episode, and when that began.
+    episode: (u64, Ticks),
+}
+
+impl Latest {
+    pub fn new(stats: &'static Stats, clock: Clock) -> Self {
+        Self {
+            state: State::Settled,
+            activity: Activity::Background,
+            pulse: &stats.pulse,
+            sequence: 0,
+            start: Ticks(0),
+            end: Ticks(0),
+            what: What(0),
+            cell: stats.first_cell(),
+            inherited: 0,
+            requests_seen: 0,
+            clock,
+            execution: 0,
+            episode: (0, Ticks(0)),
+        }
+    }
+
+    fn is_open(&self) -> bool {
+        matches!(self.state, State::OpenPlain | State::Open | State::Pausing)
+    }
+}
+
+impl Writer {
+    #[inline(always)]
+    pub fn begin(&mut self, event: WaitEvent) {
+        let latest = &self.latest;
+        if latest.state == State::FinishedPlain
+            && latest.pulse.requests.get() == latest.requests_seen
+            && let Some(entry) = self.tallies.fast(event)
+        {
+            let (what, cell) = (What(entry.what | latest.inherited), entry.cell);
+            let now = counter();
+            let position = self.add_latest();
+            let latest = &mut self.latest;
+            if let Some(position) = position {
+                latest.pulse.set_position(position);
+            }
+            latest.sequence = latest.pulse.open(latest.sequence, what, now);
+            (latest.state, latest.what, latest.cell, latest.start) = (State::OpenPlain, what, cell, now);
+        } else {
+            self.begin_slowly(event);
+        }
+    }
+
+    #[inline(always)]
+    pub fn end(&mut self) {
+        let latest = &mut self.latest;
+        if latest.state == State::OpenPlain {
+            latest.state = State::FinishedPlain;
+            latest.end = counter();
+            latest.pulse.finish(latest.end);
+        } else {
+            self.end_slowly();
+        }
+    }
+
+    /// Makes the next end a pause: the wait is not counted until it is settled, since it may go on.
+    pub fn announce_pause(&mut self) {
+        if self.latest.is_open() {
+            self.latest.state = State::Pausing;
+        }
+    }
+
+    /// Makes the next begin continue the paused wait, if it is for the same event.
+    pub fn announce_resume(&mut self) {
+        if self.latest.state == State::Paused {
+            self.latest.state = State::Resuming;
+        }
+    }
+
+    /// Adds the finished wait to the ring, its tally and its cell. The caller must then open or rest the pulse.
+    /// Returns the ring's next position.
+    #[inline(always)]
+    fn add_latest(&mut self) -> Option<u64> {
+        let Latest { pulse, sequence, start, end, what, cell, activity, execution, clock, .. } = self.latest;
+        let duration = clock.scale.between(start, end);
+        let position = self.ring.as_mut().map(|ring| {
+            ring.push(Record::wait(execution, what.event(), activity, start, duration));
+            ring.position()
+        });
+        self.tallies.add(what.cell(), duration);
+        pulse.add(sequence, what.cell(), cell, duration);
+        position
+    }
+
+    #[inline(never)]
+    fn end_slowly(&mut self) {
+        let latest = &mut self.latest;
+        if !latest.is_open() {
+            return;
+        }
+        latest.end = latest.clock.now();
+        if latest.state == State::Pausing {
+            latest.state = State::Paused;
+            latest.pulse.pause(latest.end);
+        } else {
+            latest.state = State::Finished;
+            latest.pulse.finish(latest.end);
+        }
+    }
+
+    #[inline(never)]
+    fn begin_slowly(&mut self, event: WaitEvent) {
+        if self.level == Level::Off {
+            return;
+        }
+        if self.latest.state == State::Resuming && self.latest.what.event() == event {
+            self.latest.state = State::Open;
+            return self.latest.pulse.resume();
+        }
+        if self.latest.is_open() {
+            self.segment.counter(Counter::UnendedWaits).add(1);
+        }
+        self.settle();
+
+        let is_routine = self.is_steady() && self.tallies.fast(event).is_some();
+        let context = if is_routine { Context::default() } else { self.context_of(event) };
+        let activity = self.place_wait(context.activity);
+        let Some(index) = self.cell_for(event, activity.is_idle()) else { return };
+        let execution = self.tracker.execution();
+        let inherited = What::of_activity(activity) | if self.ring.is_some() { What::TRACED } else { 0 };
+        let mut what = What(What::of_cell(event, index) | inherited);
+
+        // Read last, so that none of the work above is taken for waiting.
+        let now = self.latest.clock.now();
+        if let Some((subject, token)) = context.subject {
+            self.publish_episode(subject, token, now);
+            what.0 |= What::HAS_SUBJECT;
+        }
+        let is_plain = self.is_steady()
+            && context.subject.is_none()
+            && !activity.is_idle()
+            && self.latest.clock.is_counter;
+        let position = self.ring.as_ref().map_or(0, |ring| ring.position());
+        let latest = &mut self.latest;
+        latest.sequence = latest.pulse.wake(latest.sequence, what, now, position);
+        latest.state = if is_plain { State::OpenPlain } else { State::Open };
+        (latest.what, latest.cell, latest.start) = (what, self.tallies.entry(index).cell, now);
+        (latest.activity, latest.execution, latest.inherited) = (activity, execution, inherited);
+    }
+
+    /// Asks the host, if it wants to be asked: for its classes, outside executions, and for a new event.
+    fn context_of(&mut self, event: WaitEvent) -> Context {
+        let is_wanted = self.context.covers(event)
+            || !self.is_steady()
+            || self.tallies.find(EventKey::new(event, false, 0)).is_none();
+        if is_wanted { self.context.ask(event) } else { Context::default() }
+    }
+
+    #[inline(always)]
+    fn cell_for(&mut self, event: WaitEvent, idle: bool) -> Option<usize> {
+        self.tallies.find(EventKey::new(event, idle, 0)).or_else(|| self.new_cell(event, idle))
+    }
+
+    #[cold]
+    fn new_cell(&mut self, event: WaitEvent, idle: bool) -> Option<usize> {
+        let body = self.claim.body;
+        if !self.tallies.is_full() {
+            let key = self.segment.key_of(event, idle, self.epoch);
+            return self.tallies.insert(&body.stats, key, !idle && !self.context.covers(event));
+        }
+        self.segment.counter(Counter::OverflowWaits).add(1);
+        if event.class() == LWLOCK_CLASS {
+            body.lwlock_overflows.add(1);
+        }
+        let key = EventKey::overflow(idle);
+        self.tallies.find(key).or_else(|| self.tallies.insert(&body.stats, key, false))
+    }
+
+    fn publish_episode(&mut self, subject: Subject, token: u64, now: Ticks) {
+        if token == 0 || token != self.latest.episode.0 {
+            self.latest.episode = (token, now);
+        }
+        self.claim.body.episode.publish(&Episode { start: self.latest.episode.1, subject });
+        self.trace(|execution| Record::subject(execution, &subject));
+    }
+
+    /// Closes the latest wait and adds it, so that what follows is in order after it.
+    #[inline(always)]
+    pub(super) fn settle(&mut self) {
+        if self.latest.state != State::Settled
+            || self.latest.pulse.requests.get() != self.latest.requests_seen
+        {
+            self.settle_latest();
+        }
+    }
+
+    #[inline(never)]
+    fn settle_latest(&mut self) {
+        let requests = self.latest.pulse.requests.acquire();
+        let is_requested = std::mem::replace(&mut self.latest.requests_seen, requests) != requests;
+        if self.latest.state != State::Settled {
+            if self.latest.is_open() {
+                self.latest.end = self.latest.clock.now();
+            }
+            let end = self.latest.end;
+            self.latest.pulse.finish(end);
+            if is_requested {
+                self.apply_resets_before(end);
+            }
+            self.add_latest();
+            self.latest.sequence = self.latest.pulse.rest(self.latest.sequence);
+            self.latest.state = State::Settled;
+            self.tracker.wait_ended(end);
+            if self.latest.what.has(What::HAS_SUBJECT) {
+                self.close_blockers(end);
+            }
+        }
+        if is_requested {
+            self.apply_resets_before(Ticks(u64::MAX));
+        }
+    }
+
+    /// A wait belongs after a reset if it ended after it.
+    #[cold]
+    fn apply_resets_before(&mut self, moment: Ticks) {
+        let body = self.claim.body;
+        if let Some(clearing) = self.segment.header().clearing.read()
+            && clearing.number != body.stats.ledger.current().clearing
+            && clearing.at < moment
+        {
+            let (calls, waited) = self.tallies.lifetime();
+            body.stats.clear(clearing.number, calls, waited);
+        }
+        let reset_at = Ticks(body.reset_at.acquire());
+        if reset_at.0 != body.stats.max_since.get() && reset_at < moment {
+            body.stats.forget_max(reset_at);
+        }
+    }
+
+    /// Tells the blocker log how long the episode has lasted, since the monitor may never see its end.
+    #[cold]
+    fn close_blockers(&self, end: Ticks) {
+        let ours = (self.claim.id.0, self.latest.episode.1.0);
+        for position in self.claim.body.watches.iter().filter_map(|watch| watch.acquire().checked_sub(1)) {
+            if let Some(row) = self.segment.log_row::<BlockerRow>(position)
+                && row.entry.read_with(position, |entry| (entry.waiter.session.get(), entry.episode.get()))
+                    == Some(ours)
+            {
+                row.until.raise(end.0);
+            }
+        }
+    }
+}
