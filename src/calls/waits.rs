@@ -153,9 +153,13 @@ pub(super) fn observe<R: Copy>(
     };
     let result = make();
     observer.keeping_errno(|errno| {
-        let left_behind = observer.after(call, word, found, as_number(result), errno);
+        let mut left_behind = observer.after(call, word, found, as_number(result), errno);
         if left_behind & left::DRAIN_DUE == 0 {
             end(left_behind & left::PAUSED != 0);
+        }
+        // A latch that is set after our last look, and before the server's, merges two waits. So look last.
+        if left_behind == left::LATCH_WAIT | left::PAUSED && !observer.will_sleep_again() {
+            left_behind = left::LATCH_WAIT;
         }
         STATE.left_behind.store(left_behind, Relaxed);
         STATE.last_word.store(if left_behind == 0 { 0 } else { word }, Relaxed);
