@@ -1,1 +1,7 @@
-fn main() {}
+//! The `waitscope` program.
+
+#![forbid(unsafe_code)]
+
+fn main() -> std::process::ExitCode {
+    waitscope_cli::run()
+}

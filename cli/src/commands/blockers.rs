@@ -1,0 +1,73 @@
+//! `waitscope blockers`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use waitscope::model::{Blocker, Text};
+
+use crate::analysis::blocking;
+use crate::args::Blockers;
+use crate::output::console::{self, Ink, note};
+use crate::output::{Format, human, text};
+use crate::source::Source;
+use crate::when::{Span, When};
+
+pub fn run(source: &Source, options: &Blockers) -> Result<()> {
+    let now = super::look(source, &options.layout)?.info.at;
+    let span = match &options.at {
+        Some(at) => moment(at, now),
+        None => options.period.at(now)?,
+    };
+    let mut entries = source.blockers()?;
+    let in_all = entries.len();
+    // The duration of an ongoing wait is that of the worker's last look.
+    entries.retain(|entry| {
+        span.overlaps(blocking::span_of(entry))
+            || entry.ongoing && span.overlaps(Span { from: entry.started_at, to: now })
+    });
+    if entries.is_empty() && options.layout.format == Format::Table {
+        note(match in_all {
+            0 => "no lock wait has lasted longer than waitscope.blockers_after",
+            _ => "nobody was blocked at that time; leave out the time to see all that is on record",
+        });
+    }
+    if options.layout.is_brief() { draw(&entries) } else { Ok(options.layout.print(&[], entries)?) }
+}
+
+/// A time that is typed in whole seconds stands for all of that second, as the trees' own times do.
+fn moment(at: &When, now: waitscope::Timestamp) -> Span {
+    let from = at.resolve(now, &jiff::tz::TimeZone::system());
+    let is_whole = !matches!(at, When::Ago(_)) && from.0 % 1_000_000_000 == 0;
+    Span::starting(from, waitscope::Nanos(if is_whole { 999_999_999 } else { 0 }))
+}
+
+fn draw(entries: &[Blocker]) -> Result<()> {
+    let mut out = console::stdout();
+    let width = console::width().unwrap_or(usize::MAX);
+    let statement = |indent: &str, query: &Option<Text>| {
+        let room = width.saturating_sub(indent.chars().count()).max(24);
+        let line =
+            |query: &Text| format!("{indent}{}\n", Ink::Dim.paint(&text::fit(&text::line(query), room)));
+        query.as_ref().filter(|query| !query.is_empty()).map(line).unwrap_or_default()
+    };
+    for (at, tree) in blocking::trees(entries).iter().enumerate() {
+        let gap = if at == 0 { "" } else { "\n" };
+        writeln!(
+            out,
+            "{gap}{}  {}",
+            human::moment(tree.root.started_at),
+            Ink::Bold.paint(&blocking::blocker(tree.root))
+        )?;
+        write!(out, "{}", statement("│  ", &tree.root.blocker_query))?;
+        for branch in &tree.branches {
+            let mark = if branch.closes_cycle {
+                format!("  {}", Ink::WARNING.paint("deadlock"))
+            } else {
+                String::new()
+            };
+            writeln!(out, "{}{}{mark}", branch.lead, text::line(&branch.heading()))?;
+            write!(out, "{}", statement(&branch.indent, &branch.entry.query))?;
+        }
+    }
+    Ok(out.flush()?)
+}

@@ -1,0 +1,145 @@
+//! `waitscope explain`.
+
+use std::cmp::Reverse;
+use std::io::Write;
+
+use anyhow::{Result, anyhow};
+use waitscope::Nanos;
+use waitscope::model::{Blocker, Execution, Session};
+
+use super::slow::{execution_columns, execution_values};
+use crate::analysis::blocking;
+use crate::analysis::executions::{self, Explained, Part};
+use crate::analysis::queries::Texts;
+use crate::args::Explain;
+use crate::output::console::{self, Ink};
+use crate::output::human;
+use crate::output::table::{Cell, Table};
+use crate::source::{self, Source};
+
+pub fn run(source: &Source, options: &Explain) -> Result<()> {
+    let snapshot = super::look(source, &options.layout)?;
+    let found = find(source, options.session.one(&snapshot)?, options.execution)?;
+    let workers = workers_of(&found, source, &snapshot.sessions)?;
+    let texts = Texts::new(&source.queries()?);
+    if options.layout.is_brief() {
+        return draw(&found, &workers, &source.blockers()?, &texts);
+    }
+    let more = ["worker", "wait_event_type", "wait_event", "calls", "total_ms", "max_ms", "share", "detail"];
+    let mut printer = options.layout.printer(execution_columns().chain(more).collect(), &[])?;
+    for (worker, parts) in [(false, &found.parts), (true, &workers)] {
+        let whole = time_of(parts);
+        for Part { event, calls, total, max, detail } in parts.iter().cloned() {
+            let named = [worker.into(), event.class.into(), event.name.into()];
+            let figures =
+                [calls.into(), total.into(), max.into(), human::ratio(total, whole).into(), detail.into()];
+            printer.push(execution_values(&found, &texts).chain(named).chain(figures))?;
+        }
+    }
+    Ok(printer.flush()?)
+}
+
+fn time_of(parts: &[Part]) -> Nanos {
+    parts.iter().map(|part| part.total).sum()
+}
+
+fn find<'a>(source: &Source, session: &'a Session, id: Option<u64>) -> Result<Explained<'a>> {
+    let (mut found, mut held) = (None, None);
+    executions::each(
+        source,
+        session,
+        |_| true,
+        |one| {
+            held = Some((held.map_or(one.execution.id, |(first, _)| first), one.execution.id));
+            if id.is_none_or(|id| id == one.execution.id) {
+                found = Some(one);
+            }
+        },
+    )?;
+    found.ok_or_else(|| match held.zip(id) {
+        _ if !session.has_ring => source::no_ring(session),
+        Some(((first, last), id)) => {
+            anyhow!(
+                "execution {id} of session {} is not on record; its ring holds {first} to {last}",
+                session.id
+            )
+        }
+        None => anyhow!(
+            "session {0} has no execution on record; `waitscope trace --session {0}` shows its waits",
+            session.id
+        ),
+    })
+}
+
+/// The time of the parallel workers that ran within an execution, added up by event.
+fn workers_of(leader: &Explained, source: &Source, sessions: &[Session]) -> Result<Vec<Part>> {
+    let (mut parts, during) = (Vec::new(), executions::span_of(&leader.execution));
+    let wanted = |execution: &Execution| (during.from..=during.to).contains(&execution.started_at);
+    for worker in sessions.iter().filter(|session| session.leader_session_id == Some(leader.session.id)) {
+        executions::each(source, worker, wanted, |one| {
+            one.parts.into_iter().for_each(|part| part.add_to(&mut parts))
+        })?;
+    }
+    parts.sort_by_key(|part| Reverse(part.total));
+    Ok(parts)
+}
+
+fn draw(found: &Explained, workers: &[Part], blockers: &[Blocker], texts: &Texts) -> Result<()> {
+    let Explained { session, execution, parts } = found;
+    let mut out = console::stdout();
+    let mut facts = Table::without_headings(&mut out);
+    let mut fact =
+        |name: &str, words: String| facts.push([Cell::text(name).ink(Ink::Bold), Cell::text(words)]);
+    fact("session", format!("{}, pid {}, {}", session.id, session.pid, human::who(session)))?;
+    fact("execution", execution.id.to_string())?;
+    fact("query", texts.title(session, execution.queryid))?;
+    execution.queryid.map(|id| fact("queryid", id.to_string())).transpose()?;
+    fact("started_at", human::local(execution.started_at, "%F %T%.3f %Z"))?;
+    fact("elapsed", human::duration(execution.elapsed))?;
+    fact("outcome", execution.outcome.name().into())?;
+    let during = executions::span_of(execution);
+    for entry in blockers
+        .iter()
+        .filter(|entry| entry.session_id == session.id && during.overlaps(blocking::span_of(entry)))
+    {
+        let last = entry.blocker_query.as_ref().map(|query| format!(": {query}")).unwrap_or_default();
+        fact("blocked by", format!("{}{last}", blocking::blocker(entry)))?;
+    }
+    facts.flush()?;
+    writeln!(out)?;
+    draw_parts(&mut out, "event", parts)?;
+    if execution.lost_waits > 0 {
+        let why = if session.has_ring {
+            "the ring has overwritten"
+        } else {
+            "only capture = 'trace' would have kept"
+        };
+        writeln!(
+            out,
+            "\nLost is {} that {why}. The totals are exact.",
+            human::counted(execution.lost_waits, "wait")
+        )?;
+    }
+    if !workers.is_empty() {
+        writeln!(out)?;
+        draw_parts(&mut out, "in parallel workers", workers)?;
+    }
+    Ok(out.flush()?)
+}
+
+fn draw_parts(out: &mut impl Write, heading: &str, parts: &[Part]) -> Result<()> {
+    let whole = time_of(parts);
+    let mut table = Table::new(out, [heading, "calls", "total", "max", "share", "", ""]);
+    for part in parts {
+        table.push([
+            Cell::event(&part.event),
+            Cell::number(part.calls.map(human::count).unwrap_or_default()),
+            Cell::number(human::duration(part.total)),
+            Cell::number(part.max.map(human::duration).unwrap_or_default()),
+            Cell::number(human::share(part.total, whole)),
+            Cell::text(human::bar(human::ratio(part.total, whole), 16)).ink(Ink::of_class(&part.event.class)),
+            Cell::text(part.detail.as_deref().unwrap_or("")),
+        ])?;
+    }
+    Ok(table.flush()?)
+}

@@ -1,0 +1,169 @@
+//! `waitscope export`. Traces are streamed, so memory does not grow with them.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use anyhow::{Result, bail};
+use waitscope::model::{EventName, Executions, Session, Snapshot, TraceEntry, TraceKind};
+use waitscope::{Nanos, Timestamp};
+
+use crate::analysis::executions;
+use crate::analysis::queries::{self, Texts};
+use crate::args::{Export, ExportFormat};
+use crate::output::console::Progress;
+use crate::output::{file, human, text};
+use crate::source::{self, Source};
+
+pub fn run(source: &Source, options: &Export) -> Result<()> {
+    let snapshot = source.snapshot()?;
+    let chosen = options.session.find(&snapshot)?;
+    if let Some(session) = chosen.filter(|session| !session.has_ring) {
+        return Err(source::no_ring(session));
+    }
+    let sessions = options.session.among(&snapshot)?;
+    if matches!(options.format, ExportFormat::Perfetto) && !sessions.iter().any(|session| session.has_ring) {
+        bail!("no session has a trace to export. Only sessions with waitscope.capture = 'trace' keep one");
+    }
+    source::note_if_empty(&snapshot);
+    let progress = if file::is_terminal(&options.output) { Progress::hidden() } else { Progress::new() };
+    file::write(&options.output, file::PRIVATE, |out| match options.format {
+        ExportFormat::Perfetto => timeline(source, &snapshot, sessions, progress, out),
+        ExportFormat::Folded => folded(source, chosen, out),
+    })
+}
+
+/// The stacks of every query's totals, or of the executions in one session's ring.
+fn folded(source: &Source, session: Option<&Session>, out: &mut dyn Write) -> Result<()> {
+    let mut stacks = BTreeMap::<(String, EventName), Nanos>::new();
+    let all = source.queries()?;
+    if let Some(session) = session {
+        let texts = Texts::new(&all);
+        executions::each(
+            source,
+            session,
+            |_| true,
+            |one| {
+                let title = texts.title(session, one.execution.queryid);
+                for part in one.parts {
+                    *stacks.entry((title.clone(), part.event)).or_default() += part.total;
+                }
+            },
+        )?;
+    } else {
+        for query in &all {
+            for part in queries::parts(query) {
+                *stacks.entry((queries::label(query), part.event)).or_default() += part.total;
+            }
+        }
+    }
+    // A semicolon would start a frame, and a leading `#` a comment.
+    let frame =
+        |name: &str| text::line(name).trim_end_matches([';', ' ']).trim_start_matches('#').replace(';', ",");
+    for ((query, event), time) in stacks.iter().filter(|(_, time)| time.0 > 0) {
+        let name = if event.class == event.name { String::new() } else { format!(";{}", frame(&event.name)) };
+        writeln!(out, "{};{}{name} {}", frame(query), frame(&event.class), time.0)?;
+    }
+    Ok(())
+}
+
+/// The Trace Event format. The cluster is one process and each session a thread, numbered by its id, since pids
+/// are reused.
+fn timeline(
+    source: &Source,
+    snapshot: &Snapshot,
+    sessions: &[Session],
+    mut progress: Progress,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let texts = Texts::new(&source.queries()?);
+    // Microseconds since 1970 would not keep their nanoseconds in a double.
+    let origin = snapshot.sessions.iter().map(|session| session.started_at).min().unwrap_or_default();
+    let cluster = text::json(&format!("PostgreSQL, from {}", human::local(origin, "%F %T%.6f %Z")));
+    writeln!(
+        out,
+        r#"{{"displayTimeUnit":"ns","otherData":{{"origin":"{:.9}"}},"traceEvents":["#,
+        human::instant(origin)
+    )?;
+    write!(out, r#"{{"ph":"M","pid":0,"name":"process_name","args":{{"name":{cluster}}}}}"#)?;
+    for (done, session) in sessions.iter().enumerate() {
+        progress.show(format_args!("exporting session {} of {}", done + 1, sessions.len()));
+        let Some(entries) = source.trace(session)? else { continue };
+        let mut track =
+            Track { out, session, texts: &texts, origin, executions: Executions::default(), lost: 0 };
+        let name = text::json(&text::line(&format!("pid {} {}", session.pid, human::who(session))));
+        track.event("M", "thread_name", format_args!(r#""args":{{"name":{name}}}"#))?;
+        for entry in entries {
+            track.add(&entry?)?;
+        }
+    }
+    Ok(writeln!(out, "\n]}}")?)
+}
+
+struct Track<'a> {
+    out: &'a mut dyn Write,
+    session: &'a Session,
+    texts: &'a Texts,
+    origin: Timestamp,
+    executions: Executions,
+    /// Lost records, which are marked at the next entry that has a time.
+    lost: u64,
+}
+
+fn micros(time: Nanos) -> String {
+    format!("{}.{:03}", time.0 / 1000, time.0 % 1000)
+}
+
+impl Track<'_> {
+    fn event(&mut self, phase: &str, name: &str, rest: std::fmt::Arguments) -> Result<()> {
+        let (tid, name) = (self.session.id, text::json(&text::fit(&text::line(name), 200)));
+        Ok(write!(self.out, ",\n{{\"ph\":\"{phase}\",\"pid\":0,\"tid\":{tid},\"name\":{name},{rest}}}")?)
+    }
+
+    fn slice(
+        &mut self,
+        name: &str,
+        category: &str,
+        start: Timestamp,
+        length: Nanos,
+        args: &str,
+    ) -> Result<()> {
+        let (category, ts, dur) = (text::json(category), micros(start.since(self.origin)), micros(length));
+        self.event("X", name, format_args!(r#""cat":{category},"ts":{ts},"dur":{dur},"args":{{{args}}}"#))
+    }
+
+    fn mark(&mut self, name: &str, at: Timestamp) -> Result<()> {
+        let ts = micros(at.since(self.origin));
+        self.event("i", name, format_args!(r#""cat":"marker","s":"t","ts":{ts}"#))
+    }
+
+    fn add(&mut self, entry: &TraceEntry) -> Result<()> {
+        let closed = self.executions.feed(entry);
+        self.lost = self.lost.saturating_add(entry.lost_records);
+        let Some(at) = entry.started_at else { return Ok(()) };
+        if let lost @ 1.. = std::mem::take(&mut self.lost) {
+            self.mark(&format!("lost {} before this", human::counted(lost, "record")), at)?;
+        }
+        if let Some(execution) = closed {
+            let queryid = execution.queryid.map_or("null".into(), |id| format!("\"{id}\""));
+            let args = format!(
+                r#""execution_id":{},"queryid":{queryid},"outcome":"{}","wait_ms":{},"lost_waits":{}"#,
+                execution.id,
+                execution.outcome.name(),
+                execution.waited.millis(),
+                execution.lost_waits
+            );
+            let title = self.texts.title(self.session, execution.queryid);
+            self.slice(&title, "execution", execution.started_at, execution.elapsed, &args)
+        } else if let (Some(event), Some(length)) = (&entry.event, entry.duration) {
+            let mut args = format!(r#""activity":"{}""#, entry.activity.unwrap_or_default().name());
+            args.extend(entry.detail.as_ref().map(|detail| format!(r#","detail":{}"#, text::json(detail))));
+            args.extend(entry.nested_queryid.map(|id| format!(r#","nested_queryid":"{id}""#)));
+            args.extend((entry.kind == TraceKind::UnfinishedWait).then_some(r#","unfinished":true"#));
+            self.slice(&human::event(event), "wait", at, length, &args)
+        } else if matches!(entry.kind, TraceKind::Commit | TraceKind::Abort) {
+            self.mark(entry.kind.name(), at)
+        } else {
+            Ok(())
+        }
+    }
+}

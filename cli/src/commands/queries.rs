@@ -1,0 +1,49 @@
+//! `waitscope queries`.
+
+use anyhow::Result;
+use waitscope::rows::QueryWaits;
+
+use crate::analysis::queries;
+use crate::args::Queries;
+use crate::output::console::{self, Ink, note};
+use crate::output::human;
+use crate::output::table::{Cell, Table};
+use crate::source::Source;
+
+pub fn run(source: &Source, options: &Queries) -> Result<()> {
+    if super::look(source, &options.layout)?.info.query_ids.as_deref() == Some("off") {
+        note(
+            "the server computes no query ids, so all statements share one row. Set compute_query_id = auto",
+        );
+    }
+    let mut queries = queries::heaviest_first(source.queries()?);
+    queries.truncate(options.limit.unwrap_or(usize::MAX));
+    if !options.layout.is_brief() {
+        return Ok(options.layout.print(&[], queries.iter().flat_map(QueryWaits::of))?);
+    }
+    let mut table =
+        Table::new(console::stdout(), ["queryid", "calls", "total", "mean", "share", "query, and its time"]);
+    for query in &queries {
+        let elapsed = query.elapsed();
+        table.push([
+            Cell::number(query.queryid.map(|id| id.to_string()).unwrap_or_default()),
+            Cell::number(human::count(query.executions)),
+            Cell::number(human::duration(elapsed)),
+            Cell::number(human::mean(elapsed, query.executions)),
+            Cell::number(""),
+            Cell::text(queries::label(query)).ink(Ink::Bold),
+        ])?;
+        for part in queries::parts(query) {
+            table.push([
+                Cell::default(),
+                Cell::number(if part.calls == 0 { String::new() } else { human::count(part.calls) })
+                    .ink(Ink::Dim),
+                Cell::number(human::duration(part.total)).ink(Ink::Dim),
+                Cell::number(human::mean(part.total, part.calls)).ink(Ink::Dim),
+                Cell::number(human::share(part.total, elapsed)),
+                Cell::text(format!("  {}", human::event(&part.event))).ink(Ink::of_class(&part.event.class)),
+            ])?;
+        }
+    }
+    Ok(table.flush()?)
+}

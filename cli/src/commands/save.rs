@@ -1,0 +1,35 @@
+//! `waitscope save`.
+
+use std::io::Write;
+
+use anyhow::{Result, bail};
+
+use crate::args::{Save, WrongUsage};
+use crate::output::console::Progress;
+use crate::output::file;
+use crate::saved::Writer;
+use crate::source::{self, Source};
+
+pub fn run(source: &Source, options: &Save) -> Result<()> {
+    if file::is_terminal(&options.output) {
+        bail!(WrongUsage("a saved file is binary; name a file, or redirect the output".into()));
+    }
+    file::write(&options.output, file::PRIVATE, |out| copy(source, out))
+}
+
+fn copy(source: &Source, out: &mut dyn Write) -> Result<()> {
+    // The tables are read back to back, before the slow work, so that they are of one moment.
+    let mut snapshot = source.snapshot()?;
+    let (queries, history, blockers) = (source.queries()?, source.history()?, source.blockers()?);
+    source::note_if_empty(&snapshot);
+    let (mut writer, mut progress) = (Writer::new(out)?, Progress::new());
+    let sessions = snapshot.sessions.len();
+    for (done, session) in snapshot.sessions.iter_mut().enumerate() {
+        progress.show(format_args!("saving session {} of {sessions}", done + 1));
+        match source.trace(session)? {
+            Some(entries) => writer.trace(session.id, entries)?,
+            None => session.has_ring = false,
+        }
+    }
+    writer.finish(&snapshot, &queries, &history, &blockers)
+}

@@ -1,0 +1,85 @@
+//! `waitscope slow`.
+
+use anyhow::Result;
+use waitscope::model::Execution;
+use waitscope::rows::{Row, Value};
+
+use crate::analysis::executions::{self, Explained};
+use crate::analysis::queries::Texts;
+use crate::args::Slow;
+use crate::output::console::{self, note};
+use crate::output::table::{Cell, Table};
+use crate::output::{Format, human, names_of};
+use crate::source::{self, Source};
+
+pub fn run(source: &Source, options: &Slow) -> Result<()> {
+    let snapshot = super::look(source, &options.layout)?;
+    let (sessions, span) = (options.session.among(&snapshot)?, options.period.at(snapshot.info.at)?);
+    let wanted = |execution: &Execution| {
+        execution.elapsed >= options.over && span.overlaps(executions::span_of(execution))
+    };
+    let (slowest, found) = executions::slowest(source, sessions, options.limit, wanted)?;
+    let texts = Texts::new(&source.queries()?);
+    if options.layout.is_brief() {
+        draw(&slowest, &texts)?;
+    } else {
+        let names = execution_columns().chain(["wait_event_type", "wait_event", "share"]);
+        let mut printer = options.layout.printer(names.collect(), &[])?;
+        for one in &slowest {
+            let (most, elapsed) = (&one.parts[0], one.execution.elapsed);
+            let cause = [
+                most.event.class.clone().into(),
+                most.event.name.clone().into(),
+                human::ratio(most.total, elapsed).into(),
+            ];
+            printer.push(execution_values(one, &texts).chain(cause))?;
+        }
+        printer.flush()?;
+    }
+    if found > slowest.len() as u64 {
+        note(format_args!(
+            "these are the slowest {} of {}; raise --limit for more",
+            slowest.len(),
+            human::count(found)
+        ));
+    } else if source::why_empty(&snapshot).is_none() && !sessions.iter().any(|session| session.has_ring) {
+        note(
+            "only sessions with waitscope.capture = 'trace' keep their finished executions, and none of these does",
+        );
+    } else if found == 0 && options.layout.format == Format::Table {
+        note(format_args!("no execution on record took {}; lower --over", human::duration(options.over)));
+    }
+    Ok(())
+}
+
+/// The columns of `waitscope_executions`, with the session before them and the query's text after.
+pub fn execution_columns() -> impl Iterator<Item = &'static str> {
+    ["session_id", "pid"].into_iter().chain(names_of::<Execution>()).chain(["query"])
+}
+
+pub fn execution_values(one: &Explained, texts: &Texts) -> impl Iterator<Item = Value> {
+    let query = texts.get(one.session, one.execution.queryid).cloned();
+    [one.session.id.into(), one.session.pid.into()]
+        .into_iter()
+        .chain(one.execution.values())
+        .chain([query.into()])
+}
+
+fn draw(slowest: &[Explained], texts: &Texts) -> Result<()> {
+    let headings = ["started_at", "pid", "session", "execution", "elapsed", "outcome", "mostly", "", "query"];
+    let mut table = Table::new(console::stdout(), headings);
+    for Explained { session, execution, parts } in slowest {
+        table.push([
+            Cell::text(human::moment(execution.started_at)),
+            Cell::number(session.pid),
+            Cell::number(session.id),
+            Cell::number(execution.id),
+            Cell::number(human::duration(execution.elapsed)),
+            Cell::text(execution.outcome.name()),
+            Cell::event(&parts[0].event),
+            Cell::number(human::share(parts[0].total, execution.elapsed)),
+            Cell::text(texts.title(session, execution.queryid)),
+        ])?;
+    }
+    Ok(table.flush()?)
+}

@@ -1,0 +1,48 @@
+//! The `waitscope` command line. It is a library too, so that a fuzzer can reach [`saved::Saved`].
+//!
+//! Modules depend one way, downwards:
+//!
+//! ```text
+//! commands                  one function to a command
+//! top, report, metrics      the commands that are large enough for a folder
+//! args                      the options, and the help
+//! analysis                  what several commands work out from the model
+//! source                    a segment or a saved file, and how one is found
+//! saved                     the format of saved files
+//! output, when              text going out; times coming in
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod analysis;
+mod args;
+mod commands;
+mod metrics;
+mod output;
+mod report;
+#[cfg(test)]
+mod samples;
+pub mod saved;
+mod source;
+mod top;
+mod when;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs the command in this process's arguments.
+pub fn run() -> ExitCode {
+    let Err(error) = commands::run(args::Arguments::parse()) else { return ExitCode::SUCCESS };
+    if is_closed_pipe(&error) {
+        return ExitCode::SUCCESS;
+    }
+    output::console::note(format_args!("{error:#}"));
+    ExitCode::from(if error.is::<args::WrongUsage>() { 2 } else { 1 })
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}

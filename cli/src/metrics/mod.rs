@@ -1,0 +1,115 @@
+//! `waitscope metrics` and `waitscope serve`.
+
+mod http;
+mod series;
+
+use std::collections::BTreeMap;
+use std::net::TcpListener;
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+use waitscope::model::{EventName, Snapshot};
+use waitscope::{Load, Nanos};
+
+use crate::analysis::events;
+use crate::args::{Metrics, Serve};
+use crate::output::console::note;
+use crate::output::file;
+use crate::source::{self, Place, Source, Watcher};
+use series::Page;
+
+fn page_of(snapshot: &Snapshot, source: &Source, queries: u16) -> Result<Page> {
+    let mut page = Page::default();
+    page.up(snapshot.info.running);
+    page.snapshot(snapshot);
+    if queries > 0 {
+        page.queries(source.queries()?, queries.into());
+    }
+    Ok(page)
+}
+
+pub fn print(source: &Source, options: &Metrics) -> Result<()> {
+    let snapshot = source.snapshot()?;
+    source::note_if_empty(&snapshot);
+    let text = page_of(&snapshot, source, options.series.queries)?.encode()?;
+    // A collector that runs as another user has to read it, and it holds no name or query text.
+    file::write(&options.output, 0o644, |out| Ok(out.write_all(text.as_bytes())?))
+}
+
+pub fn serve(place: Place, options: &Serve) -> Result<()> {
+    // A cluster that is named may have yet to start. Anything else has to be there now.
+    let named = place.data_directory();
+    let mut watcher = Watcher::new(place);
+    match named {
+        Some(directory) => ensure!(
+            directory.try_exists().unwrap_or(true),
+            "there is no data directory {directory:?}; check -D"
+        ),
+        None => drop(watcher.read()?),
+    }
+    let listener = TcpListener::bind(options.listen).with_context(|| {
+        format!("could not listen on {}; choose another address with --listen", options.listen)
+    })?;
+    note(format_args!("serving http://{}/metrics", listener.local_addr()?));
+    let mut exporter =
+        Exporter { watcher, queries: options.series.queries, active: ActiveTime::default(), trouble: None };
+    exporter.scrape()?;
+    let exporter = Mutex::new(exporter);
+    http::serve(&listener, &|| exporter.lock().unwrap_or_else(PoisonError::into_inner).scrape())
+}
+
+struct Exporter {
+    watcher: Watcher,
+    queries: u16,
+    active: ActiveTime,
+    /// Why the last scrape could not read. It is logged only when it changes.
+    trouble: Option<String>,
+}
+
+impl Exporter {
+    fn scrape(&mut self) -> Result<String> {
+        let read = self.watcher.read().and_then(|(snapshot, source)| {
+            self.active.advance(&snapshot);
+            page_of(&snapshot, source, self.queries)
+        });
+        let trouble = read.as_ref().err().map(|error| format!("{error:#}"));
+        if trouble != self.trouble {
+            note(trouble.as_deref().unwrap_or("reading the segment again"));
+            self.trouble = trouble;
+        }
+        let mut page = read.unwrap_or_else(|_| {
+            let mut page = Page::default();
+            page.up(false);
+            page
+        });
+        page.active_time(&self.active.by_event, self.active.observed);
+        page.encode()
+    }
+}
+
+/// Adds up the load from scrape to scrape. Unlike the segment's totals, it grows while a wait lasts.
+#[derive(Default)]
+struct ActiveTime {
+    last: Option<Load>,
+    by_event: BTreeMap<EventName, Nanos>,
+    /// The time that `by_event` covers. An interval with a reset, a restart or a death is in neither.
+    observed: Nanos,
+}
+
+impl ActiveTime {
+    fn advance(&mut self, snapshot: &Snapshot) {
+        let now = Load::of(snapshot);
+        if let Some(point) = self.last.as_ref().and_then(|last| now.since(last)) {
+            self.observed += point.interval;
+            point
+                .load
+                .into_iter()
+                .for_each(|load| *self.by_event.entry(load.event).or_default() += load.time);
+        }
+        self.last = Some(now);
+        // Prometheus sees no increase in a series' first sample, so each starts at zero where it can.
+        for event in events::active(&snapshot.totals).map(|waits| &waits.event).chain([&EventName::cpu()]) {
+            self.by_event.entry(event.clone()).or_default();
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Everything that is written. Text from a segment reaches no terminal or file but through [`text`].
+
+pub mod console;
+pub mod file;
+pub mod human;
+mod rows;
+pub mod table;
+pub mod text;
+
+pub use rows::{Format, Layout, Printer, names_of};

@@ -1,0 +1,244 @@
+//! `waitscope report`: one page with no script, which forbids itself to fetch anything. The templates escape all
+//! that they are given; only the style sheet goes in as it is.
+
+mod charts;
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use waitscope::model::{Blocker, Execution, HistoryPoint, Info, Query, Snapshot, Text};
+
+use crate::analysis::executions::{self, Explained};
+use crate::analysis::queries::{self, Texts};
+use crate::analysis::{blocking, events, history, losses};
+use crate::args::Report;
+use crate::output::{file, human, text};
+use crate::source::{self, Source};
+use charts::LatencyAxis;
+
+/// The most rows of a table.
+const ROWS: usize = 15;
+/// The most trees of blockers, and the most waits in one.
+const TREES: usize = 20;
+const BRANCHES: usize = 40;
+
+const SECTIONS: [(&str, &str); 6] = [
+    ("load", "Load"),
+    ("events", "Top events"),
+    ("queries", "Top queries by wait"),
+    ("slowest", "Slowest executions"),
+    ("blockers", "Blockers"),
+    ("lost", "What was lost"),
+];
+
+pub fn run(source: &Source, options: &Report) -> Result<()> {
+    let snapshot = source.snapshot()?;
+    let span = options.period.at(snapshot.info.at)?;
+    let (queries, points) = (source.queries()?, history::within(source.history()?, span));
+    let mut blockers = source.blockers()?;
+    blockers.retain(|entry| span.overlaps(blocking::span_of(entry)));
+    let wanted = |execution: &Execution| span.overlaps(executions::span_of(execution));
+    let (slowest, _) = executions::slowest(source, &snapshot.sessions, ROWS, wanted)?;
+    let info = &snapshot.info;
+    let sections = [
+        load(&points),
+        top_events(&snapshot),
+        top_queries(info, &queries),
+        slowest_executions(&slowest, &Texts::new(&queries)),
+        blocker_trees(&blockers),
+        lost(info),
+    ];
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                link rel="icon" href="data:,";
+                title { "waitscope report, " (human::moment(info.at)) }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body {
+                (header(&snapshot, &points))
+                @for ((id, title), body) in SECTIONS.iter().zip(sections) { section id=(id) { h2 { (title) } (body) } }
+            }
+        }
+    };
+    file::write(&options.output, file::PRIVATE, |out| Ok(writeln!(out, "{}", page.0)?))
+}
+
+/// A statement, cut to a few lines.
+fn statement(words: &str) -> String {
+    text::fit(&text::line(words), 240).into()
+}
+
+fn header(snapshot: &Snapshot, points: &[HistoryPoint]) -> Markup {
+    let (info, whole) = (&snapshot.info, history::sum(points));
+    let active = |point: &HistoryPoint| human::ratio(history::active_time(point), point.interval);
+    html! { header {
+        h1 { "waitscope report" }
+        p {
+            @if let Some(version) = &info.server_version { "PostgreSQL " (text::line(version)) " · " }
+            (text::line(info.data_directory.as_ref().unwrap_or(&info.segment)))
+            " · " (human::local(info.at, "%F %T %Z"))
+            @if !info.running { " · " span.warn { "the server was not running" } }
+        }
+        @if let Some(advice) = source::why_empty(snapshot) { p.warn { "Note: " (text::line(&advice)) } }
+        nav { @for (id, title) in SECTIONS { a href={ "#" (id) } { (title) } " " } }
+        @if let Some(busiest) = history::busiest(&whole).first() {
+            dl.figures {
+                div { dt { "Period" } dd { (human::duration(whole.interval)) } }
+                div { dt { "Mean active sessions" } dd { (format!("{:.2}", active(&whole))) } }
+                div { dt { "Peak active sessions" } dd { (format!("{:.2}", points.iter().map(active).fold(0.0, f64::max))) } }
+                div {
+                    dt { (human::share(busiest.time, history::active_time(&whole))) " of active time" }
+                    dd { (text::line(&human::event(&busiest.event))) }
+                }
+            }
+        }
+    } }
+}
+
+fn load(points: &[HistoryPoint]) -> Markup {
+    html! {
+        @if let Some((first, last)) = points.first().zip(points.last()) {
+            @let start = first.at - first.interval;
+            p {
+                "Active sessions from " (human::moment(start)) " to " (human::moment(last.at))
+                ". CPU* is all time that is not a reported wait. Idle time is left out."
+            }
+            (charts::load(points, start..last.at))
+        } @else {
+            p { "There is no history for this period." }
+        }
+    }
+}
+
+fn since(info: &Info) -> String {
+    format!("since {}", human::moment(info.reset_at.unwrap_or(info.created_at)))
+}
+
+fn top_events(snapshot: &Snapshot) -> Markup {
+    let mut events = Vec::from_iter(events::merged(events::active(&snapshot.totals)));
+    events.sort_by_cached_key(|(_, stats)| Reverse(stats.total));
+    let (all, whole) = (events.len(), events.iter().map(|(_, stats)| stats.total).sum());
+    events.truncate(ROWS);
+    let occupied = events.iter().map(|(_, stats)| events::occupied(stats));
+    let Some(buckets) = occupied.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) else {
+        return html! { p { "No wait has finished." } };
+    };
+    let axis = LatencyAxis(buckets);
+    html! {
+        p { "Finished waits " (since(&snapshot.info)) ", idle ones left out: " (events.len()) " of " (all) " events." }
+        table {
+            tr {
+                th { "Event" }
+                @for name in ["Total", "Of waits", "Calls", "p50", "p99", "Max"] { th.n { (name) } }
+                th { (axis.labels()) }
+            }
+            @for (event, stats) in &events { tr {
+                td { (charts::keyed(&event.class, &human::event(event))) }
+                td.n { (human::duration(stats.total)) }
+                td.n { (human::share(stats.total, whole)) }
+                td.n { (human::count(stats.calls())) }
+                @for share in [0.5, 0.99] { td.n { (stats.quantile(share).map(human::duration).unwrap_or_default()) } }
+                td.n { (human::duration(stats.max)) }
+                td { (axis.histogram(event, stats)) }
+            } }
+        }
+    }
+}
+
+fn top_queries(info: &Info, all: &[Query]) -> Markup {
+    let waited = |query: &Query| query.elapsed() - query.cpu;
+    let mut top: Vec<_> = all.iter().collect();
+    top.sort_by_cached_key(|query| Reverse((waited(query), query.cpu)));
+    top.truncate(ROWS);
+    if top.is_empty() {
+        return html! { p { "No execution has finished." } };
+    }
+    html! {
+        p { "Finished executions " (since(info)) ": " (top.len()) " of " (all.len()) " queries." }
+        table {
+            tr { th { "Query" } @for name in ["Waited", "Total", "Executions", "Mean"] { th.n { (name) } } th { "Where the time went" } }
+            @for query in top { tr {
+                td.text { code title=[query.queryid.map(|id| format!("queryid {id}"))] { (statement(&queries::label(query))) } }
+                td.n { (human::duration(waited(query))) }
+                td.n { (human::duration(query.elapsed())) }
+                td.n { (human::count(query.executions)) }
+                td.n { (human::mean(query.elapsed(), query.executions)) }
+                td.parts { (charts::split(&Vec::from_iter(queries::parts(query).iter().map(|part| (&part.event, part.total))))) }
+            } }
+        }
+    }
+}
+
+fn slowest_executions(slowest: &[Explained], texts: &Texts) -> Markup {
+    if slowest.is_empty() {
+        return html! { p { "None is on record for this period. Only sessions with waitscope.capture = 'trace' keep theirs." } };
+    }
+    html! {
+        p { "Of those that the rings still hold." }
+        table {
+            tr { th { "Query" } th { "Started" } th { "Session" } th.n { "Elapsed" } th { "Outcome" } th { "Where the time went" } }
+            @for Explained { session, execution, parts } in slowest { tr {
+                td.text { code { (statement(&texts.title(session, execution.queryid))) } }
+                td title=(human::moment(execution.started_at)) { (human::local(execution.started_at, "%T")) }
+                td title={ "waitscope explain --session " (session.id) " --execution " (execution.id) } {
+                    (session.pid) " " (text::fit(&text::line(&human::who(session)), 32))
+                }
+                td.n { (human::duration(execution.elapsed)) }
+                td { (execution.outcome.name()) }
+                td.parts { (charts::split(&Vec::from_iter(parts.iter().map(|part| (&part.event, part.total))))) }
+            } }
+        }
+    }
+}
+
+fn blocker_trees(entries: &[Blocker]) -> Markup {
+    let mut trees = blocking::trees(entries);
+    let all = trees.len();
+    trees.sort_by_cached_key(|tree| {
+        Reverse(tree.branches.iter().map(|branch| branch.entry.duration).sum::<waitscope::Nanos>())
+    });
+    trees.truncate(TREES);
+    let query = |indent: &str, query: &Option<Text>| {
+        html! {
+            @if let Some(query) = query.as_ref().filter(|query| !query.is_empty()) { "\n" (indent) span.statement { (statement(query)) } }
+        }
+    };
+    html! {
+        @if trees.is_empty() {
+            p { "No lock wait in this period lasted longer than waitscope.blockers_after." }
+        } @else {
+            p { "Who blocked whom, the most waiting first: " (trees.len()) " of " (all) " incidents." }
+        }
+        @for tree in trees { div.tree {
+            (human::moment(tree.root.started_at)) "  " b { (text::line(&blocking::blocker(tree.root))) }
+            (query("│  ", &tree.root.blocker_query))
+            @for branch in tree.branches.iter().take(BRANCHES) {
+                "\n" (branch.lead) (text::line(&branch.heading()))
+                @if branch.closes_cycle { "  " span.warn { "deadlock" } }
+                (query(&branch.indent, &branch.entry.query))
+            }
+            @if tree.branches.len() > BRANCHES { "\n… and " (tree.branches.len() - BRANCHES) " more; `waitscope blockers` draws them all" }
+        } }
+    }
+}
+
+fn lost(info: &Info) -> Markup {
+    let losses: Vec<_> = losses::losses(info).collect();
+    html! {
+        @if info.crash_restarts > 0 { p.warn { "The server has had " (human::counted(info.crash_restarts, "crash restart")) "." } }
+        @if let Some(reason) = &info.reason { p.warn { (text::line(reason)) } }
+        @if losses.is_empty() {
+            p { "Nothing." }
+        } @else {
+            table { @for (counter, count, meaning) in losses {
+                tr { td { code { (counter.name()) } } td.n { (human::count(count)) } td.text style="width:70%" { (meaning) } }
+            } }
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Reads a saved file, trusting none of it.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use miniz_oxide::inflate::decompress_to_vec_with_limit;
+use waitscope::SessionId;
+use waitscope::model::{Blocker, HistoryPoint, Query, Snapshot, TraceEntry};
+
+use super::records::{self, Record};
+use super::{
+    BlockHeader, Budget, MAGIC, MAX_BLOCK_BYTES, MAX_BLOCKS, MAX_FILE_BYTES, MAX_RATIO, VERSION, kind,
+};
+
+const DAMAGED: &str = "the saved file is damaged; copy or save it again";
+const FIRST_BLOCK: u64 = MAGIC.len() as u64 + 4;
+
+enum Storage {
+    File(File),
+    Bytes(Vec<u8>),
+}
+
+impl Storage {
+    fn read(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        match self {
+            Self::File(file) => file.read_exact_at(into, offset),
+            Self::Bytes(bytes) => {
+                io::Read::read_exact(&mut bytes.get(offset as usize..).unwrap_or(&[]), into)
+            }
+        }
+    }
+
+    fn array<const N: usize>(&self, offset: u64) -> io::Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.read(offset, &mut bytes).map(|()| bytes)
+    }
+
+    fn has_magic(&self) -> bool {
+        self.array(0).is_ok_and(|start| start == *MAGIC)
+    }
+
+    fn checksum(&self, length: u64) -> io::Result<u32> {
+        let (mut checksum, mut buffer) = (crc32fast::Hasher::new(), vec![0; 64 << 10]);
+        for offset in (0..length).step_by(buffer.len()) {
+            let piece = &mut buffer[..(length - offset).min(64 << 10) as usize];
+            self.read(offset, piece)?;
+            checksum.update(piece);
+        }
+        Ok(checksum.finalize())
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Block {
+    header: BlockHeader,
+    /// Where its stored bytes are.
+    offset: u64,
+}
+
+impl Block {
+    /// Reads the header at `offset`, of a block that must end by `end`.
+    fn at(storage: &Storage, offset: u64, end: u64) -> Result<Self> {
+        let header = BlockHeader::decode(storage.array(offset)?);
+        let block = Self { header, offset: offset + BlockHeader::BYTES as u64 };
+        let (stored, inflated) = (header.stored as usize, header.inflated as usize);
+        ensure!(block.end() <= end, "a block runs past the end");
+        ensure!(inflated <= MAX_BLOCK_BYTES && stored <= 2 * MAX_BLOCK_BYTES, "a block is too large");
+        ensure!(inflated <= stored * MAX_RATIO, "a block inflates more than {MAX_RATIO} times");
+        Ok(block)
+    }
+
+    fn end(&self) -> u64 {
+        self.offset + u64::from(self.header.stored)
+    }
+
+    /// Each of its records, with the length of its line.
+    fn records<R: Record>(
+        &self,
+        storage: &Storage,
+    ) -> Result<impl Iterator<Item = Result<(R, usize)>> + use<R>> {
+        let mut stored = vec![0; self.header.stored as usize];
+        storage.read(self.offset, &mut stored)?;
+        let inflated = self.header.inflated as usize;
+        let lines =
+            decompress_to_vec_with_limit(&stored, inflated).ok().filter(|lines| lines.len() == inflated);
+        let lines = String::from_utf8(lines.context("a block does not inflate to its stated size")?)?;
+        let mut start = 0;
+        Ok(std::iter::from_fn(move || {
+            let line = lines.get(start..)?.split_terminator('\n').next()?;
+            start += line.len() + 1;
+            let record = serde_json::from_str(line).map_err(|error| anyhow!("{:.200}", error.to_string()));
+            Some(record.map(|record| (record, line.len())))
+        }))
+    }
+}
+
+/// An open saved file. Its tables are in memory, and its traces are read on demand.
+pub struct Saved {
+    /// The segment, its sessions and its totals, when it was saved.
+    pub snapshot: Snapshot,
+    /// The totals of each query.
+    pub queries: Vec<Query>,
+    /// The load, oldest first.
+    pub history: Vec<HistoryPoint>,
+    /// Who blocked whom, oldest first.
+    pub blockers: Vec<Blocker>,
+    traces: BTreeMap<SessionId, Vec<Block>>,
+    storage: Storage,
+}
+
+impl Saved {
+    /// Opens a file. `None` if it is something other than a saved file.
+    pub fn open(path: &Path) -> Result<Option<Self>> {
+        ensure!(fs::metadata(path)?.is_file(), "it is not a regular file; copy it to one first");
+        let file = File::open(path).map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => anyhow!("{error}. Run this as the file's owner"),
+            _ => error.into(),
+        })?;
+        let length = file.metadata()?.len();
+        let storage = Storage::File(file);
+        storage.has_magic().then(|| Self::load(storage, length)).transpose()
+    }
+
+    /// Reads a saved file from memory. Any bytes give a value or an error.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let storage = Storage::Bytes(bytes.into());
+        ensure!(storage.has_magic(), "it is not a saved file");
+        Self::load(storage, bytes.len() as u64)
+    }
+
+    fn load(storage: Storage, length: u64) -> Result<Self> {
+        ensure!(length >= FIRST_BLOCK + 4, "{DAMAGED}: it is cut short");
+        let version = u32::from_le_bytes(storage.array(MAGIC.len() as u64)?);
+        ensure!(
+            version <= VERSION,
+            "it has format {version}, which is newer than this release reads; upgrade waitscope"
+        );
+        ensure!(
+            length <= MAX_FILE_BYTES,
+            "it is larger than {} GiB, the limit for a saved file",
+            MAX_FILE_BYTES >> 30
+        );
+        let end = length - 4;
+        // No fuzzer would get past a checksum.
+        let is_intact = cfg!(fuzzing) || storage.checksum(end)? == u32::from_le_bytes(storage.array(end)?);
+        ensure!(is_intact, "{DAMAGED}: its checksum is wrong, so it is cut short or changed");
+        Self::load_blocks(storage, end).context(DAMAGED)
+    }
+
+    fn load_blocks(storage: Storage, end: u64) -> Result<Self> {
+        let (mut blocks, mut offset) = (Vec::new(), FIRST_BLOCK);
+        while offset < end {
+            ensure!(blocks.len() < MAX_BLOCKS, "it has more than {MAX_BLOCKS} blocks");
+            let block = Block::at(&storage, offset, end)?;
+            offset = block.end();
+            blocks.push(block);
+        }
+        let mut tables = Tables { storage: &storage, blocks: &blocks, budget: Budget::default() };
+        let mut snapshot = Snapshot {
+            info: tables.read::<records::Info>(kind::INFO)?.pop().context("it describes no segment")?,
+            sessions: tables.read::<records::Session>(kind::SESSIONS)?,
+            totals: tables.read::<records::Totals>(kind::TOTALS)?,
+        };
+        // Otherwise one trace could be read once for each of any number of sessions.
+        snapshot.sessions.sort_by_key(|session| session.id);
+        ensure!(snapshot.sessions.is_sorted_by(|a, b| a.id < b.id), "two sessions have the same id");
+        let queries = tables.read::<records::Query>(kind::QUERIES)?;
+        let history = tables.read::<records::HistoryPoint>(kind::HISTORY)?;
+        let blockers = tables.read::<records::Blocker>(kind::BLOCKERS)?;
+        let mut traces = BTreeMap::<_, Vec<_>>::new();
+        for block in blocks.into_iter().filter(|block| block.header.kind == kind::TRACE) {
+            traces.entry(SessionId(block.header.session)).or_default().push(block);
+        }
+        Ok(Self { snapshot, queries, history, blockers, traces, storage })
+    }
+
+    /// A session's trace, oldest first, read one block at a time.
+    pub fn trace(&self, session: SessionId) -> impl Iterator<Item = Result<TraceEntry>> + use<'_> {
+        self.traces.get(&session).into_iter().flatten().flat_map(|block| {
+            let (records, failure) = match block.records::<records::TraceEntry>(&self.storage) {
+                Ok(records) => (Some(records), None),
+                Err(error) => (None, Some(Err(error))),
+            };
+            records
+                .into_iter()
+                .flatten()
+                .chain(failure)
+                .map(|record| record.and_then(|(record, _)| record.load()).context(DAMAGED))
+        })
+    }
+}
+
+struct Tables<'a> {
+    storage: &'a Storage,
+    blocks: &'a [Block],
+    budget: Budget,
+}
+
+impl Tables<'_> {
+    fn read<R: Record>(&mut self, kind: u32) -> Result<Vec<R::Model>> {
+        let mut values = Vec::new();
+        for block in self.blocks.iter().filter(|block| block.header.kind == kind) {
+            for record in block.records::<R>(self.storage)? {
+                let (record, line_bytes) = record?;
+                self.budget.charge(&record, line_bytes)?;
+                values.push(record.load()?);
+            }
+        }
+        Ok(values)
+    }
+}

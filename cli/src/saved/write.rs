@@ -1,0 +1,109 @@
+//! Writes a saved file as a stream.
+
+use std::borrow::Borrow;
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use miniz_oxide::deflate::compress_to_vec;
+use waitscope::SessionId;
+use waitscope::model::{Blocker, HistoryPoint, Query, Snapshot, TraceEntry};
+
+use super::records::{self, Record};
+use super::{
+    BlockHeader, Budget, MAGIC, MAX_BLOCK_BYTES, MAX_BLOCKS, MAX_FILE_BYTES, MAX_RATIO, VERSION, kind,
+};
+
+/// A block ends with the record that takes it past this.
+const BLOCK_BYTES: usize = 256 << 10;
+
+/// Levels of DEFLATE to try in turn, until a block is not too small for its contents. 0 does not compress.
+const LEVELS: [u8; 3] = [3, 1, 0];
+
+pub struct Writer<W> {
+    out: W,
+    checksum: crc32fast::Hasher,
+    bytes: u64,
+    blocks: usize,
+    budget: Budget,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(out: W) -> Result<Self> {
+        let mut writer =
+            Self { out, checksum: Default::default(), bytes: 0, blocks: 0, budget: Budget::default() };
+        writer.put(MAGIC)?;
+        writer.put(&VERSION.to_le_bytes())?;
+        Ok(writer)
+    }
+
+    pub fn trace(
+        &mut self,
+        session: SessionId,
+        entries: impl Iterator<Item = Result<TraceEntry>>,
+    ) -> Result<()> {
+        self.records::<records::TraceEntry>(kind::TRACE, session.0, entries)
+    }
+
+    /// Writes all but the traces, and ends the file.
+    pub fn finish(
+        mut self,
+        snapshot: &Snapshot,
+        queries: &[Query],
+        history: &[HistoryPoint],
+        blockers: &[Blocker],
+    ) -> Result<()> {
+        self.table::<records::Info>(kind::INFO, std::slice::from_ref(&snapshot.info))?;
+        self.table::<records::Session>(kind::SESSIONS, &snapshot.sessions)?;
+        self.table::<records::Totals>(kind::TOTALS, &snapshot.totals)?;
+        self.table::<records::Query>(kind::QUERIES, queries)?;
+        self.table::<records::HistoryPoint>(kind::HISTORY, history)?;
+        self.table::<records::Blocker>(kind::BLOCKERS, blockers)?;
+        self.put(&self.checksum.clone().finalize().to_le_bytes())
+    }
+
+    fn table<R: Record>(&mut self, kind: u32, values: &[R::Model]) -> Result<()> {
+        self.records::<R>(kind, 0, values.iter().map(Ok))
+    }
+
+    fn records<R: Record>(
+        &mut self,
+        kind: u32,
+        session: u64,
+        values: impl Iterator<Item = Result<impl Borrow<R::Model>>>,
+    ) -> Result<()> {
+        let mut lines = Vec::new();
+        for value in values {
+            let (record, start) = (R::save(value?.borrow()), lines.len());
+            serde_json::to_writer(&mut lines, &record)?;
+            if kind != kind::TRACE {
+                self.budget.charge(&record, lines.len() - start)?;
+            }
+            lines.push(b'\n');
+            if lines.len() >= BLOCK_BYTES {
+                self.block(kind, session, &lines)?;
+                lines.clear();
+            }
+        }
+        if lines.is_empty() { Ok(()) } else { self.block(kind, session, &lines) }
+    }
+
+    fn block(&mut self, kind: u32, session: u64, lines: &[u8]) -> Result<()> {
+        self.blocks += 1;
+        ensure!(lines.len() <= MAX_BLOCK_BYTES, "a record is larger than a saved file allows");
+        ensure!(self.blocks <= MAX_BLOCKS, "it would have more than {MAX_BLOCKS} blocks");
+        let mut attempts = LEVELS.into_iter().map(|level| compress_to_vec(lines, level));
+        let stored = attempts.find(|stored| lines.len() <= stored.len() * MAX_RATIO).expect("level 0 fits");
+        self.put(
+            &BlockHeader { kind, session, stored: stored.len() as u32, inflated: lines.len() as u32 }
+                .encode(),
+        )?;
+        self.put(&stored)
+    }
+
+    fn put(&mut self, bytes: &[u8]) -> Result<()> {
+        self.bytes += bytes.len() as u64;
+        ensure!(self.bytes <= MAX_FILE_BYTES, "it would be larger than {} GiB", MAX_FILE_BYTES >> 30);
+        self.checksum.update(bytes);
+        Ok(self.out.write_all(bytes)?)
+    }
+}

@@ -1,0 +1,176 @@
+//! Finds what to read from the options and the environment, and finds it again after a restart.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::{Args, ValueHint};
+use waitscope::model::{Info, Snapshot, Text};
+use waitscope::{Error, Generation, Reader};
+
+use super::Source;
+use crate::output::text;
+use crate::saved::Saved;
+
+#[derive(Args, Clone, Default, PartialEq)]
+#[command(next_help_heading = "What to read")]
+pub struct Place {
+    /// The server's data directory [default: $PGDATA, else the only cluster that has a segment]
+    #[arg(short = 'D', long, global = true, value_name = "DATADIR", value_hint = ValueHint::DirPath)]
+    pub pgdata: Option<PathBuf>,
+    /// A saved file, or a segment
+    #[arg(long, global = true, id = "file", value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub file: Option<PathBuf>,
+    /// The segment from before the last crash or immediate stop
+    #[arg(long, global = true)]
+    pub previous: bool,
+    /// Where to look for segments: the server's waitscope.directory [default: /dev/shm]
+    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub directory: Option<PathBuf>,
+}
+
+impl Place {
+    /// What is wrong with these options together, if anything.
+    pub fn conflict(&self) -> Option<&'static str> {
+        if [&self.pgdata, &self.file, &self.directory].iter().filter(|path| path.is_some()).count() > 1 {
+            return Some("give only one of -D, --file and --directory");
+        }
+        (self.previous && self.file.is_some())
+            .then_some("--previous needs a cluster; leave it out with --file")
+    }
+
+    pub fn open(&self) -> Result<Source> {
+        self.open_cluster(None)
+    }
+
+    /// The data directory that is to be read, if one is named.
+    pub fn data_directory(&self) -> Option<PathBuf> {
+        let by_default = self.file.is_none() && self.directory.is_none();
+        let inherited = std::env::var_os("PGDATA").filter(|path| by_default && !path.is_empty());
+        self.pgdata.clone().or(inherited.map(PathBuf::from))
+    }
+
+    /// With `cluster`, a search considers only the segments of that data directory.
+    fn open_cluster(&self, cluster: Option<&Text>) -> Result<Source> {
+        if let Some(file) = &self.file {
+            return Source::open_file(file);
+        }
+        let Some(directory) = self.data_directory() else { return self.search(cluster).map(Source::Segment) };
+        let generation = if self.previous { Generation::Previous } else { Generation::Current };
+        let opened = Reader::open_data_directory(&directory, generation).map_err(|error| match error {
+            Error::NoSegment(..)
+                if !self.previous
+                    && Reader::open_data_directory(&directory, Generation::Previous).is_ok() =>
+            {
+                anyhow!("{error}. --previous reads the one from before its last crash")
+            }
+            Error::NoSegment(_, ref why)
+                if why.contains("loaded") && directory.join("PG_VERSION").exists() =>
+            {
+                anyhow!("{error}. Start it with waitscope in shared_preload_libraries")
+            }
+            error => with_advice(error),
+        });
+        let opened = if self.pgdata.is_some() { opened } else { opened.context("reading $PGDATA") };
+        opened.map(Source::Segment)
+    }
+
+    fn search(&self, cluster: Option<&Text>) -> Result<Reader> {
+        let directory = self.directory.as_deref().unwrap_or(Path::new("/dev/shm"));
+        directory.read_dir().with_context(|| format!("could not look for segments in {directory:?}"))?;
+        let mut clusters = BTreeMap::<Text, Vec<(Info, Reader)>>::new();
+        for reader in waitscope::discover(directory) {
+            let Ok(info) = reader.info() else { continue };
+            if cluster.is_none_or(|cluster| info.data_directory.as_ref() == Some(cluster)) {
+                let key = info.data_directory.clone().unwrap_or(info.segment.clone());
+                clusters.entry(key).or_default().push((info, reader));
+            }
+        }
+        if clusters.len() > 1 {
+            let choices =
+                clusters.values().filter_map(|segments| segments.last()).map(|(info, _)| choice(info));
+            bail!("there are several clusters; choose one:{}", choices.collect::<String>());
+        }
+        let Some((name, mut generations)) = clusters.pop_first() else {
+            bail!(
+                "found no segment that this user can read in {directory:?}. Add waitscope to the server's \
+                 shared_preload_libraries and restart it; run this as the server's user; or name its data \
+                 directory with -D"
+            )
+        };
+        if self.previous && generations.len() > 1 {
+            generations.pop();
+        }
+        let newest = generations.pop().filter(|(info, _)| !(self.previous && info.running));
+        let missing =
+            || anyhow!("{name:?} has no previous segment: only a crash or an immediate stop leaves one");
+        newest.map(|(_, reader)| reader).ok_or_else(missing)
+    }
+}
+
+fn choice(info: &Info) -> String {
+    let (option, path) = info.data_directory.as_ref().map_or(("--file", &info.segment), |path| ("-D", path));
+    format!("\n  {option} {}  ({})", text::line(path), if info.running { "running" } else { "not running" })
+}
+
+fn with_advice(error: Error) -> anyhow::Error {
+    match &error {
+        Error::Io { source, .. } if source.kind() == ErrorKind::PermissionDenied => anyhow!(
+            "{error}. Run this as the server's user, as in `sudo -u postgres waitscope`, or join its group if \
+             the cluster allows group access"
+        ),
+        Error::NoSegment(directory, _) if !directory.join("PG_VERSION").exists() => {
+            anyhow!(
+                "{directory:?} has no segment, and is no PostgreSQL data directory; `SHOW data_directory` names that"
+            )
+        }
+        _ => error.into(),
+    }
+}
+
+impl Source {
+    /// Opens a saved file or a segment, whichever it is.
+    pub fn open_file(path: &Path) -> Result<Self> {
+        ensure!(
+            !path.is_dir(),
+            "{path:?} is a directory; name a data directory with -D, or else a saved file"
+        );
+        if let Some(saved) = Saved::open(path).with_context(|| format!("could not read {path:?}"))? {
+            return Ok(Self::Saved(saved.into()));
+        }
+        match Reader::open(path) {
+            Err(Error::NotASegment(_)) => {
+                bail!("{path:?} is neither a saved file nor a segment; `waitscope save` writes the former")
+            }
+            opened => opened.map(Self::Segment).map_err(with_advice),
+        }
+    }
+}
+
+/// Keeps reading one cluster, whose segment is a new file after each full restart.
+pub struct Watcher {
+    place: Place,
+    cluster: Option<Text>,
+    source: Option<Source>,
+}
+
+impl Watcher {
+    pub fn new(place: Place) -> Self {
+        Self { place, cluster: None, source: None }
+    }
+
+    /// A snapshot of the cluster's present segment, and that segment.
+    pub fn read(&mut self) -> Result<(Snapshot, &Source)> {
+        let is_current =
+            |source: &Source| self.place.file.is_some() || source.info().is_ok_and(|info| info.running);
+        let source = match self.source.take().filter(is_current) {
+            Some(source) => source,
+            None => self.place.open_cluster(self.cluster.as_ref())?,
+        };
+        let source = self.source.insert(source);
+        let snapshot = source.snapshot()?;
+        self.cluster.clone_from(&snapshot.info.data_directory);
+        Ok((snapshot, source))
+    }
+}

@@ -1,0 +1,325 @@
+//! The screen of `top`.
+
+use ratatui::Frame;
+use ratatui::layout::Constraint::{self, Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Paragraph, Row, Table, Wrap};
+use waitscope::Nanos;
+use waitscope::model::{EventName, Session, SessionState};
+
+use super::App;
+use super::chart::Chart;
+use super::view::{self, EventKey, EventRow, Figures};
+use crate::output::console::{class_colour, has_colour};
+use crate::output::{human, text};
+use crate::source;
+
+pub fn class_style(class: &str) -> Style {
+    if has_colour() { Style::new().fg(Color::Indexed(class_colour(class).index)) } else { Style::new() }
+}
+
+/// All text from the segment enters the screen through this.
+fn words(words: impl AsRef<str>) -> Line<'static> {
+    text::line(words.as_ref()).into_owned().into()
+}
+
+fn figure(figure: impl Into<String>) -> Line<'static> {
+    Line::from(figure.into()).right_aligned()
+}
+
+fn event(event: &EventName) -> Line<'static> {
+    words(human::event(event)).style(class_style(&event.class))
+}
+
+/// A column: its heading, and its width. Those of a fixed width hold figures, unless the heading starts with `<`.
+type Column<'a> = (&'a str, Constraint);
+
+fn table(frame: &mut Frame, area: Rect, columns: &[Column], rows: impl Iterator<Item = Row<'static>>) {
+    let heading = |&(name, width): &Column| match (name.strip_prefix('<'), width) {
+        (None, Length(_)) => figure(name),
+        (rest, _) => words(rest.unwrap_or(name)),
+    };
+    let rows = rows.take(area.height.into());
+    let table = Table::new(rows, columns.iter().map(|&(_, width)| width));
+    frame.render_widget(table.header(Row::new(columns.iter().map(heading)).bold().underlined()), area);
+}
+
+pub fn screen(frame: &mut Frame, app: &App) {
+    let [title, status, body, keys] =
+        Layout::vertical([Length(1), Length(1), Fill(1), Length(1)]).areas(frame.area());
+    draw_title(frame, title, app);
+    frame.render_widget(status_line(app), status);
+    frame.render_widget(key_line(app), keys);
+    let advice = app.trouble.clone().or_else(|| source::why_empty(&app.latest.snapshot));
+    if let Some(advice) = advice {
+        let [chart, _, rest] = Layout::vertical([Length(body.height / 3), Length(1), Fill(1)]).areas(body);
+        frame.render_widget(Chart(&app.points), chart);
+        frame.render_widget(Paragraph::new(words(advice)).wrap(Wrap { trim: true }), rest);
+    } else if let Some(id) = app.selected.filter(|_| app.is_drilled) {
+        match app.latest.session(id) {
+            Some(session) => draw_session(frame, body, app, session),
+            None => frame.render_widget(words(format!("Session {id} has ended, and left no ring.")), body),
+        }
+    } else {
+        draw_overview(frame, body, app);
+    }
+}
+
+fn draw_title(frame: &mut Frame, area: Rect, app: &App) {
+    let info = &app.latest.snapshot.info;
+    let clock = human::local(info.at, if app.latest.is_live { " %T" } else { " %F %T" });
+    let [left, right] = Layout::horizontal([Fill(1), Length(clock.len() as u16)]).areas(area);
+    let version = info.server_version.as_deref().and_then(|version| version.split(' ').next());
+    let server = version.map(|version| format!("PostgreSQL {version}  ")).unwrap_or_default();
+    let place = format!("  {server}{}", info.data_directory.as_ref().unwrap_or(&info.segment));
+    frame.render_widget(Line::from(vec!["waitscope".bold(), text::line(&place).into_owned().into()]), left);
+    frame.render_widget(figure(clock), right);
+}
+
+fn status_line(app: &App) -> Line<'static> {
+    let state = match () {
+        () if app.trouble.is_some() => Some("waiting for the server"),
+        () if !app.latest.snapshot.info.running => Some("server not running"),
+        () if !app.latest.is_live => Some("saved file"),
+        () => app.is_paused.then_some("paused"),
+    };
+    let mut spans =
+        Vec::from_iter(state.into_iter().flat_map(|state| [format!(" {state} ").reversed(), " ".into()]));
+    match app.view.interval {
+        Some(interval) => {
+            spans.push(format!("{:.2}", human::ratio(app.view.active, interval)).bold());
+            spans.push(format!(" active sessions in the last {}", human::duration(interval)).into());
+        }
+        None if app.latest.is_live && app.trouble.is_none() => spans.push("measuring".into()),
+        None => {}
+    }
+    if app.trouble.is_none() && app.latest.snapshot.info.running {
+        let live = app.latest.snapshot.sessions.iter().filter(|session| session.state == SessionState::Live);
+        spans.push(format!("; {} collecting", live.count()).into());
+    }
+    spans.into()
+}
+
+fn key_line(app: &App) -> Line<'static> {
+    let mut keys = vec![
+        ("q", "quit".to_string()),
+        ("p", if app.is_paused { "resume" } else { "pause" }.into()),
+        ("s", format!("sort: {}", app.sort.name())),
+        ("i", format!("idle: {}", if app.shows_idle { "shown" } else { "hidden" })),
+    ];
+    keys.extend(if app.is_drilled {
+        vec![("Esc", "back".into())]
+    } else {
+        vec![("↑↓", "select".into()), ("Enter", "session".into())]
+    });
+    keys.into_iter().flat_map(|(key, does)| [key.bold(), Span::from(format!(" {does}  ")).dim()]).collect()
+}
+
+fn draw_overview(frame: &mut Frame, area: Rect, app: &App) {
+    let gap = u16::from(area.height >= 28);
+    let chart = (area.height * 3 / 10).min(14);
+    let room = area.height.saturating_sub(chart + 3 * gap);
+    // Each list may have a third, and what one leaves goes to the next.
+    let wanted = |rows: usize| u16::try_from(rows + 1).unwrap_or(u16::MAX);
+    let events = wanted(app.view.events.len()).max(room / 4).min(room.div_ceil(3));
+    let queries = wanted(app.view.queries.len()).max(room / 4).min((room - events) / 2);
+    let [chart, events, queries, sessions] =
+        Layout::vertical([Length(chart), Length(events), Length(queries), Fill(1)]).spacing(gap).areas(area);
+    frame.render_widget(Chart(&app.points), chart);
+    draw_events(frame, events, Period::Last(app.view.interval), &app.view.events);
+    draw_queries(frame, queries, app);
+    draw_sessions(frame, sessions, app);
+}
+
+fn rate(calls: u64, interval: Nanos) -> String {
+    match calls as f64 / interval.seconds() {
+        _ if calls == 0 => String::new(),
+        rate if rate < 9.95 => format!("{rate:.1}"),
+        rate => human::count(rate.round() as u64),
+    }
+}
+
+/// Active sessions, the share of all active time, and calls a second.
+fn load_cells(figures: &Figures, interval: Option<Nanos>, active: Nanos) -> [Line<'static>; 3] {
+    let Some(interval) = interval else { return Default::default() };
+    let share = human::share(figures.time.min(active), active);
+    [format!("{:.2}", human::ratio(figures.time, interval)), share, rate(figures.calls, interval)].map(figure)
+}
+
+/// How many are in progress, and the age of the oldest.
+fn progress_cells(figures: &Figures) -> [Line<'static>; 2] {
+    if figures.in_progress == 0 {
+        return Default::default();
+    }
+    [figures.in_progress.to_string(), human::duration(figures.longest)].map(figure)
+}
+
+/// What the figures of a list of events cover.
+#[derive(Clone, Copy)]
+enum Period {
+    /// The last interval, once there is one.
+    Last(Option<Nanos>),
+    /// All time since what this heading names.
+    Since(&'static str),
+}
+
+fn draw_events(frame: &mut Frame, area: Rect, period: Period, rows: &[(EventKey, EventRow)]) {
+    let [time, calls, heading] = match period {
+        Period::Last(_) => ["active", "calls/s", "event"],
+        Period::Since(heading) => ["total", "calls", heading],
+    };
+    let active: Nanos = rows.iter().filter(|((idle, _), _)| !idle).map(|(_, row)| row.figures.time).sum();
+    let bar_width = area.width.saturating_sub(96).min(30);
+    let row = |((idle, name), row): &(EventKey, EventRow)| {
+        let Figures { time, calls, .. } = row.figures;
+        let mut load = match period {
+            Period::Last(interval) => load_cells(&row.figures, interval, active),
+            Period::Since(_) => {
+                let calls = if calls == 0 { String::new() } else { human::count(calls) };
+                [human::duration(time), human::share(time, active), calls].map(figure)
+            }
+        };
+        if *idle {
+            load[1] = figure("idle");
+        }
+        let finished = row.finished.as_ref();
+        let mean = finished.map(|stats| human::mean(stats.total, stats.calls()));
+        let p99 = finished.and_then(|stats| stats.quantile(0.99)).map(human::duration);
+        let share =
+            if *idle { 0.0 } else { (human::ratio(row.figures.time, active) * 200.0).round() / 200.0 };
+        let mut name = event(name);
+        let bar = Line::styled(human::bar(share, bar_width.into()), name.style);
+        name.style = if *idle { name.style.dim() } else { name.style };
+        let timing = [mean, p99].map(|length| figure(length.unwrap_or_default()));
+        Row::new(load.into_iter().chain(timing).chain(progress_cells(&row.figures)).chain([
+            Line::default(),
+            name,
+            bar,
+        ]))
+    };
+    let columns = [
+        (time, Length(7)),
+        ("share", Length(6)),
+        (calls, Length(9)),
+        ("mean", Length(7)),
+        ("p99", Length(7)),
+        ("now", Length(4)),
+        ("oldest", Length(7)),
+        ("", Length(0)),
+        (heading, Fill(1)),
+        ("", Length(bar_width)),
+    ];
+    table(frame, area, &columns, rows.iter().map(row));
+}
+
+fn draw_queries(frame: &mut Frame, area: Rect, app: &App) {
+    let interval = app.view.interval.filter(|_| app.view.is_measured);
+    let is_wide = area.width >= 110;
+    let row = |row: &view::QueryRow| {
+        let load = load_cells(&row.figures, interval, app.view.active);
+        let mut cells = Vec::from(load);
+        cells.push(figure(human::mean(row.finished, row.figures.calls)));
+        cells.extend(progress_cells(&row.figures));
+        cells.push(Line::default());
+        cells.extend(is_wide.then(|| row.main_event().map(event).unwrap_or_default()));
+        cells.push(words(&row.label));
+        Row::new(cells)
+    };
+    let mut columns = vec![
+        ("active", Length(7)),
+        ("share", Length(6)),
+        ("runs/s", Length(9)),
+        ("mean", Length(7)),
+        ("now", Length(4)),
+        ("oldest", Length(7)),
+        ("", Length(0)),
+    ];
+    columns.extend(is_wide.then_some(("<mostly", Length(22))));
+    columns.push(("query", Fill(1)));
+    table(frame, area, &columns, app.view.queries.iter().map(row));
+}
+
+fn doing(app: &App, session: &Session) -> Option<String> {
+    let statement =
+        session.execution.as_ref().map(|execution| app.latest.texts.title(session, execution.queryid));
+    statement.or(session.wait.as_ref().map(|wait| format!("({})", wait.activity.name())))
+}
+
+fn draw_sessions(frame: &mut Frame, area: Rect, app: &App) {
+    let interval = app.view.interval.filter(|_| app.view.is_measured);
+    let (selected, is_wide) = (app.selected_row(), area.width >= 110);
+    let first = (selected + 2).saturating_sub(area.height.into());
+    let row = |(at, row): (usize, &view::SessionRow)| {
+        let session = app.latest.session(row.id)?;
+        let [active, share, _] = load_cells(&row.figures, interval, app.view.active);
+        let wait = session.wait.as_ref();
+        let mut cells = vec![active, share, figure(session.pid.to_string())];
+        cells.push(figure(wait.map(|wait| human::duration(wait.age)).unwrap_or_default()));
+        cells.push(Line::default());
+        cells.push(wait.map_or_else(|| event(&EventName::cpu()), |wait| event(&wait.event)));
+        cells.push(words(human::who(session)));
+        cells.extend(is_wide.then(|| words(doing(app, session).unwrap_or_default())));
+        if at == selected {
+            cells[5].style = Style::new();
+        }
+        Some(Row::new(cells).style(if at == selected { Style::new().reversed() } else { Style::new() }))
+    };
+    let heading = format!("session ({})", app.view.sessions.len());
+    let mut columns = vec![
+        ("active", Length(7)),
+        ("share", Length(6)),
+        ("pid", Length(9)),
+        ("waiting", Length(7)),
+        ("", Length(0)),
+        ("<now in", Length(22)),
+        (&heading, Fill(2)),
+    ];
+    columns.extend(is_wide.then_some(("query", Fill(3))));
+    table(frame, area, &columns, app.view.sessions.iter().enumerate().skip(first).filter_map(row));
+}
+
+fn draw_session(frame: &mut Frame, area: Rect, app: &App, session: &Session) {
+    let wait = session.wait.as_ref().map(|wait| {
+        let detail = wait.detail.as_ref().map(|detail| format!(", {detail}")).unwrap_or_default();
+        format!("{} for {}{detail}", human::event(&wait.event), human::duration(wait.age))
+    });
+    let elapsed =
+        session.execution.as_ref().map(|execution| format!("{}  ", human::duration(execution.elapsed)));
+    let facts = [
+        ("session", format!("{}, pid {}, {}", session.id, session.pid, human::who(session))),
+        (
+            "state",
+            format!(
+                "{}, capture {}, started {}",
+                session.state.name(),
+                session.capture.name(),
+                human::moment(session.started_at)
+            ),
+        ),
+        ("wait", wait.unwrap_or("none".into())),
+        ("query", elapsed.unwrap_or_default() + &doing(app, session).unwrap_or_default()),
+    ];
+    let [top, recent, total] = Layout::vertical([Length(5), Fill(1), Fill(1)]).spacing(1).areas(area);
+    let line = |(name, fact): (&str, String)| {
+        Line::from_iter([format!("{name:8}").bold()].into_iter().chain(words(fact)))
+    };
+    frame.render_widget(Paragraph::new(Vec::from(facts.map(line))).wrap(Wrap { trim: false }), top);
+    let sorted = |earlier| {
+        let mut rows = view::session_events(session, earlier, app.shows_idle);
+        view::sort_events(&mut rows, app.sort);
+        rows
+    };
+    let earlier =
+        app.earlier.as_ref().filter(|_| app.view.is_measured).and_then(|earlier| earlier.session(session.id));
+    let earlier = earlier.filter(|earlier| earlier.resets == session.resets);
+    draw_events(
+        frame,
+        recent,
+        Period::Last(app.view.interval),
+        &earlier.map(|_| sorted(earlier)).unwrap_or_default(),
+    );
+    let since = if session.resets == 0 { "since it started" } else { "since its reset" };
+    draw_events(frame, total, Period::Since(since), &sorted(None));
+}
