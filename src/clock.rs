@@ -1,5 +1,7 @@
 //! The clock: the processor's counter where the kernel trusts it, `CLOCK_MONOTONIC` elsewhere.
 
+#[cfg(loom)]
+pub use crate::loom_models::counter;
 use crate::units::{Nanos, Ticks};
 
 const COUNTER_NAME: &str = if cfg!(target_arch = "x86_64") { "tsc" } else { "cntvct" };
@@ -17,6 +19,23 @@ impl Scale {
     #[inline(always)]
     pub fn between(self, start: Ticks, end: Ticks) -> Nanos {
         Nanos(((u128::from(end.0.saturating_sub(start.0)) * u128::from(self.0)) >> 32) as u64)
+    }
+
+    /// Times the counter against the kernel's clock. quanta will not when the processor does not call its counter
+    /// invariant, and many hypervisors, like valgrind, hide that flag.
+    fn measure() -> Option<Self> {
+        // Of many tries, the one that was least held up.
+        let both_clocks = || {
+            let tries = (0..100).map(|_| (counter().0, monotonic().0, counter().0));
+            let (before, nanos, after) =
+                tries.min_by_key(|(before, _, after)| after.wrapping_sub(*before))?;
+            Some((before.midpoint(after), nanos))
+        };
+        let start = both_clocks()?;
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        let end = both_clocks()?;
+        let scale = (u128::from(end.1 - start.1) << 32).checked_div(end.0.checked_sub(start.0)?.into())?;
+        scale.try_into().ok().map(Self)
     }
 }
 
@@ -41,10 +60,11 @@ impl Clock {
         // quanta has its own reasons to fall back, and then its scale is not the counter's.
         let (before, raw, after) = (counter().0, calibrated.raw(), counter().0);
         const OUT_OF_ORDER: u64 = 10_000;
-        if !(before.saturating_sub(OUT_OF_ORDER)..after + OUT_OF_ORDER).contains(&raw) {
-            return Self::MONOTONIC;
-        }
-        Self { is_counter: true, scale: Scale(calibrated.delta_as_nanos(0, 1 << 32)) }
+        let scale = match (before.saturating_sub(OUT_OF_ORDER)..after + OUT_OF_ORDER).contains(&raw) {
+            true => Some(Scale(calibrated.delta_as_nanos(0, 1 << 32))),
+            false => Scale::measure(),
+        };
+        scale.map_or(Self::MONOTONIC, |scale| Self { is_counter: true, scale })
     }
 
     pub fn name(self) -> &'static str {
@@ -58,7 +78,7 @@ impl Clock {
 }
 
 /// The processor's counter.
-#[cfg(target_arch = "x86_64")]
+#[cfg(all(target_arch = "x86_64", not(loom)))]
 #[inline(always)]
 pub fn counter() -> Ticks {
     // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
@@ -66,7 +86,7 @@ pub fn counter() -> Ticks {
 }
 
 /// The processor's counter.
-#[cfg(target_arch = "aarch64")]
+#[cfg(all(target_arch = "aarch64", not(loom)))]
 #[inline(always)]
 pub fn counter() -> Ticks {
     let ticks: u64;
@@ -100,7 +120,15 @@ mod tests {
 
     #[test]
     fn the_best_clock_keeps_pace_with_the_kernel() {
-        let clock = Clock::best();
+        assert_keeps_pace(Clock::best());
+    }
+
+    #[test]
+    fn a_measured_scale_keeps_pace_with_the_kernel() {
+        assert_keeps_pace(Clock { is_counter: true, scale: Scale::measure().unwrap() });
+    }
+
+    fn assert_keeps_pace(clock: Clock) {
         let (outer_start, start, inner_start) = (monotonic(), clock.now(), monotonic());
         std::thread::sleep(std::time::Duration::from_millis(50));
         let (inner_end, end, outer_end) = (monotonic(), clock.now(), monotonic());
