@@ -16,9 +16,13 @@ pub const OCTAVES: usize = 32;
 /// The bucket that holds a duration.
 #[inline(always)]
 pub fn bucket_of(duration: Nanos) -> usize {
-    let nanos = duration.0.min(1 << 40);
-    let octave = (nanos | 1024).ilog2();
-    (((octave as usize - 10) << 2) + (nanos >> (octave - 2)) as usize).min(BUCKETS - 1)
+    let shift = (duration.0 >> 10 | 1).ilog2();
+    let bucket = shift as usize * 4 + (duration.0 >> 8 >> shift) as usize;
+    if bucket >= BUCKETS {
+        std::hint::cold_path();
+        return BUCKETS - 1;
+    }
+    bucket
 }
 
 /// The shortest duration in a bucket, which is also the exclusive upper edge of the one before.

@@ -98,6 +98,7 @@ impl fmt::Display for SessionId {
 
 /// The host's number for a wait: its class in the top byte, the event in the low 16 bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
 pub struct WaitEvent(pub u32);
 
 impl WaitEvent {

@@ -76,6 +76,7 @@ impl Cell {
 /// | subject | traced | valid | activity | cell | event |
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(transparent)]
 pub struct What(pub u64);
 
 impl What {
@@ -184,6 +185,7 @@ impl Pulse {
         let total = cell.total.get().wrapping_add(duration.0);
         // Readers count this wait already, so its length may show early.
         if duration.0 > cell.max.get() {
+            std::hint::cold_path();
             cell.max.set(duration.0);
         }
         // SEQUENCE: a reader that sees the new journal also sees that the last odd sequence is over.

@@ -12,7 +12,7 @@ use crate::shared::record::{Record, Subject};
 use crate::shared::slot::Episode;
 use crate::shared::stats::{Cell, Pulse, Stats, What};
 use crate::shared::tables::BlockerRow;
-use crate::units::{Ticks, WaitEvent};
+use crate::units::{Nanos, Ticks, WaitEvent};
 
 /// PostgreSQL's class for lightweight locks, whose overflow is counted apart.
 const LWLOCK_CLASS: u8 = 1;
@@ -72,6 +72,11 @@ impl Latest {
         }
     }
 
+    #[inline(always)]
+    fn duration(&self) -> Nanos {
+        self.clock.scale.between(self.start, self.end)
+    }
+
     fn is_open(&self) -> bool {
         matches!(self.state, State::OpenPlain | State::Open | State::Pausing)
     }
@@ -80,23 +85,35 @@ impl Latest {
 impl Writer {
     #[inline(always)]
     pub fn begin(&mut self, event: WaitEvent) {
-        let latest = &self.latest;
-        if latest.state == State::FinishedPlain
-            && latest.pulse.requests.get() == latest.requests_seen
-            && let Some(entry) = self.tallies.fast(event)
-        {
-            let (what, cell) = (What(entry.what | latest.inherited), entry.cell);
-            let now = counter();
-            let position = self.add_latest();
-            let latest = &mut self.latest;
-            if let Some(position) = position {
-                latest.pulse.set_position(position);
-            }
-            latest.sequence = latest.pulse.open(latest.sequence, what, now);
-            (latest.state, latest.what, latest.cell, latest.start) = (State::OpenPlain, what, cell, now);
-        } else {
-            self.begin_slowly(event);
+        match (self.latest.state, &self.ring) {
+            (State::FinishedPlain, Some(_)) => self.begin_after_plain::<true>(event),
+            (State::FinishedPlain, None) => self.begin_after_plain::<false>(event),
+            _ => self.begin_slowly(event),
         }
+    }
+
+    /// Like `begin_slowly`, this is out of line and cannot unwind, so that the hook itself needs no stack frame.
+    #[inline(never)]
+    extern "C" fn begin_after_plain<const IS_TRACED: bool>(&mut self, event: WaitEvent) {
+        // The clock is slow to answer, and all the rest is done meanwhile.
+        let now = counter();
+        let latest = &self.latest;
+        let Some(entry) =
+            self.tallies.fast(event).filter(|_| latest.pulse.requests.get() == latest.requests_seen)
+        else {
+            std::hint::cold_path();
+            return self.begin_slowly(event);
+        };
+        let (what, cell) = (What(entry.what | latest.inherited), entry.cell);
+        let duration = self.latest.duration();
+        let position = if IS_TRACED { self.trace_latest(duration) } else { None };
+        self.count_latest(duration);
+        let latest = &mut self.latest;
+        if let Some(position) = position {
+            latest.pulse.set_position(position);
+        }
+        latest.sequence = latest.pulse.open(latest.sequence, what, now);
+        (latest.state, latest.what, latest.cell, latest.start) = (State::OpenPlain, what, cell, now);
     }
 
     #[inline(always)]
@@ -125,19 +142,21 @@ impl Writer {
         }
     }
 
-    /// Adds the finished wait to the ring, its tally and its cell. The caller must then open or rest the pulse.
-    /// Returns the ring's next position.
+    /// Writes the finished wait to the ring, if there is one, and returns its next position.
     #[inline(always)]
-    fn add_latest(&mut self) -> Option<u64> {
-        let Latest { pulse, sequence, start, end, what, cell, activity, execution, clock, .. } = self.latest;
-        let duration = clock.scale.between(start, end);
-        let position = self.ring.as_mut().map(|ring| {
-            ring.push(Record::wait(execution, what.event(), activity, start, duration));
-            ring.position()
-        });
+    fn trace_latest(&mut self, duration: Nanos) -> Option<u64> {
+        let Latest { start, what, activity, execution, .. } = self.latest;
+        let ring = self.ring.as_mut()?;
+        ring.push(Record::wait(execution, what.event(), activity, start, duration));
+        Some(ring.position())
+    }
+
+    /// Adds the finished wait to its tally and its cell. The caller must then open or rest the pulse.
+    #[inline(always)]
+    fn count_latest(&mut self, duration: Nanos) {
+        let Latest { pulse, sequence, what, cell, .. } = self.latest;
         self.tallies.add(what.cell(), duration);
         pulse.add(sequence, what.cell(), cell, duration);
-        position
     }
 
     #[inline(never)]
@@ -157,7 +176,7 @@ impl Writer {
     }
 
     #[inline(never)]
-    fn begin_slowly(&mut self, event: WaitEvent) {
+    extern "C" fn begin_slowly(&mut self, event: WaitEvent) {
         if self.level == Level::Off {
             return;
         }
@@ -255,7 +274,9 @@ impl Writer {
             if is_requested {
                 self.apply_resets_before(end);
             }
-            self.add_latest();
+            let duration = self.latest.duration();
+            self.trace_latest(duration);
+            self.count_latest(duration);
             self.latest.sequence = self.latest.pulse.rest(self.latest.sequence);
             self.latest.state = State::Settled;
             self.tracker.wait_ended(end);
