@@ -1,0 +1,263 @@
+/*
+ * session.c
+ *	  This process's session: attaching, its identity, and leaving.
+ *
+ * A process may attach once it is "ready": it has forgotten the postmaster's
+ * exit callbacks and, if it has a client, has authenticated it.  Deleting
+ * PostmasterContext marks that point in every kind of process, even those
+ * that run no extension hook.  Attaching uses nothing of the server's, so from
+ * then on the assign hook can do it, and it makes no wait of its own.
+ */
+#include "postgres.h"
+
+#include "access/parallel.h"
+#include "commands/dbcommands.h"
+#include "libpq/libpq-be.h"
+#include "miscadmin.h"
+#include "postmaster/bgworker.h"
+#include "storage/ipc.h"
+#include "storage/pg_shmem.h"
+#include "storage/proc.h"
+#include "utils/backend_status.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "extension.h"
+
+/* A process that could not attach tries again after this long. */
+#define RETRY_AFTER_MS 5000
+
+waitscope_writer *ws_writer = NULL;
+int			ws_level = WAITSCOPE_LEVEL_OFF;
+
+static bool is_ready = false;
+static bool has_left = false;
+static TimestampTz refused_at = 0;
+static bool keeps_text = true;
+
+/* The database and role of a process with no client, whose names need the catalog. */
+static Oid	named_database = InvalidOid;
+static Oid	named_role = InvalidOid;
+static NameData database_name;
+static NameData role_name;
+
+static bool
+runs_statements(void)
+{
+	return MyBackendType == B_BACKEND;
+}
+
+static Oid
+session_role(void)
+{
+	return MyBEEntry != NULL ? MyBEEntry->st_userid : InvalidOid;
+}
+
+/* Only reads variables, so it is safe in a hook. */
+static waitscope_identity
+current_identity(void)
+{
+	waitscope_identity identity = {
+		.size = sizeof(identity),
+		.datname = NameStr(database_name),
+		.usename = NameStr(role_name),
+		.application_name = application_name,
+		.started_at_ns = (MyStartTimestamp + WS_UNIX_TO_POSTGRES_USECS) * 1000,
+		.dbid = MyDatabaseId,
+		.userid = session_role(),
+		.flags = keeps_text ? 0 : WAITSCOPE_IDENTITY_HIDES_TEXT,
+	};
+
+	if (MyBgworkerEntry != NULL)
+		identity.backend_type = MyBgworkerEntry->bgw_type;
+	else if (MyBackendType != B_INVALID)
+		identity.backend_type = GetBackendTypeDesc(MyBackendType);
+	if (MyProcPort != NULL)
+	{
+		identity.datname = MyProcPort->database_name;
+		identity.usename = MyProcPort->user_name;
+	}
+	if (MyProc != NULL)
+	{
+		identity.procnumber = MyProc - ProcGlobal->allProcs;
+		identity.flags |= WAITSCOPE_IDENTITY_HAS_PROCNUMBER;
+		if (MyProc->lockGroupLeader != NULL && MyProc->lockGroupLeader != MyProc)
+			identity.leader_pid = MyProc->lockGroupLeader->pid;
+	}
+	return identity;
+}
+
+/* Safe in a hook. */
+void
+ws_session_refresh_identity(void)
+{
+	waitscope_identity identity;
+
+	/* A process that is exiting has forgotten who it was. */
+	if (ws_writer == NULL || proc_exit_inprogress)
+		return;
+	identity = current_identity();
+	waitscope_writer_set_identity(ws_writer, &identity);
+}
+
+static void
+leave(int code, Datum arg)
+{
+	if (ws_source_is_calls)
+		waitscope_calls_end_wait();
+	waitscope_execution_end(ws_writer, WAITSCOPE_OUTCOME_ERROR);
+	if (ws_names_wanted)
+		ws_publish_tranche_names();
+	ws_slow_log_write();
+	waitscope_writer_close(ws_writer);
+	ws_writer = NULL;
+	ws_level = WAITSCOPE_LEVEL_OFF;
+	has_left = true;
+}
+
+static bool
+attach(void)
+{
+	waitscope_identity identity = current_identity();
+
+	if (!ws_source_start())
+		return false;
+	if (waitscope_writer_open(ws_segment, &identity, &ws_writer) != WAITSCOPE_OK)
+	{
+		refused_at = GetCurrentTimestamp();
+		return false;
+	}
+	refused_at = 0;
+	on_proc_exit(leave, 0);
+	ws_context_start(runs_statements());
+	ws_slow_log_set_threshold(ws_log_min_duration);
+	waitscope_hooks_set_writer(ws_writer);
+	return true;
+}
+
+/* Raises no error: losses are counted in the segment, and the process goes on. */
+void
+ws_session_set_capture(int level)
+{
+	bool		was_off = ws_level == WAITSCOPE_LEVEL_OFF;
+
+	if (!is_ready || has_left)
+		return;
+	if (ws_writer == NULL && (level == WAITSCOPE_LEVEL_OFF || proc_exit_inprogress || !attach()))
+		return;
+
+	if (level != ws_level)
+		waitscope_writer_set_level(ws_writer, level);
+	ws_level = level;
+	if (level == WAITSCOPE_LEVEL_OFF || !was_off)
+		return;
+
+	if (runs_statements())
+		ws_statements_start();
+
+	/*
+	 * A parallel worker resets its settings and takes its leader's just before
+	 * it starts work.  Any earlier value came from connecting.
+	 */
+	if (IsParallelWorker() && IsNormalProcessingMode() && MyProc->lockGroupLeader != NULL)
+		waitscope_execution_follow(ws_writer, MyProc->lockGroupLeader->pid, 0, MyDatabaseId, session_role());
+	ws_session_refresh_identity();
+}
+
+void
+ws_session_set_query_text(bool keep)
+{
+	keeps_text = keep;
+	ws_session_refresh_identity();
+}
+
+static void
+become_ready(void *arg)
+{
+	/* The logger has let go of shared memory, and outlives crash restarts. */
+	if (!IsUnderPostmaster || UsedShmemSegAddr == NULL || ws_segment == NULL)
+		return;
+	if (MyProcPort != NULL)
+		waitscope_segment_mark_served(ws_segment);
+	is_ready = true;
+	ws_session_set_capture(ws_capture);
+}
+
+static void
+set_name(NameData *name, char *looked_up)
+{
+	strlcpy(NameStr(*name), looked_up != NULL ? looked_up : "", NAMEDATALEN);
+}
+
+/* A process with no client learns its database and role in its first transaction. */
+static void
+look_up_names(void)
+{
+	if (named_database == MyDatabaseId && named_role == session_role())
+		return;
+	named_database = MyDatabaseId;
+	named_role = session_role();
+	set_name(&database_name, OidIsValid(named_database) ? get_database_name(named_database) : NULL);
+	set_name(&role_name, OidIsValid(named_role) ? GetUserNameFromId(named_role, true) : NULL);
+	ws_session_refresh_identity();
+}
+
+static void
+background_transaction_event(XactEvent event)
+{
+	switch (event)
+	{
+		case XACT_EVENT_PRE_COMMIT:
+		case XACT_EVENT_PARALLEL_PRE_COMMIT:
+			look_up_names();
+			if (ws_names_wanted)
+				ws_publish_custom_names();
+			break;
+		case XACT_EVENT_PARALLEL_COMMIT:
+			waitscope_execution_complete(ws_writer, WAITSCOPE_OUTCOME_OK);
+			break;
+		default:
+			break;
+	}
+}
+
+static void
+try_to_attach(void)
+{
+#if PG_VERSION_NUM < 170000
+	/* Here autovacuum keeps PostmasterContext. */
+	if (!is_ready && (MyBackendType == B_AUTOVAC_LAUNCHER || MyBackendType == B_AUTOVAC_WORKER))
+		become_ready(NULL);
+#endif
+	if (refused_at != 0 &&
+		TimestampDifferenceExceeds(refused_at, GetCurrentTransactionStartTimestamp(), RETRY_AFTER_MS))
+		ws_session_set_capture(ws_capture);
+}
+
+static void
+transaction_event(XactEvent event, void *arg)
+{
+	if (ws_level == WAITSCOPE_LEVEL_OFF)
+	{
+		if (event != XACT_EVENT_PRE_COMMIT || (is_ready && refused_at == 0))
+			return;
+		try_to_attach();
+		if (ws_level == WAITSCOPE_LEVEL_OFF)
+			return;
+	}
+	if (runs_statements())
+		ws_statements_transaction_event(event);
+	else
+		background_transaction_event(event);
+}
+
+void
+ws_session_init(void)
+{
+	static MemoryContextCallback on_ready = {.func = become_ready};
+
+	MemoryContextRegisterResetCallback(PostmasterContext, &on_ready);
+	RegisterXactCallback(transaction_event, NULL);
+}

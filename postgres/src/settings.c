@@ -1,0 +1,133 @@
+/*
+ * settings.c
+ *	  The waitscope.* settings.
+ */
+#include "postgres.h"
+
+#include <limits.h>
+
+#include "utils/guc.h"
+
+#include "extension.h"
+
+#define MB 1024					/* in kB */
+
+int			ws_capture = WAITSCOPE_LEVEL_OFF;
+int			ws_source_setting = WS_SOURCE_AUTO;
+bool		ws_monotonic_clock = false;
+int			ws_ring_kb = MB;
+int			ws_max_memory_kb = -1;
+char	   *ws_directory = NULL;
+int			ws_max_queries = 5000;
+bool		ws_query_text = true;
+int			ws_log_min_duration = -1;
+int			ws_blockers_after = 100;
+int			ws_history_seconds = 3600;
+
+static const struct config_enum_entry capture_options[] = {
+	{"off", WAITSCOPE_LEVEL_OFF, false},
+	{"stats", WAITSCOPE_LEVEL_STATS, false},
+	{"trace", WAITSCOPE_LEVEL_TRACE, false},
+	{NULL, 0, false}
+};
+
+static const struct config_enum_entry source_options[] = {
+	{"auto", WS_SOURCE_AUTO, false},
+	{"hooks", WS_SOURCE_HOOKS, false},
+	{"calls", WS_SOURCE_CALLS, false},
+	{NULL, 0, false}
+};
+
+/* Assign hooks run before their variable changes, and must not fail. */
+static void
+assign_capture(int level, void *extra)
+{
+	ws_session_set_capture(level);
+}
+
+static void
+assign_query_text(bool keep, void *extra)
+{
+	ws_session_set_query_text(keep);
+}
+
+static void
+assign_log_min_duration(int milliseconds, void *extra)
+{
+	ws_slow_log_set_threshold(milliseconds);
+}
+
+static bool
+check_max_memory(int *kb, void **extra, GucSource source)
+{
+	if (*kb == -1 || *kb >= MB)
+		return true;
+	GUC_check_errdetail("It must be at least 1MB, or -1 to choose by the free space.");
+	return false;
+}
+
+void
+ws_define_settings(void)
+{
+	DefineCustomEnumVariable("waitscope.capture",
+							 "Selects what is recorded of this process's waits.",
+							 "\"stats\" keeps counts, times and histograms; \"trace\" also keeps each wait in a ring.",
+							 &ws_capture, ws_capture, capture_options,
+							 PGC_SUSET, 0, NULL, assign_capture, NULL);
+	DefineCustomEnumVariable("waitscope.source",
+							 "Selects how waits are noticed.",
+							 "\"hooks\" needs a patched server; \"calls\" wraps the server's calls to the C library.",
+							 &ws_source_setting, ws_source_setting, source_options,
+							 PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	DefineCustomBoolVariable("waitscope.monotonic_clock",
+							 "Times waits with CLOCK_MONOTONIC even where the kernel trusts the cycle counter.",
+							 NULL,
+							 &ws_monotonic_clock, ws_monotonic_clock,
+							 PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("waitscope.ring_size",
+							"Sets the size of each tracing process's ring.",
+							"A record takes 32 bytes.",
+							&ws_ring_kb, ws_ring_kb, 8, 32 * MB,
+							PGC_POSTMASTER, GUC_UNIT_KB, NULL, NULL, NULL);
+	DefineCustomIntVariable("waitscope.max_memory",
+							"Sets the most memory that waitscope's segment may hold.",
+							"-1 is 256MB, or a quarter of the directory's free space if that is less.",
+							&ws_max_memory_kb, ws_max_memory_kb, -1, 64 * 1024 * MB,
+							PGC_POSTMASTER, GUC_UNIT_KB, check_max_memory, NULL, NULL);
+	DefineCustomStringVariable("waitscope.directory",
+							   "Sets the directory for waitscope's segment.",
+							   "It must be on tmpfs.",
+							   &ws_directory, "/dev/shm",
+							   PGC_POSTMASTER, GUC_SUPERUSER_ONLY, NULL, NULL, NULL);
+	DefineCustomIntVariable("waitscope.max_queries",
+							"Sets how many queries have totals of their own.",
+							"Past that, the lightest are folded into one row.",
+							&ws_max_queries, ws_max_queries, 1, 1000000,
+							PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	DefineCustomBoolVariable("waitscope.query_text",
+							 "Stores the text of statements, without literals and comments.",
+							 NULL,
+							 &ws_query_text, ws_query_text,
+							 PGC_SUSET, 0, NULL, assign_query_text, NULL);
+	DefineCustomIntVariable("waitscope.log_min_duration",
+							"Logs the waits of each execution that takes at least this long.",
+							"-1 turns this off. It needs waitscope.capture.",
+							&ws_log_min_duration, ws_log_min_duration, -1, INT_MAX,
+							PGC_SUSET, GUC_UNIT_MS, NULL, assign_log_min_duration, NULL);
+	DefineCustomIntVariable("waitscope.blockers_after",
+							"Records who blocks a lock wait once it has lasted this long.",
+							"-1 turns this off.",
+							&ws_blockers_after, ws_blockers_after, -1, INT_MAX,
+							PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL, NULL);
+	DefineCustomIntVariable("waitscope.history",
+							"Sets how much load history is kept.",
+							"0 keeps none.",
+							&ws_history_seconds, ws_history_seconds, 0, 7 * 24 * 3600,
+							PGC_POSTMASTER, GUC_UNIT_S, NULL, NULL, NULL);
+
+#if PG_VERSION_NUM >= 150000
+	MarkGUCPrefixReserved("waitscope");
+#else
+	EmitWarningsOnPlaceholders("waitscope");
+#endif
+}

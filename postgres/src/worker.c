@@ -1,0 +1,100 @@
+/*
+ * worker.c
+ *	  The background worker, which drives the library's monitor.
+ *
+ * It connects to no database, so it takes no connection slot, runs during
+ * recovery, and is never waited for by a signal barrier.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "postmaster/bgworker.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "storage/latch.h"
+#include "utils/backend_status.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#include "extension.h"
+
+#define NANOSECONDS_PER_MS	INT64CONST(1000000)
+#define NAMES_EVERY_MS		1000
+
+PGDLLEXPORT void waitscope_worker_main(Datum arg);
+
+/* Returns how many milliseconds to sleep. */
+static long
+do_chores(waitscope_monitor *monitor)
+{
+	static TimestampTz named_at = 0;
+	TimestampTz now = GetCurrentTimestamp();
+	uint64_t	sleep_ns;
+	uint32		pid;
+
+	ws_check(waitscope_monitor_tick(monitor, ws_blockers_after * NANOSECONDS_PER_MS, &sleep_ns));
+	while (waitscope_monitor_next_waiter(monitor, &pid) == WAITSCOPE_OK)
+		ws_report_blockers(monitor, pid);
+	pgstat_clear_backend_activity_snapshot();
+
+	if (now < named_at || TimestampDifferenceExceeds(named_at, now, NAMES_EVERY_MS))
+	{
+		named_at = now;
+		ws_publish_custom_names();
+	}
+	return sleep_ns / NANOSECONDS_PER_MS + 1;
+}
+
+void
+waitscope_worker_main(Datum arg)
+{
+	waitscope_monitor *monitor;
+
+	/* Status 0 means not to be restarted. */
+	if (ws_reason != NULL)
+		proc_exit(0);
+
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, SignalHandlerForShutdownRequest);
+	BackgroundWorkerUnblockSignals();
+	ws_check(waitscope_monitor_open(ws_segment, &monitor));
+	MemoryContextSwitchTo(AllocSetContextCreate(TopMemoryContext, "waitscope worker", ALLOCSET_DEFAULT_SIZES));
+	ws_publish_query_ids();
+
+	while (!ShutdownRequestPending)
+	{
+		long		sleep_ms;
+
+		CHECK_FOR_INTERRUPTS();
+		if (ConfigReloadPending)
+		{
+			ConfigReloadPending = false;
+			ProcessConfigFile(PGC_SIGHUP);
+			ws_publish_query_ids();
+		}
+		sleep_ms = do_chores(monitor);
+		MemoryContextReset(CurrentMemoryContext);
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, sleep_ms, PG_WAIT_EXTENSION);
+		ResetLatch(MyLatch);
+	}
+	waitscope_monitor_close(monitor);
+	proc_exit(1);
+}
+
+void
+ws_worker_init(void)
+{
+	BackgroundWorker worker = {
+		.bgw_name = "waitscope worker",
+		.bgw_type = "waitscope worker",
+		.bgw_flags = BGWORKER_SHMEM_ACCESS,
+		.bgw_start_time = BgWorkerStart_PostmasterStart,
+		.bgw_restart_time = 1,
+		.bgw_library_name = "waitscope",
+		.bgw_function_name = "waitscope_worker_main",
+	};
+
+	RegisterBackgroundWorker(&worker);
+}
