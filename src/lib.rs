@@ -40,6 +40,9 @@ mod capi;
 mod clock;
 mod error;
 pub mod histogram;
+#[cfg(loom)]
+#[path = "models/mod.rs"]
+mod loom_models;
 pub mod model;
 mod monitor;
 mod reader;
@@ -48,6 +51,8 @@ mod segment;
 mod shared;
 mod sql_text;
 mod sync;
+#[cfg(all(test, not(loom)))]
+mod tests;
 mod units;
 mod writer;
 

@@ -12,6 +12,7 @@ pub mod names;
 pub mod queries;
 mod reset;
 mod slots;
+#[cfg_attr(loom, allow(dead_code))]
 mod store;
 pub mod totals;
 
@@ -20,9 +21,12 @@ use std::path::{Path, PathBuf};
 pub use config::Config;
 pub use lock::{Locked, PATIENCE};
 pub use slots::Claim;
+#[cfg(not(loom))]
 pub use store::Store;
 
 use crate::clock::{Clock, monotonic};
+#[cfg(loom)]
+use crate::loom_models::store::Store;
 use crate::model::Counter;
 use crate::shared::header::{FORMAT_VERSION, FileId, Header, Origin};
 use crate::shared::plain::Plain;
@@ -78,7 +82,7 @@ impl Segment {
     }
 
     /// Commits what must never be missing, and opens the segment to readers.
-    fn furnish(self) -> Result<Self> {
+    pub(crate) fn furnish(self) -> Result<Self> {
         let header = self.header();
         header.epoch.set(1);
         header.heartbeat.set(self.origin.created_ticks.0);

@@ -19,6 +19,7 @@
 
 pub mod header;
 pub mod key;
+#[cfg_attr(loom, path = "../models/mutex.rs")]
 pub mod mutex;
 pub mod plain;
 pub mod published;

@@ -145,11 +145,11 @@ impl Default for QueryTotals {
     }
 }
 
-pub type StatementText = FixedText<{ sized(128, 0) }>;
+pub type StatementText = FixedText<{ sized(128, 1) }>;
 
 #[repr(C)]
 #[cfg_attr(loom, derive(Default))]
-pub struct QueryText(pub [Word; sized(128, 0)]);
+pub struct QueryText(pub [Word; sized(128, 1)]);
 
 /// A query row's number, or 0. The index is an open-addressed hash table of these, and only a hint.
 #[repr(C)]

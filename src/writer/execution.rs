@@ -232,6 +232,12 @@ impl Writer {
         true
     }
 
+    /// Moves the ids on, since no test has time for 2^32 executions.
+    #[cfg(all(test, not(loom)))]
+    pub fn skip_executions(&mut self, count: u64) {
+        self.tracker.last_execution += count;
+    }
+
     /// Starts an execution, unless one is running.
     pub fn begin_execution(&mut self) {
         if self.level != Level::Off && self.ensure_running() {

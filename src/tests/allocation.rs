@@ -1,0 +1,114 @@
+//! The hooks allocate nothing, on any of their paths.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use super::*;
+use crate::shared::stats::CELLS;
+
+thread_local!(static ALLOCATED: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: every call is passed on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATED.set(ALLOCATED.get() + layout.size());
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // Freeing takes the allocator's locks too.
+        ALLOCATED.set(ALLOCATED.get() + 1);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
+
+/// The bytes that `work` asks for on this thread, and one more for each block that it frees.
+pub fn allocated_by(work: impl FnOnce()) -> usize {
+    let before = ALLOCATED.get();
+    work();
+    ALLOCATED.get() - before
+}
+
+fn in_hooks(writer: &mut Writer, events: impl IntoIterator<Item = WaitEvent>) {
+    assert_eq!(allocated_by(|| events.into_iter().for_each(|event| wait(writer, event))), 0);
+}
+
+fn more_events_than_cells() -> impl Iterator<Item = WaitEvent> {
+    (0..2 * CELLS as u32).map(|number| WaitEvent(0x0100_0000 + number))
+}
+
+fn with_each_writer(test: impl Fn(&Host, &mut Writer)) {
+    for (level, monotonic_clock) in [(Level::Stats, false), (Level::Trace, false), (Level::Trace, true)] {
+        let host = Host::new(Config { monotonic_clock, ..small() });
+        test(&host, &mut host.open(level));
+    }
+}
+
+#[test]
+fn an_allocation_is_noticed() {
+    assert_eq!(allocated_by(|| drop(std::hint::black_box(Box::new(0u64)))), 9);
+}
+
+#[test]
+fn first_events_overflow_and_wraps_allocate_nothing() {
+    with_each_writer(|host, writer| {
+        start(writer, 1);
+        in_hooks(writer, std::iter::repeat_n(READ, 2 * PLACES as usize).chain(more_events_than_cells()));
+        assert_eq!(host.counter(Counter::OverflowWaits), CELLS as u64 + 3);
+        assert_eq!(host.counter(Counter::RingWraps) != 0, writer.level() == Level::Trace);
+    });
+}
+
+#[test]
+fn applying_resets_allocates_nothing() {
+    with_each_writer(|host, writer| {
+        in_hooks(writer, [READ, WRITE]);
+        host.lock().reset(writer.claim().id).unwrap();
+        in_hooks(writer, [READ, READ]);
+        host.lock().reset_all();
+        in_hooks(writer, [WRITE, WRITE]);
+        assert_eq!(calls(&host.totals()), [(WRITE, 2)].into());
+    });
+}
+
+#[test]
+fn subjects_pauses_and_unpaired_hooks_allocate_nothing() {
+    with_each_writer(|host, writer| {
+        let allocated = allocated_by(|| {
+            writer.end();
+            writer.begin(READ);
+            writer.begin(LOCK);
+            writer.announce_pause();
+            writer.end();
+            writer.announce_resume();
+            wait(writer, LOCK);
+            writer.begin(LOCK);
+        });
+        assert_eq!((allocated, host.counter(Counter::UnendedWaits)), (0, 1));
+        let session = host.reader.session(writer.claim().id).unwrap();
+        assert_eq!(calls(&session.waits), [(LOCK, 1), (READ, 1)].into());
+        assert_eq!(session.wait.unwrap().detail.as_deref(), Some("subject 1 (5, 6, 7, 8)"));
+    });
+}
+
+#[test]
+fn closing_a_slow_execution_from_a_hook_allocates_nothing() {
+    with_each_writer(|host, writer| {
+        writer.set_slow_threshold(Some(Nanos(1))).unwrap();
+        start(writer, 7);
+        in_hooks(writer, more_events_than_cells());
+        writer.complete(Outcome::Ok);
+        in_hooks(writer, [WRITE, CLIENT]);
+        let (ended, slow) = writer.take_slow().unwrap();
+        assert_eq!((ended.waits, slow.waits.len()), (2 * CELLS as u64 + 1, CELLS - 1));
+        assert_eq!(slow.text.bytes(), b"query 7");
+        assert_eq!(host.reader.queries().unwrap()[0].executions, 1);
+    });
+}
