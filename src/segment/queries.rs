@@ -170,8 +170,8 @@ impl Segment {
                 }
             }
             for (worker, evicted) in other.totals.iter().enumerate() {
-                let mut totals =
-                    self.query_row(worker).map(|row| QueryTotals::load(row.totals)).unwrap_or_default();
+                let spilled = self.query_row(worker).filter(|row| row.head.clearing.acquire() == clearing);
+                let mut totals = spilled.map(|row| QueryTotals::load(row.totals)).unwrap_or_default();
                 if other.clearing == clearing {
                     totals.merge(evicted);
                 }
@@ -230,7 +230,8 @@ impl<'a> Locked<'a> {
             })?,
         };
         let head = row.head;
-        head.serial.set(0);
+        // A reader that finds the row empty also sees the eviction that took its counts.
+        head.serial.release(0);
         // A reader that sees the row change also sees that its serial has.
         before_overwrite();
         key.store(&head.key);
@@ -336,10 +337,14 @@ impl<'a> Locked<'a> {
     }
 
     /// The spill rows are never evicted, so a reset zeroes them. Their keys stay, since writers may be adding.
+    /// Readers ignore a row until it dates from the reset, so this can be finished after a death.
     pub(super) fn clear_spilled_queries(&self) {
-        for row in (0..FIRST_ROW).filter_map(|index| self.query_row(index)) {
+        let clearing = self.header().clearing.current().number;
+        let rows = (0..FIRST_ROW).filter_map(|index| self.query_row(index));
+        for row in rows.filter(|row| !row.dates_from(clearing)) {
             let waits = row.totals.waits.iter().flat_map(|cell| [&cell.calls, &cell.time]);
             waits.chain([&row.totals.executions, &row.totals.cpu]).for_each(|word| word.set(0));
+            row.head.clearing.release(clearing);
         }
     }
 }
