@@ -47,7 +47,7 @@ lint: deps-lint
 install uninstall: deps-build
 	scripts/install.py $@ $(PLACES)
 
-bench: deps-test
+bench: deps-bench
 	$(WITH_TOOLS) PYTHONPATH=scripts:tests benches/run.py $(ARGS)
 
 stress: deps-test

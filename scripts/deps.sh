@@ -5,9 +5,11 @@
 #   stock    the distribution's PostgreSQL and its headers
 #   source   compiling PostgreSQL
 #   conda    the other stock versions
+#   debian   building Debian packages
 #   python   pytest, ruff and mypy, in a virtual environment in the cache
 #   lint     the linters
 #   test     all that the tests run
+#   bench    valgrind, and the sampler that the benchmarks compare with
 #
 # `deps.sh --bin` prints the folder of the tools that are kept in the cache.
 set -euo pipefail
@@ -136,6 +138,12 @@ group_conda() {
         "See https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"
 }
 
+group_debian() {
+    have dpkg-deb || die "Debian packages are built on Debian or a derivative. Elsewhere, use make install."
+    want dpkg-shlibdeps dpkg-dev
+    install_missing
+}
+
 group_python() {
     want python3
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
@@ -197,7 +205,18 @@ group_test() {
     unpack_prometheus
 }
 
-(($#)) || die "name a group: build, stock, source, conda, python, lint or test."
+group_bench() {
+    group_build
+    group_stock
+    local pg_config
+    pg_config=$("$checkout/scripts/server.py" stock)
+    want valgrind
+    [[ -e $("$pg_config" --pkglibdir)/pg_wait_sampling.so ]] ||
+        missing+=("postgresql-$("$pg_config" --version | grep -Eo '[0-9]+' | head -n 1)-pg-wait-sampling")
+    group_python
+}
+
+(($#)) || die "name a group: build, stock, source, conda, debian, python, lint, test or bench."
 if [[ $1 == --bin ]]; then
     echo "$(cache_folder)/venv/bin"
     exit

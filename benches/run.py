@@ -1,0 +1,80 @@
+#!/usr/bin/env python3
+"""Run the benchmarks, and print Markdown tables with each target's verdict.
+
+Start it with `make bench ARGS=...`. docs/performance.md explains the method.
+"""
+
+import argparse
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator
+
+from suite import accuracy, instructions, machine, micro, observer, throughput
+from suite.lab import Lab
+from suite.tables import Table, write_into
+from tooling.shell import CHECKOUT, ToolError, run_main, say
+
+PAGE = CHECKOUT / "docs/performance.md"
+PARTS: dict[str, Callable[[Lab], Iterator[Table]]] = {
+    "micro": micro.measure,
+    "instructions": instructions.measure,
+    "accuracy": accuracy.measure,
+    "observer": observer.measure,
+    "throughput": throughput.measure,
+}
+FULL_EFFORT = 4.0
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default all")
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument(
+        "--effort",
+        type=float,
+        default=1.0,
+        help="multiplies the time spent on samples; the default of 1 takes about 4 minutes in all",
+    )
+    length.add_argument(
+        "--full",
+        dest="effort",
+        action="store_const",
+        const=FULL_EFFORT,
+        help=f"an effort of {FULL_EFFORT:g}, which takes about 12 minutes",
+    )
+    parser.add_argument("--write-docs", action="store_true", help="put the tables into docs/performance.md")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()!r}. Choose from: {', '.join(PARTS)}.")
+    if not 0 < arguments.effort <= 1000:
+        parser.error("--effort must be above 0 and at most 1000")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    if len(os.sched_getaffinity(0)) < 2:
+        raise ToolError("the benchmarks need two cores, and this process may use only one.")
+    # So that the servers are stopped, as after an interrupt.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    def publish(table: Table) -> None:
+        print(f"## {table.title}\n\n{table.markdown()}\n", flush=True)
+        if arguments.write_docs:
+            write_into(PAGE, table)
+
+    with contextlib.closing(Lab(arguments.effort)) as lab:
+        publish(machine.describe(lab))
+        for name in arguments.parts or PARTS:
+            started = time.monotonic()
+            for table in PARTS[name](lab):
+                publish(table)
+            say(f"{name} took {time.monotonic() - started:.0f} s")
+
+
+if __name__ == "__main__":
+    run_main(main)
