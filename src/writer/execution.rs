@@ -134,6 +134,15 @@ impl Writer {
         }
     }
 
+    /// For when tracing stops in mid-execution: the ring will never get the end that names the query.
+    pub(super) fn trace_query(&mut self) {
+        let queryid = self.tracker.query.queryid;
+        if self.tracker.execution != 0 && queryid != 0 {
+            let ended = EndedExecution { queryid, ..EndedExecution::default() };
+            self.trace(|execution| Record::end(execution, &ended)[0]);
+        }
+    }
+
     /// The caller publishes the progress.
     #[inline(always)]
     fn open_execution(&mut self) {

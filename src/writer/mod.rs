@@ -100,6 +100,7 @@ impl Writer {
             self.tracker.start_at(now);
         }
         self.level = level;
+        self.trace_query();
         self.ring = None;
         self.ring = ring?;
         Ok(())
