@@ -38,6 +38,7 @@ impl Segment {
             self.store.finish_commit();
             locked.undo_fold();
             locked.undo_eviction();
+            locked.clear_spilled_queries();
             locked.wake_writers();
         }
         Ok(locked)
