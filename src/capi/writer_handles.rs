@@ -1,8 +1,10 @@
 //! Handles for writers. Only its own thread gets past a writer's check, so using one takes no lock and no atomic
 //! exchange. A forked child's table is emptied, so it cannot reach its parent's slots.
 
+use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::ptr;
-use std::sync::Once;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::*, compiler_fence};
 
 use super::handles::{PLACES, new_token};
@@ -70,10 +72,41 @@ extern "C" fn forget_all_in_child() {
     }
 }
 
+/// Frees the places, and the hooks, of a thread that ends with writers open. Their sessions die with it.
+extern "C" fn forget_those_of_this_thread(rounds: *mut c_void) {
+    // The host may close them in a destructor of its own, which has run by the next round.
+    if rounds.addr() > 1 {
+        return watch_forks_and_this_thread(rounds.addr() - 1);
+    }
+    let is_ours = |entry: &&Entry| entry.thread.load(Relaxed) == this_thread();
+    for entry in TABLE[..HIGH_WATER.load(Relaxed)].iter().filter(is_ours) {
+        entry.unhook();
+        entry.token.store(0, Relaxed);
+        // SAFETY: as in `close`. It is not dropped, since the kernel has yet to mark its mutex in the mapping.
+        drop(unsafe { Box::from_raw(entry.writer.load(Relaxed).cast::<ManuallyDrop<Writer>>()) });
+        entry.thread.store(0, Release);
+    }
+}
+
+/// The thread's writers are forgotten in that round of its destructors.
+fn watch_forks_and_this_thread(rounds: usize) {
+    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    // SAFETY: the fork handler only stores to atomics, which a child of a threaded program may do. The key is
+    // used only if it was made, and the library is never unloaded.
+    unsafe {
+        let key = KEY.get_or_init(|| {
+            libc::pthread_atfork(None, None, Some(forget_all_in_child));
+            let mut key = 0;
+            (libc::pthread_key_create(&mut key, Some(forget_those_of_this_thread)) == 0).then_some(key)
+        });
+        if let &Some(key) = key {
+            libc::pthread_setspecific(key, ptr::without_provenance(rounds));
+        }
+    }
+}
+
 pub(super) fn open(writer: Box<Writer>) -> CResult<*mut waitscope_writer> {
-    static WATCH_FORKS: Once = Once::new();
-    // SAFETY: the handler only stores to atomics, which a child of a threaded program may do.
-    WATCH_FORKS.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(forget_all_in_child)) });
+    watch_forks_and_this_thread(2);
     let is_won = |entry: &Entry| entry.thread.compare_exchange(0, this_thread(), Acquire, Relaxed).is_ok();
     let place = TABLE.iter().position(is_won).ok_or(WAITSCOPE_OUT_OF_MEMORY)?;
     HIGH_WATER.fetch_max(place + 1, Relaxed);
