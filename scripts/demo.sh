@@ -51,5 +51,10 @@ export PGHOST=$work/cluster PGUSER=postgres
 "$bin/pgbench" --initialize --scale 2 2>"$work/pgbench.log" || { cat "$work/pgbench.log" >&2; exit 1; }
 "$bin/pgbench" --no-vacuum --client 8 --time 5 | grep '^tps'
 
-printf '\n$ waitscope waits -D %s\n' "$data"
-"$work/usr/local/bin/waitscope" waits -D "$data"
+# show LINES ARGUMENT...
+show() {
+    printf '\n$ waitscope %s | head -n %s\n' "${*:2}" "$1"
+    PGDATA=$data "$work/usr/local/bin/waitscope" "${@:2}" | sed -n "1,$1p"
+}
+show 9 waits --no-idle
+show 14 queries --limit 3

@@ -20,6 +20,7 @@ check ruff format --check --quiet
 check mypy --strict "${python_programs[@]}" tests/harness tests/conftest.py
 check cargo fmt --all --check
 check cargo clippy --quiet --workspace --all-targets -- -D warnings
+RUSTDOCFLAGS='-D warnings' check cargo doc --quiet --no-deps -p waitscope
 
 if ((${#failed[@]})); then
     printf 'waitscope: failed: %s\n' "${failed[@]}" >&2

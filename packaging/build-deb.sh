@@ -1,0 +1,82 @@
+#!/usr/bin/env bash
+# Builds the Debian packages into build/deb: the library, its headers, the command line, and the extension for
+# each PostgreSQL 14 to 18 whose server headers are installed.
+set -euo pipefail
+
+cd "$(dirname "$0")/.."
+umask 022
+scripts/deps.sh stock debian
+
+version=$(sed -n '/^version *= *"/{s/.*"\(.*\)".*/\1/p;q}' Cargo.toml)-1
+architecture=$(dpkg --print-architecture)
+libdir=lib/$(dpkg-architecture --query DEB_HOST_MULTIARCH)
+maintainer="${DEBFULLNAME:-The waitscope authors} <${DEBEMAIL:-$(id -un)@localhost}>"
+output=$PWD/build/deb
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir -p "$output" "$work/debian"
+# dpkg-shlibdeps wants to be run in a source package.
+touch "$work/debian/control"
+
+# take PACKAGE PATH...: moves installed files into a package.
+take() {
+    local package=$1 path
+    for path in "${@:2}"; do
+        mkdir -p "$work/$package/${path%/*}"
+        mv "$work/installed/$path" "$work/$package/$path"
+    done
+}
+
+# finish PACKAGE SECTION DEPENDS SUMMARY
+finish() {
+    local package=$1 section=$2 depends=$3 summary=$4 root=$work/$1 programs libraries=
+    mapfile -t programs < <(find "$root" -type f -perm -u+x ! -name '*.a')
+    if ((${#programs[@]})); then
+        strip --strip-unneeded "${programs[@]}"
+        libraries=$(cd "$work" && dpkg-shlibdeps -O --ignore-missing-info --warnings=0 "${programs[@]}" 2>/dev/null)
+    fi
+    find "$root" -type f \( -name '*.so*' -o -name '*.a' \) -exec chmod 644 {} +
+    depends=$(printf '%s\n' "${libraries#shlibs:Depends=}" "$depends" | sed '/^$/d' | paste -sd , | sed 's/, */, /g')
+    install -D -m 644 LICENSE "$root/usr/share/doc/$package/copyright"
+    mkdir -p "$root/DEBIAN"
+    cat >"$root/DEBIAN/control" <<CONTROL
+Package: $package
+Version: $version
+Architecture: $architecture
+Maintainer: $maintainer
+Installed-Size: $(du -sk "$root/usr" | cut -f 1)
+Depends: $depends
+Section: $section
+Priority: optional
+Description: $summary
+ waitscope times every wait of every PostgreSQL process, and keeps the record
+ in shared memory that can be read when the server cannot answer.
+CONTROL
+    dpkg-deb --root-owner-group --build "$root" "$output" >/dev/null
+    echo "built $output/${package}_${version}_$architecture.deb"
+}
+
+for headers in /usr/include/postgresql/1[4-8]/server/postgres.h; do
+    major=$(cut -d / -f 5 <<<"$headers")
+    rm -rf "$work/installed"
+    scripts/install.py install --pg-config "/usr/lib/postgresql/$major/bin/pg_config" \
+        --prefix /usr --libdir "$libdir" --destdir "$work/installed" >/dev/null
+    take "postgresql-$major-waitscope" "usr/lib/postgresql/$major" "usr/share/postgresql/$major"
+    finish "postgresql-$major-waitscope" database "postgresql-$major" "exact wait times for PostgreSQL $major"
+done
+
+take libwaitscope1 "usr/$libdir/libwaitscope.so.1"
+mkdir "$work/libwaitscope1/DEBIAN"
+echo "libwaitscope 1 libwaitscope1 (>= ${version%-*})" >"$work/libwaitscope1/DEBIAN/shlibs"
+echo "activate-noawait ldconfig" >"$work/libwaitscope1/DEBIAN/triggers"
+finish libwaitscope1 libs "" "library that times a process's waits"
+
+take libwaitscope-dev usr/include "usr/$libdir"
+finish libwaitscope-dev libdevel "libwaitscope1 (= $version)" "library that times a process's waits - development files"
+
+take waitscope usr/bin
+install -D -m 644 -t "$work/waitscope/usr/lib/systemd/system" packaging/waitscope-serve@.service
+install -D -m 644 -t "$work/waitscope/usr/share/waitscope" packaging/alerts.yml packaging/grafana-dashboard.json
+mkdir -p "$work/waitscope/usr/share/doc/waitscope"
+cp -r README.md docs "$work/waitscope/usr/share/doc/waitscope"
+finish waitscope database "" "command line for PostgreSQL's exact wait times"

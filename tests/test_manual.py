@@ -1,0 +1,123 @@
+"""The examples of the README, the SQL page and the recipes, run as they are printed."""
+
+import re
+
+import pytest
+from harness import CHECKOUT, run, wait_until
+
+pytestmark = pytest.mark.one_server
+
+
+def blocks(page, language, heading=None):
+    text = (CHECKOUT / page).read_text()
+    if heading:
+        text = text.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    found = re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
+    assert found, f"{page} has no {language} example there"
+    return found
+
+
+def shell(cluster, script, **variables):
+    env = cluster.client_env | {name: str(value) for name, value in variables.items()}
+    env |= {"PGDATA": str(cluster.datadir), "PATH": f"{cluster.server.product.cli.parent}:{env['PATH']}"}
+    return run("bash", "-euc", script, env=env, cwd=cluster.folder).stdout
+
+
+def recipe(heading, language="sh"):
+    return blocks("docs/recipes.md", language, heading)
+
+
+@pytest.fixture
+def cluster(make_cluster):
+    cluster = make_cluster(capture="trace")
+    cluster.execute("CREATE TABLE orders (id int)")
+    return cluster
+
+
+def block(cluster):
+    holder, waiter = cluster.connect(), cluster.connect()
+    holder.execute("BEGIN; LOCK orders")
+    pending = waiter.start("SELECT * FROM orders")
+    wait_until(lambda: cluster.value("SELECT count(*) FROM waitscope_blockers WHERE duration_ms > 250"))
+    return holder, waiter, pending
+
+
+def test_each_sql_example_returns_rows(cluster):
+    cluster.connect().execute("INSERT INTO orders VALUES (1)")
+    block(cluster)
+    for example in blocks("docs/sql.md", "sql") + blocks("README.md", "sql"):
+        assert cluster.psql(input=example.replace("CREATE EXTENSION waitscope;", "")), example
+
+
+def test_the_sql_page_names_every_setting_object_and_column(cluster):
+    names = cluster.column(
+        """SELECT name FROM pg_settings WHERE name LIKE 'waitscope.%%'
+           UNION SELECT unnest(proargnames || proname::text) FROM pg_proc WHERE proname ~ 'waitscope|wait_event_t'
+           UNION SELECT unnest(ARRAY[table_name, column_name]::text[]) FROM information_schema.columns
+                 WHERE table_schema = 'public' AND table_name <> 'orders'"""
+    )
+    page = (CHECKOUT / "docs/sql.md").read_text()
+    assert len(names) > 100
+    names = [name.replace("waitscope_read_", "waitscope_") for name in names]
+    assert [name for name in names if not re.search(rf"[` ]{re.escape(name)}\b", page)] == []
+
+
+def test_links_between_pages_lead_somewhere():
+    pages = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]
+    links = [
+        (page, link) for page in pages for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    ]
+    assert links
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_recipe_for_one_slow_statement(cluster):
+    session = cluster.connect()
+    session.execute("SELECT pg_sleep(0.25)")
+    slow = wait_until(lambda: cluster.cli("slow", "--pid", session.pid))[0]
+    (commands,) = recipe("One slow statement")
+    assert shell(cluster, commands, PID=session.pid, EXECUTION=slow["execution_id"]).count("PgSleep") >= 2
+
+    cluster.psql(input=recipe("One slow statement", "sql")[0])
+    wait_until(lambda: session.value("SHOW waitscope.log_min_duration") == "200ms")
+    session.execute("SELECT pg_sleep(0.25)")
+    cluster.wait_for_log("waitscope: duration: .* Timeout:PgSleep")
+
+
+def test_recipe_for_who_blocked_whom(cluster):
+    holder, waiter, pending = block(cluster)
+    assert cluster.psql(input=recipe("Who blocked whom", "sql")[0]).startswith(
+        f"{holder.pid}|idle in transaction"
+    )
+    moment = cluster.value("SELECT now()").isoformat()
+    wait_until(lambda: cluster.value("SELECT count(*) FROM waitscope_history WHERE wait_event = 'relation'"))
+    holder.execute("COMMIT")
+    pending.result()
+    shown = shell(cluster, recipe("Who blocked whom")[0], TIME=moment)
+    assert re.search(rf"relation.*\b{holder.pid}\b.*\b{waiter.pid}\b", shown, re.S)
+
+
+def test_recipe_for_the_p99_of_fsync(cluster):
+    cluster.connect().execute("INSERT INTO orders VALUES (1)")
+    assert "walsync" in shell(cluster, recipe("The p99 of fsync")[0]).lower()
+    assert "client backend|" in cluster.psql(input=recipe("The p99 of fsync", "sql")[0])
+
+
+def test_recipe_for_a_killed_session(cluster):
+    _, waiter, _ = block(cluster)
+    cluster.crash_backend(waiter.pid)
+    look, save = recipe("A killed session")
+    shown = shell(cluster, look, PID=waiter.pid)
+    assert re.search(rf"\b{waiter.pid}\b.*died.*relation", shown)
+    assert "AccessShareLock on relation" in shown
+    shell(cluster, save)
+    assert "FROM orders" in (cluster.folder / "incident.html").read_text()
+
+
+def test_recipe_for_before_and_after_a_deploy(cluster):
+    before, after = recipe("Before and after a deploy")
+    session = cluster.connect()
+    session.execute("SELECT pg_sleep(0.001)")
+    shell(cluster, before)
+    session.execute("SELECT pg_sleep(0.1)")
+    assert "pg_sleep(?)" in shell(cluster, after)
