@@ -54,7 +54,7 @@ struct Reading {
 
 pub(super) fn snapshot(reader: &Reader) -> Result<Snapshot> {
     let segment = &*reader.0;
-    let (legend, now) = (Legend::of(segment), reader.now());
+    let (mut legend, now) = (Legend::of(segment), reader.now());
     let census = Census::take(segment, |claim, clearing| {
         let mut reading = read(segment, claim, clearing, now, &legend)?;
         if segment.is_in_totals(claim) {
@@ -62,6 +62,10 @@ pub(super) fn snapshot(reader: &Reader) -> Result<Snapshot> {
         }
         Ok(Some(reading))
     })?;
+    // A backend type is named by its first fold, which may have come meanwhile.
+    if legend.names.is_outdated(segment) {
+        legend.names = Names::of(segment);
+    }
 
     let mut by_type: BTreeMap<Text, (Nanos, ByName)> = BTreeMap::new();
     for total in &census.totals {
