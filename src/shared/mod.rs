@@ -19,6 +19,8 @@
 
 pub mod header;
 pub mod key;
+#[cfg(not(loom))]
+mod layout;
 #[cfg_attr(loom, path = "../models/mutex.rs")]
 pub mod mutex;
 pub mod plain;

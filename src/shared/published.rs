@@ -10,8 +10,8 @@ const ATTEMPTS: usize = 1000;
 
 #[repr(C)]
 pub struct Published<T: Plain> {
-    version: Word,
-    copies: [T::Shared; 2],
+    pub(super) version: Word,
+    pub(super) copies: [T::Shared; 2],
 }
 
 #[cfg(loom)]

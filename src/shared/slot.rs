@@ -32,7 +32,7 @@ pub enum Owner {
 pub struct Slot {
     /// Held by the owner for its life.
     pub life: RobustMutex,
-    owner: Word,
+    pub(super) owner: Word,
     pub pid: Word,
     /// When the owner said that it was leaving, in ticks. Owner.
     pub exited_at: Word,
@@ -43,7 +43,7 @@ pub struct Slot {
     /// Its ring's number plus one. Lock holder.
     pub ring: Word,
     /// How often it was reset, above its baseline's slot number plus one. Lock holder.
-    baseline: Word,
+    pub(super) baseline: Word,
     /// The number plus one of the query row that it is using. Owner.
     pub pinned_query: Word,
 }

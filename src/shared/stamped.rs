@@ -8,8 +8,8 @@ use crate::sync::{Word, before_overwrite, before_recheck};
 
 #[repr(C)]
 pub struct Stamped<T: Plain> {
-    stamp: Word,
-    payload: T::Shared,
+    pub(super) stamp: Word,
+    pub(super) payload: T::Shared,
 }
 
 #[cfg(loom)]

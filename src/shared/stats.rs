@@ -36,12 +36,12 @@ const PAUSED: u64 = 1 << 63;
 #[cfg_attr(loom, derive(Default))]
 pub struct Cell {
     /// Nanoseconds.
-    total: Word,
+    pub(super) total: Word,
     /// The longest since the session was last reset.
-    max: Word,
+    pub(super) max: Word,
     /// The longest before that.
-    earlier_max: Word,
-    buckets: [Word; BUCKETS],
+    pub(super) earlier_max: Word,
+    pub(super) buckets: [Word; BUCKETS],
 }
 
 impl Cell {
@@ -145,15 +145,15 @@ plain_struct! {
 #[repr(C, align(64))]
 #[cfg_attr(loom, derive(Default))]
 pub struct Pulse {
-    sequence: Word,
-    what: Word,
-    start: Word,
+    pub(super) sequence: Word,
+    pub(super) what: Word,
+    pub(super) start: Word,
     /// 0 while the wait is in progress.
-    end: Word,
-    journal_count: Word,
-    journal_total: Word,
+    pub(super) end: Word,
+    pub(super) journal_count: Word,
+    pub(super) journal_total: Word,
     /// Where in the ring the wait will be written.
-    position: Word,
+    pub(super) position: Word,
     /// Others add to this to make the writer look for resets.
     pub requests: Word,
 }
@@ -163,17 +163,17 @@ pub struct Pulse {
 pub struct Stats {
     pub pulse: Pulse,
     /// Cells in use.
-    used: Word,
+    pub(super) used: Word,
     /// The time of the session's reset that each cell's `max` starts from.
     pub max_since: Word,
     pub ledger: Published<Ledger>,
-    keys: [Word; CELLS],
-    cells: Cells,
+    pub(super) keys: [Word; CELLS],
+    pub(super) cells: Cells,
 }
 
 #[repr(C, align(1024))]
 #[cfg_attr(loom, derive(Default))]
-struct Cells([Cell; CELLS]);
+pub(super) struct Cells([Cell; CELLS]);
 
 /// The writer's half.
 impl Pulse {
@@ -218,8 +218,7 @@ impl Pulse {
     /// Describes a new wait, after [`Pulse::rest`]. Returns the new sequence.
     #[inline(always)]
     pub fn wake(&self, sequence: u64, what: What, start: Ticks, position: u64) -> u64 {
-        // SEQUENCE: a reader that sees these also sees the sequence that `rest` left.
-        before_overwrite();
+        // SEQUENCE: the last fence in `add` keeps these from a reader that is still on the wait before.
         self.position.set(position);
         self.start.set(start.0);
         self.end.set(0);
@@ -389,7 +388,7 @@ impl Stats {
 
     /// Whether the cells have only grown since `sample`.
     fn is_same_ledger(&self, sample: &Sample) -> bool {
-        // SEQUENCE, VERSION: pairs with the fences in `Pulse::add`, `Pulse::wake` and `Stats::clear`.
+        // SEQUENCE, VERSION: pairs with the fences in `Pulse::add` and `Stats::clear`.
         before_recheck();
         self.ledger.version() == sample.ledger_version
     }

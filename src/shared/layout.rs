@@ -1,0 +1,121 @@
+//! The segment's layout, frozen: the library does not compile if a field moves. `docs/format.md` gives the same
+//! numbers. A new field goes in padding or in a new table, and gets a line here.
+
+use std::mem::offset_of;
+
+use super::header::{Guarded, Header, SharedFileId, SharedGeometry, TableEntry};
+use super::mutex::RobustMutex;
+use super::published::Published;
+use super::record::{SharedRecord, SharedSubject};
+use super::ring::Place;
+use super::slot::*;
+use super::stamped::Stamped;
+use super::stats::{Cell, Pulse, SharedClearing, SharedLedger, Stats};
+use super::tables::*;
+
+/// A struct that is larger than a row of an older file could not be read from that file, so no size may change.
+macro_rules! frozen {
+    ($($type:ty: size == $size:literal { $($($field:tt).+ = $offset:literal),* })+) => {$(
+        const _: () = assert!(size_of::<$type>() == $size);
+        $(const _: () = assert!(offset_of!($type, $($field).+) == $offset);)*
+    )+};
+}
+
+frozen! {
+    Header: size == 4096 {
+        magic = 0, version = 8, origin.segment_id = 16, origin.created_at = 24, origin.created_ticks = 32,
+        origin.created_monotonic = 40, origin.clock_is_counter = 48, origin.clock_scale = 56,
+        origin.max_bytes = 64, origin.reserved_bytes = 72, origin.file = 80, origin.home = 104, epoch = 128,
+        served = 136, clearing = 144, tables = 256, host = 1536, monitor = 1664, heartbeat = 1728, lock = 1792,
+        guarded = 1920, counters = 2048
+    }
+    SharedFileId: size == 24 { device = 0, inode = 8, born_at = 16 }
+    SharedClearing: size == 32 { number = 0, at = 8, time = 16, fold = 24 }
+    TableEntry: size == 40 { geometry = 0, length = 32 }
+    SharedGeometry: size == 32 { stride = 0, chunk_shift = 8, capacity = 16, directory = 24 }
+    Guarded: size == 72 {
+        turn = 0, stalled_turn = 8, top = 16, grant = 24, last_session = 40, folds = 48, last_query_serial = 56,
+        next_query_row = 64
+    }
+    RobustMutex: size == 64 {}
+    Published<u64>: size == 24 { version = 0, copies = 8 }
+    Stamped<u64>: size == 16 { stamp = 0, payload = 8 }
+
+    Slot: size == 128 {
+        life = 0, owner = 64, pid = 72, exited_at = 80, died_at = 88, folded_in = 96, ring = 104, baseline = 112,
+        pinned_query = 120
+    }
+    Body: size == 98304 {
+        head = 0, epoch = 8, first_clearing = 16, reset_at = 24, leader = 32, lwlock_overflows = 40,
+        progress = 48, nesting = 168, capture = 224, episode = 280, watches = 352, identity = 416, stats = 2048
+    }
+    SharedProgress: size == 56 { execution = 0, start = 8, query = 16, calls_before = 40, waited_before = 48 }
+    SharedQueryKey: size == 24 { queryid = 0, database_and_role = 8, worker = 16 }
+    SharedNesting: size == 24 { execution = 0, depth = 8, queryid = 16 }
+    SharedCapture: size == 24 { level = 0, since = 8, before = 16 }
+    SharedEpisode: size == 32 { start = 0, subject = 8 }
+    SharedSubject: size == 24 { type_and_mode = 0, packed_fields = 8 }
+    SharedIdentity: size == 304 {
+        started_at = 0, procnumber_plus_one = 8, leader_pid = 16, dbid = 24, userid = 32, hides_text = 40,
+        backend_type = 48, datname = 112, usename = 176, application_name = 240
+    }
+    Stats: size == 95232 { pulse = 0, used = 64, max_since = 72, ledger = 80, keys = 152, cells = 1024 }
+    Pulse: size == 64 {
+        sequence = 0, what = 8, start = 16, end = 24, journal_count = 32, journal_total = 40, position = 48,
+        requests = 56
+    }
+    SharedLedger: size == 32 { clearing = 0, zeroing = 8, calls = 16, waited = 24 }
+    Cell: size == 1024 { total = 0, max = 8, earlier_max = 16, buckets = 24 }
+
+    RingOwner: size == 8 {}
+    Place: size == 32 {}
+    SharedRecord: size == 24 { first = 0, second = 8, third = 16 }
+    NameKey: size == 8 {}
+    NameText: size == 128 {}
+    TotalKey: size == 32 { event = 0, backend_type = 8, folds = 16 }
+    TotalRow: size == 2048 {}
+
+    QueryHead: size == 128 { serial = 0, key = 8, clearing = 32, folded_in = 40, has_text = 48, weight = 56 }
+    SharedQueryTotals: size == 1024 { executions = 0, cpu = 8, waits = 16 }
+    SharedTally: size == 24 { key = 0, calls = 8, time = 16 }
+    QueryText: size == 1024 {}
+    QueryBucket: size == 8 {}
+    SharedFoldedQueries: size == 2056 { clearing = 0, totals = 8 }
+
+    SharedAnchor: size == 24 { ticks = 0, at = 8, scale = 16 }
+    SharedPoint: size == 496 { at = 0, interval = 8, epoch = 16, cpu = 24, waits = 32 }
+    SharedPointEvent: size == 16 { calls_above_event = 0, time = 8 }
+    BlockerRow: size == 1016 { until = 0, entry = 8 }
+    SharedBlocking: size == 1000 {
+        waiter = 0, episode = 408, start = 416, dbid = 424, subject = 432, blocker = 456, blocker_xid = 864,
+        blocker_state = 872, blocker_application_name = 936
+    }
+    SharedParty: size == 408 { session = 0, pid = 8, userid = 16, query = 24 }
+}
+
+const _: () = {
+    use Table::*;
+    let in_order = [
+        Slots,
+        Bodies,
+        RingOwners,
+        Rings,
+        NameKeys,
+        NameTexts,
+        TotalKeys,
+        TotalRows,
+        QueryHeads,
+        QueryTotals,
+        QueryTexts,
+        QueryIndex,
+        FoldedQueries,
+        Anchors,
+        History,
+        Blockers,
+    ];
+    let mut number = 0;
+    while number < in_order.len() {
+        assert!(in_order[number] as usize == number);
+        number += 1;
+    }
+};
