@@ -13,7 +13,7 @@ E2E = scripts/e2e.sh $(addprefix --server ,$(SERVERS))
 PLACES = --pg-config '$(PG_CONFIG)' --prefix '$(PREFIX)' --libdir '$(LIBDIR)' --destdir '$(DESTDIR)'
 WITH_TOOLS = PATH="$$(scripts/deps.sh --bin):$$PATH"
 
-.PHONY: build demo test test-all test-rust test-c test-e2e header lint install uninstall bench stress fuzz deb clean
+.PHONY: build demo test test-all test-rust test-c test-asan test-e2e header freeze lint install uninstall bench stress fuzz deb clean
 .NOTPARALLEL:
 
 build: deps-build
@@ -22,7 +22,7 @@ build: deps-build
 demo: deps-build
 	@scripts/demo.sh
 
-test: test-rust test-c test-e2e
+test: test-rust test-c test-asan test-e2e
 
 test-all:
 	$(MAKE) test SERVERS="14 15 16 17 18 hooked"
@@ -35,11 +35,20 @@ test-c: deps-test
 	scripts/build.py library
 	meson test -C build/library --no-rebuild --print-errorlogs
 
+# The quick form. `make stress` runs all C tests and all end-to-end tests this way.
+test-asan: deps-test
+	scripts/build.py library-asan
+	meson test -C build/library-asan --no-rebuild --print-errorlogs --suite library
+	scripts/e2e.sh --server stock-asan tests/test_sanitizers.py
+
 test-e2e: deps-test
 	$(E2E) -n $(JOBS)
 
 header: deps-build
 	cp "$$(cargo check -p waitscope --message-format json | grep -o '"out_dir":"[^"]*/waitscope-[^"]*' | cut -d'"' -f4)/waitscope.h" include/
+
+freeze: deps-test
+	PYTHONPATH=scripts abi/freeze.py $(ARGS)
 
 lint: deps-lint
 	scripts/lint.sh
@@ -51,6 +60,10 @@ bench: deps-bench
 	$(WITH_TOOLS) PYTHONPATH=scripts:tests benches/run.py $(ARGS)
 
 stress: deps-test
+	scripts/build.py library library-asan
+	meson test -C build/library --no-rebuild --verbose --setup stress --suite stress
+	meson test -C build/library-asan --no-rebuild --print-errorlogs
+	scripts/e2e.sh $(foreach server,$(SERVERS),--server $(server)-asan) -n $(JOBS) $(ARGS)
 	$(E2E) -m stress $(ARGS)
 
 fuzz: deps-build

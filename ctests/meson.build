@@ -1,1 +1,36 @@
+# Each program is a list of tests, with real processes, against the shared library.
+# The long forms are the suite `stress`, which runs only with `meson test --setup stress --suite stress`.
+add_test_setup('quick', exclude_suites: 'stress', is_default: true)
+add_test_setup('stress')
+
+support_dep = declare_dependency(
+  compile_args: '-D_GNU_SOURCE',
+  include_directories: 'support',
+  dependencies: [waitscope_dep, dependency('threads')],
+)
+support = static_library('support', 'support/runner.c', 'support/segment.c', dependencies: support_dep)
+fake_clock = files('support/fake_clock.c')
+
+programs = host_machine.cpu_family() == 'x86_64' ? {'every_step': [fake_clock, 'support/stepper.c']} : {}
+programs += {
+  'arguments': [],
+  'clocks': fake_clock,
+  'hooks': [],
+  'memory': fake_clock,
+  'owners': [],
+  'random_moments': fake_clock,
+  'rings': fake_clock,
+}
+
+foreach name, more_sources : programs
+  program = executable(name, name + '.c', more_sources, link_with: support, dependencies: support_dep)
+  # The runner has its own time limit for each test.
+  test(name, program, suite: name == 'every_step' ? 'steps' : 'library', timeout: 0)
+  if name in ['memory', 'random_moments', 'rings']
+    test(name + '-long', program, args: '--long', suite: 'stress', timeout: 0, is_parallel: false)
+  endif
+endforeach
+
+executable('make_segment', '../abi/make_segment.c', fake_clock, link_with: support, dependencies: support_dep)
+
 subdir('calls')

@@ -1,0 +1,1 @@
+executable('host', 'host.c', dependencies: waitscope_dep)

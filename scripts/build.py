@@ -2,7 +2,7 @@
 """Build under build/NAME, and print that folder.
 
 NAME is a server of scripts/server.py, the path of a pg_config, or `library` for the C tests, benchmarks and
-examples, which need no server.
+examples, which need no server. NAME-asan is the same under AddressSanitizer and UBSan.
 """
 
 import argparse
@@ -26,7 +26,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     for name in arguments.names:
-        pg_config = None if name == builds.LIBRARY else servers.pg_config(name)
+        pg_config = None if name.removesuffix(builds.SANITIZED) == builds.LIBRARY else servers.pg_config(name)
         if not arguments.stage:
             with builds.built(name, builds.options_for(pg_config)) as folder:
                 print(folder)

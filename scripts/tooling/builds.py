@@ -11,6 +11,10 @@ from tooling.shell import CHECKOUT, ToolError, locked, output, run
 LIBRARY = "library"
 """The name of the build that has ctests/, benches/ and examples/."""
 
+SANITIZED = "-asan"
+"""After a name, this asks for a build of its own in which the C is under AddressSanitizer and UBSan."""
+SANITIZER_OPTIONS = ["-Db_sanitize=address,undefined", "-Dc_args=-fno-sanitize-recover=all"]
+
 # Meson lists these only when it configures.
 LISTED_FILES = ("postgres/src/*.c", "postgres/sql/waitscope--*.sql", "tests/modules/*.c")
 
@@ -45,7 +49,7 @@ def built(name: str, options: list[str], *targets: str, rebuild: bool = True) ->
     folder = folder_of(name)
     with locked(folder):
         if rebuild:
-            configure(folder, options)
+            configure(folder, options + (SANITIZER_OPTIONS if name.endswith(SANITIZED) else []))
             run("ninja", "--quiet", "-C", folder, *targets)
         elif not (folder / "build.ninja").exists():
             raise ToolError(f"there is no earlier build in {folder}. Build it first.")

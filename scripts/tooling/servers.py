@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tooling import source
+from tooling.builds import SANITIZED
 from tooling.shell import CHECKOUT, ToolError, cache_folder, cached, install_dependencies, output, say
 
 STOCK_MAJORS = ("18", "17", "16", "15", "14")
@@ -148,6 +149,7 @@ def from_source(name: str, given: Path | None) -> Path:
 
 def pg_config(name: str, given_source: Path | None = None) -> Path:
     """Return a server's pg_config, getting the server first if need be. A path stands for itself."""
+    name = name.removesuffix(SANITIZED)
     if name in RECIPES:
         return from_source(name, given_source)
     if given_source:

@@ -64,7 +64,7 @@ class Cluster(Postmaster):
         """Scratch space that the server's user can write and any user can enter."""
         self.segment_dir = Path(tempfile.mkdtemp(prefix="waitscope-test-", dir="/dev/shm"))
         """The default of `waitscope.directory`."""
-        more_env = {name: str(value) for name, value in (env or {}).items()}
+        more_env = server.environment | {name: str(value) for name, value in (env or {}).items()}
         super().__init__(server.bindir, self.folder, more_env, wrapper)
         self.settings: dict[str, object] = {
             **DEFAULT_SETTINGS,

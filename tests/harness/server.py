@@ -45,6 +45,18 @@ class Server:
         return "hooks" if self.hooked else "calls"
 
     @property
+    def environment(self) -> dict[str, str]:
+        """What its processes need in order to load this build of the extension."""
+        if not self.name.endswith(builds.SANITIZED):
+            return {}
+        return {
+            "LD_PRELOAD": output("cc", "-print-file-name=libasan.so"),
+            # PostgreSQL frees nothing at exit, and measures its stack by the addresses of local variables.
+            "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1",
+            "UBSAN_OPTIONS": "print_stacktrace=1:abort_on_error=1",
+        }
+
+    @property
     def product(self) -> Product:
         return Product(self.root / "usr/local")
 

@@ -1,0 +1,159 @@
+#!/usr/bin/env python3
+"""Add what is new to the frozen surface in abi/. Run it as `make freeze`.
+
+Each .txt file there has one fact a line, and tests/test_frozen.py fails when one is no longer true.
+"""
+
+import argparse
+import hashlib
+import json
+import lzma
+import re
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from tooling import builds
+from tooling.shell import CHECKOUT, ToolError, output, run_main
+
+ABI = CHECKOUT / "abi"
+HEADER = CHECKOUT / "include/waitscope.h"
+SEGMENT = ABI / "segment-1.xz"
+SEGMENT_ROWS = ABI / "segment-1.jsonl.xz"
+VIEWS = ("info", "sessions", "session_waits", "waits", "query_waits", "history", "blockers")
+VIEWS_OF_A_RING = ("trace", "executions")
+
+Row = dict[str, object]
+
+
+def header_code() -> str:
+    return re.sub(r"/\*.*?\*/|//[^\n]*", "", HEADER.read_text(), flags=re.DOTALL)
+
+
+def without_name(declaration: str) -> str:
+    """`const char *path` gives `const char *`."""
+    return re.sub(r"(?<=[ *])\w+$", "", " ".join(declaration.split())).strip()
+
+
+def symbols(library: Path) -> list[str]:
+    exported = output("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).split()
+    return [*exported, *re.findall(r"soname: \S+", output("readelf", "--dynamic", library))]
+
+
+def prototypes() -> list[str]:
+    """Of functions, callbacks and variables. Parameters' names may change."""
+    code = re.sub(r"^#.*|typedef (struct|enum) \w+ \{[^}]*\}", "", header_code(), flags=re.MULTILINE)
+    functions = re.findall(
+        r"^(\w[\w *]*(?:waitscope_\w+|\(\*waitscope_\w+\)))\(([^)]*)\);", code, re.MULTILINE
+    )
+    return [
+        *(f"{start}({', '.join(map(without_name, rest.split(',')))})" for start, rest in functions),
+        *re.findall(r"^(extern [\w ]+);", code, re.MULTILINE),
+    ]
+
+
+def compiled(statements: list[str]) -> list[str]:
+    """Return what these statements print, as the C compiler has them."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, program = Path(folder, "facts.c"), Path(folder, "facts")
+        source.write_text("\n".join(["#include <stdio.h>", "int main(void) {", *statements, "}"]))
+        output("cc", "-include", HEADER, source, "-o", program)
+        return output(program).splitlines()
+
+
+def constants() -> list[str]:
+    names = re.findall(r"^(?:#define| ) (WAITSCOPE_\w+) ", header_code(), re.MULTILINE)
+    return compiled([f'printf("{name} = %lld\\n", (long long) {name});' for name in names])
+
+
+def structs() -> list[str]:
+    """Each field's declaration and offset, and the size of each struct that does not state its own."""
+    statements = []
+    for struct, body in re.findall(r"typedef struct (\w+) \{([^}]*)\}", header_code()):
+        fields = [" ".join(field.split()) for field in body.split(";")[:-1]]
+        for field in fields:
+            name = re.findall(r"(\w+)(?:\)\(|\[|$)", field)[0]
+            statements.append(f'printf("{struct} at %zu: {field}\\n", offsetof({struct}, {name}));')
+        if fields[0] != "size_t size":
+            statements.append(f'printf("{struct} has %zu bytes\\n", sizeof({struct}));')
+    return compiled(statements)
+
+
+def scripts() -> list[str]:
+    paths = sorted(CHECKOUT.glob("postgres/sql/waitscope--*.sql"))
+    return [f"{hashlib.sha256(path.read_bytes()).hexdigest()}  {path.name}" for path in paths]
+
+
+def settings() -> list[str]:
+    code = "".join(path.read_text() for path in sorted(CHECKOUT.glob("postgres/src/*.c")))
+    found = re.findall(r'DefineCustom(\w+)Variable\(\s*"([\w.]+)"', code)
+    return [f"{name} {kind.lower()}" for kind, name in found]
+
+
+PARTS: dict[str, Callable[[Path], list[str]]] = {
+    "symbols": symbols,
+    "prototypes": lambda _: prototypes(),
+    "constants": lambda _: constants(),
+    "structs": lambda _: structs(),
+    "scripts": lambda _: scripts(),
+    "settings": lambda _: settings(),
+}
+"""For each .txt file, its facts as they are now, given the shared library."""
+
+
+def frozen(part: str) -> list[str]:
+    return (ABI / f"{part}.txt").read_text().splitlines()
+
+
+def rows_of_frozen_segment(library: Path) -> list[Row]:
+    with tempfile.NamedTemporaryFile() as copy:
+        copy.write(lzma.decompress(SEGMENT.read_bytes()))
+        copy.flush()
+
+        def read(view: str, session: object = 0) -> list[Row]:
+            command = (CHECKOUT / "examples/reader.py", copy.name, view, f"--session={session}")
+            lines = output(sys.executable, *command, f"--library={library}").splitlines()
+            return [{"view": view, **json.loads(line), "segment": None} for line in lines]
+
+        rings = [session["session_id"] for session in read("sessions") if session["has_ring"]]
+        return [
+            *(row for view in VIEWS for row in read(view)),
+            *(row for session in rings for view in VIEWS_OF_A_RING for row in read(view, session)),
+        ]
+
+
+def frozen_rows() -> list[Row]:
+    return [json.loads(line) for line in lzma.decompress(SEGMENT_ROWS.read_bytes()).splitlines()]
+
+
+def freeze_segment(maker: Path, library: Path) -> None:
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        SEGMENT.write_bytes(lzma.compress(Path(output(maker, folder)).read_bytes()))
+    lines = [json.dumps(row) + "\n" for row in rows_of_frozen_segment(library)]
+    SEGMENT_ROWS.write_bytes(lzma.compress("".join(lines).encode()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--afresh",
+        action="store_true",
+        help="forget what was frozen, and make a new segment: only for a surface that was never released",
+    )
+    afresh = parser.parse_args().afresh
+    with builds.built(builds.LIBRARY, builds.options_for(None), "ctests/make_segment") as folder:
+        library = folder / "libwaitscope.so.1"
+        for part, facts_of in PARTS.items():
+            facts = facts_of(library)
+            if not afresh and (broken := [fact for fact in frozen(part) if fact not in facts]):
+                raise ToolError(
+                    f"abi/{part}.txt is no longer true: {broken}. Restore these, and add instead."
+                )
+            (ABI / f"{part}.txt").write_text("".join(fact + "\n" for fact in facts))
+        if afresh:
+            freeze_segment(folder / "ctests/make_segment", library)
+
+
+if __name__ == "__main__":
+    run_main(main)
