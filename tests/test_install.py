@@ -6,6 +6,7 @@ import re
 import shutil
 
 import pytest
+
 from harness import CHECKOUT, need, run
 
 pytestmark = pytest.mark.one_server

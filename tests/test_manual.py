@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from harness import CHECKOUT, run, wait_until
 
 pytestmark = pytest.mark.one_server
@@ -52,7 +53,8 @@ def test_each_sql_example_returns_rows(cluster):
 def test_the_sql_page_names_every_setting_object_and_column(cluster):
     names = cluster.column(
         """SELECT name FROM pg_settings WHERE name LIKE 'waitscope.%%'
-           UNION SELECT unnest(proargnames || proname::text) FROM pg_proc WHERE proname ~ 'waitscope|wait_event_t'
+           UNION SELECT unnest(proargnames || proname::text) FROM pg_proc
+                 WHERE proname ~ 'waitscope|wait_event_t'
            UNION SELECT unnest(ARRAY[table_name, column_name]::text[]) FROM information_schema.columns
                  WHERE table_schema = 'public' AND table_name <> 'orders'"""
     )
