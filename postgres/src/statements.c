@@ -114,7 +114,9 @@ add_query(const char *source, int location, int length)
 static void
 name_statement(int64 id, const char *source, int location, int length)
 {
-	/* A later step may lack the id: a rule's action does. */
+	/* A rule's action has no id, and may be the first step or a later one. */
+	if (id == 0)
+		id = pgstat_get_my_query_id();
 	if (id == 0 && (stage == STAGE_RUNNING || stage == STAGE_PARSED))
 		id = query_id;
 	is_named = true;
@@ -128,6 +130,16 @@ name_statement(int64 id, const char *source, int location, int length)
 	query_role = GetUserId();
 	if (waitscope_execution_identify(ws_writer, id, MyDatabaseId, query_role, source != NULL) == WAITSCOPE_NEW_QUERY)
 		add_query(source, location, length);
+}
+
+/* For a Bind or an Execute that has met no hook: the server has reported its id. */
+static pg_noinline void
+name_as_reported(void)
+{
+	int64		id = pgstat_get_my_query_id();
+
+	if (id != 0)
+		name_statement(id, NULL, 0, 0);
 }
 
 /* Names the statement after a prepared one, if there is such a one. */
@@ -315,15 +327,17 @@ message_sent(char type)
 				ensure_running();
 			break;
 		case 'C':				/* CommandComplete */
-			statement_done(WAITSCOPE_OUTCOME_OK);
-			break;
 		case 's':				/* PortalSuspended */
-			statement_done(WAITSCOPE_OUTCOME_SUSPENDED);
+			if (!is_named && stage != STAGE_SKIPPING)
+				name_as_reported();
+			statement_done(type == 'C' ? WAITSCOPE_OUTCOME_OK : WAITSCOPE_OUTCOME_SUSPENDED);
 			break;
 		case 'E':				/* ErrorResponse */
 			statement_failed();
 			break;
 		case 'Z':				/* ReadyForQuery */
+			if (stage == STAGE_RUNNING && query_id == 0)
+				name_as_reported();
 			end_execution(stage == STAGE_UNCOMMITTED ? WAITSCOPE_OUTCOME_COMMIT : WAITSCOPE_OUTCOME_PREPARED);
 			break;
 		case 'S':				/* ParameterStatus, perhaps application_name */
