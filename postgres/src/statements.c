@@ -33,7 +33,7 @@ typedef enum Stage
 	STAGE_BETWEEN,				/* nothing, unless a wait has started one */
 	STAGE_SKIPPING,				/* capture came on in mid-statement */
 	STAGE_RUNNING,				/* running, as query_id */
-	STAGE_PARSED,				/* held after Parse; Bind may follow */
+	STAGE_PARSED,				/* held after Parse or Bind; more may follow */
 	STAGE_COMPLETED,			/* held; its commit may follow at Sync */
 	STAGE_UNCOMMITTED,			/* ended by an idle wait before that Sync */
 	STAGE_FAILED,				/* held until the abort is over */
@@ -316,15 +316,17 @@ message_sent(char type)
 	switch (type)
 	{
 		case '1':				/* ParseComplete */
-			if (stage == STAGE_RUNNING)
+		case '2':				/* BindComplete */
+			if (stage == STAGE_RUNNING && (is_named || type == '1'))
 			{
 				waitscope_execution_complete(ws_writer, WAITSCOPE_OUTCOME_PREPARED);
 				stage = STAGE_PARSED;
 			}
-			break;
-		case '2':				/* BindComplete */
-			if (stage != STAGE_PARSED && stage != STAGE_SKIPPING)
+			else if (type == '2' && stage != STAGE_PARSED && stage != STAGE_SKIPPING)
 				ensure_running();
+			break;
+		case 'I':				/* EmptyQueryResponse */
+			statement_done(WAITSCOPE_OUTCOME_OK);
 			break;
 		case 'C':				/* CommandComplete */
 		case 's':				/* PortalSuspended */
