@@ -49,6 +49,9 @@ static bool is_named = false;
 /* That statement has started to run, so even one with its id is nested. */
 static bool has_run = false;
 
+/* The text of the prepared statement that it runs.  Only compared, never read. */
+static const char *prepared_source = NULL;
+
 static post_parse_analyze_hook_type previous_post_parse = NULL;
 static ExecutorStart_hook_type previous_executor_start = NULL;
 static ExecutorRun_hook_type previous_executor_run = NULL;
@@ -151,6 +154,7 @@ name_after_prepared(const char *name)
 
 	if (prepared == NULL || prepared->plansource->query_list == NIL)
 		return false;
+	prepared_source = prepared->plansource->query_string;
 	query = linitial_node(Query, prepared->plansource->query_list);
 	name_statement(query->queryId, prepared->plansource->query_string, query->stmt_location, query->stmt_len);
 	return true;
@@ -169,7 +173,10 @@ is_nested(int64 id)
 static void
 post_parse_analyze(ParseState *pstate, Query *query, JumbleState *jstate)
 {
-	if (is_following() && !has_run && debug_query_string != NULL && pstate->p_sourcetext == debug_query_string)
+	/* EXECUTE analyzes its statement again when a table or search_path has changed, and the id may change. */
+	if (is_following() && !has_run && debug_query_string != NULL &&
+		(pstate->p_sourcetext == debug_query_string ||
+		 (prepared_source != NULL && pstate->p_sourcetext == prepared_source)))
 	{
 		/* As in pg_stat_statements, EXECUTE counts as what it executes. */
 		if (query->utilityStmt == NULL || !IsA(query->utilityStmt, ExecuteStmt))
@@ -349,6 +356,7 @@ message_sent(char type)
 			return;
 	}
 	is_named = has_run = false;
+	prepared_source = NULL;
 }
 
 static int
@@ -426,6 +434,7 @@ ws_statements_start(void)
 	/* An execution with its start missing would show a wrong time. */
 	stage = debug_query_string != NULL ? STAGE_SKIPPING : STAGE_BETWEEN;
 	is_named = has_run = false;
+	prepared_source = NULL;
 	if (previous_methods != NULL)
 		return;
 
