@@ -36,6 +36,7 @@ typedef enum Stage
 	STAGE_PARSED,				/* held after Parse or Bind; more may follow */
 	STAGE_COMPLETED,			/* held; its commit may follow at Sync */
 	STAGE_UNCOMMITTED,			/* ended by an idle wait before that Sync */
+	STAGE_COMMITTING,			/* that late Sync is committing it */
 	STAGE_FAILED,				/* held until the abort is over */
 } Stage;
 
@@ -304,21 +305,45 @@ statement_done(uint32 outcome)
 	}
 }
 
+/* The statement that a late Sync commits has ended, but its query still pays. */
+static pg_noinline void
+name_late_commit(void)
+{
+	stage = STAGE_COMMITTING;
+	if (OidIsValid(query_role))
+		waitscope_execution_identify(ws_writer, query_id, MyDatabaseId, query_role, false);
+}
+
+/* Whether an ErrorResponse is about a prepared statement or a portal that does not exist. */
+static bool
+is_unknown_name(const char *body, size_t length)
+{
+	for (size_t at = 0; at < length; at += strnlen(body + at, length - at) + 1)
+		if (body[at] == PG_DIAG_SQLSTATE && length - at > 6)
+			return strncmp(body + at + 1, "26000", 5) == 0 || strncmp(body + at + 1, "34000", 5) == 0;
+	return false;
+}
+
 /* This runs inside the reporting of an error, so it must not log. */
 static void
-statement_failed(void)
+statement_failed(const char *body, size_t length)
 {
-	/* With no statement, it is the held one's commit that has failed. */
-	if (debug_query_string != NULL && stage != STAGE_SKIPPING && stage != STAGE_FAILED &&
-		ws_statements_activity(0) == WAITSCOPE_ACTIVITY_EXECUTION)
+	bool		is_late_commit = stage == STAGE_COMMITTING && debug_query_string == NULL;
+
+	/* Any other error with no statement is that of the held one's commit. */
+	if (is_late_commit)
+		name_late_commit();
+	else if (stage != STAGE_SKIPPING && stage != STAGE_FAILED &&
+			 (debug_query_string == NULL ? is_unknown_name(body, length) :
+			  ws_statements_activity(0) == WAITSCOPE_ACTIVITY_EXECUTION))
 		ensure_running();
-	waitscope_execution_complete(ws_writer, WAITSCOPE_OUTCOME_ERROR);
+	waitscope_execution_complete(ws_writer, is_late_commit ? WAITSCOPE_OUTCOME_COMMIT : WAITSCOPE_OUTCOME_ERROR);
 	stage = STAGE_FAILED;
 }
 
 /* Follows the messages of the frontend/backend protocol. */
 static pg_noinline void
-message_sent(char type)
+message_sent(char type, const char *body, size_t length)
 {
 	switch (type)
 	{
@@ -342,12 +367,14 @@ message_sent(char type)
 			statement_done(type == 'C' ? WAITSCOPE_OUTCOME_OK : WAITSCOPE_OUTCOME_SUSPENDED);
 			break;
 		case 'E':				/* ErrorResponse */
-			statement_failed();
+			statement_failed(body, length);
 			break;
 		case 'Z':				/* ReadyForQuery */
 			if (stage == STAGE_RUNNING && query_id == 0)
 				name_as_reported();
-			end_execution(stage == STAGE_UNCOMMITTED ? WAITSCOPE_OUTCOME_COMMIT : WAITSCOPE_OUTCOME_PREPARED);
+			else if (stage == STAGE_COMMITTING)
+				name_late_commit();
+			end_execution(stage == STAGE_COMMITTING ? WAITSCOPE_OUTCOME_COMMIT : WAITSCOPE_OUTCOME_PREPARED);
 			break;
 		case 'S':				/* ParameterStatus, perhaps application_name */
 			ws_session_refresh_identity();
@@ -368,7 +395,7 @@ put_message(char type, const char *body, size_t length)
 	if (type == 'D' || type == 'T' || type == 'd' || ws_level == WAITSCOPE_LEVEL_OFF)
 		return previous_methods->putmessage(type, body, length);
 	result = previous_methods->putmessage(type, body, length);
-	message_sent(type);
+	message_sent(type, body, length);
 	return result;
 }
 
@@ -389,9 +416,9 @@ ws_statements_activity(uint32 event)
 	if (debug_query_string == NULL)
 	{
 		/* Deferred triggers run before the commit is announced. */
-		bool		is_committing = stage == STAGE_UNCOMMITTED && WS_CLASS_OF(event) != PG_WAIT_CLIENT;
-
-		return is_committing ? WAITSCOPE_ACTIVITY_EXECUTION : WAITSCOPE_ACTIVITY_BACKGROUND;
+		if (stage == STAGE_UNCOMMITTED && WS_CLASS_OF(event) != PG_WAIT_CLIENT)
+			stage = STAGE_COMMITTING;
+		return stage == STAGE_COMMITTING ? WAITSCOPE_ACTIVITY_EXECUTION : WAITSCOPE_ACTIVITY_BACKGROUND;
 	}
 	/* Bind reports its statement's id; another Parse clears it. */
 	if (stage == STAGE_PARSED && (int64) pgstat_get_my_query_id() == query_id)
@@ -409,9 +436,8 @@ ws_statements_transaction_event(XactEvent event)
 		case XACT_EVENT_PRE_COMMIT:
 			if (!TransactionIdIsValid(GetTopTransactionIdIfAny()))
 				return;
-			/* The statement that this commits has ended, but it still pays. */
-			if (stage == STAGE_UNCOMMITTED && debug_query_string == NULL)
-				waitscope_execution_identify(ws_writer, query_id, MyDatabaseId, query_role, false);
+			if ((stage == STAGE_UNCOMMITTED || stage == STAGE_COMMITTING) && debug_query_string == NULL)
+				name_late_commit();
 			marker = WAITSCOPE_RECORD_COMMIT_START;
 			break;
 		case XACT_EVENT_COMMIT:
