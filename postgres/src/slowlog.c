@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "lib/stringinfo.h"
+#include "miscadmin.h"
 
 #include "extension.h"
 
@@ -56,7 +57,10 @@ ws_slow_log_write(void)
 			appendStringInfoChar(&line, (unsigned char) slow.query[i] < ' ' ? ' ' : slow.query[i]);
 	}
 
+	/* Logging checks for a cancel, whose error must not follow ReadyForQuery. */
+	HOLD_INTERRUPTS();
 	/* The statement as it was sent has its literals. */
 	ereport(LOG_SERVER_ONLY, (errmsg("waitscope: %s", line.data), errhidestmt(true), errhidecontext(true)));
+	RESUME_INTERRUPTS();
 	pfree(line.data);
 }

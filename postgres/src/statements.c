@@ -96,6 +96,14 @@ is_unnamed(void)
 	return !is_named && debug_query_string != NULL && ActivePortal != NULL;
 }
 
+/* The library keeps one slow execution, so this must come between any two ends. */
+static inline void
+write_slow_log(void)
+{
+	if (ws_log_min_duration >= 0)
+		ws_slow_log_write();
+}
+
 static pg_noinline void
 add_query(const char *source, int location, int length)
 {
@@ -134,6 +142,7 @@ name_statement(int64 id, const char *source, int location, int length)
 	query_role = GetUserId();
 	if (waitscope_execution_identify(ws_writer, id, MyDatabaseId, query_role, source != NULL) == WAITSCOPE_NEW_QUERY)
 		add_query(source, location, length);
+	write_slow_log();
 }
 
 /* For a Bind or an Execute that has met no hook: the server has reported its id. */
@@ -269,13 +278,6 @@ ensure_running(void)
 	stage = STAGE_RUNNING;
 	query_id = 0;
 	query_role = InvalidOid;
-}
-
-static inline void
-write_slow_log(void)
-{
-	if (ws_log_min_duration >= 0)
-		ws_slow_log_write();
 }
 
 static void
@@ -444,6 +446,7 @@ ws_statements_transaction_event(XactEvent event)
 			marker = WAITSCOPE_RECORD_COMMIT;
 			break;
 		case XACT_EVENT_ABORT:
+			write_slow_log();
 			marker = WAITSCOPE_RECORD_ABORT;
 			break;
 		default:
@@ -451,6 +454,13 @@ ws_statements_transaction_event(XactEvent event)
 	}
 	if (ws_level == WAITSCOPE_LEVEL_TRACE)
 		waitscope_execution_mark(ws_writer, marker);
+}
+
+static void
+subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
+{
+	if (event == SUBXACT_EVENT_ABORT_SUB && ws_level != WAITSCOPE_LEVEL_OFF)
+		write_slow_log();
 }
 
 /* Called each time that capture comes on. */
@@ -472,6 +482,7 @@ ws_statements_start(void)
 	ExecutorRun_hook = executor_run;
 	previous_process_utility = ProcessUtility_hook ? ProcessUtility_hook : standard_ProcessUtility;
 	ProcessUtility_hook = process_utility;
+	RegisterSubXactCallback(subtransaction_event, NULL);
 
 	previous_methods = PqCommMethods;
 	methods = *previous_methods;
