@@ -213,11 +213,26 @@ executor_start(QueryDesc *queryDesc, int eflags)
 	previous_executor_start(queryDesc, eflags);
 }
 
+/* Makes sure that an execution is running, for a statement that may have met no hook. */
+static inline void
+ensure_running(void)
+{
+	if (stage == STAGE_RUNNING)
+		return;
+	waitscope_execution_begin(ws_writer);
+	stage = STAGE_RUNNING;
+	query_id = 0;
+	query_role = InvalidOid;
+}
+
 static pg_noinline void
 run_nested(RUN_PARAMETERS)
 {
 	int64		id = queryDesc->plannedstmt->queryId;
 
+	/* The planner can run a function in Bind, before any hook has named the statement. */
+	if (debug_query_string != NULL && ws_statements_activity(0) == WAITSCOPE_ACTIVITY_EXECUTION)
+		ensure_running();
 	CALL_NESTED(id, previous_executor_run(RUN_ARGUMENTS));
 }
 
@@ -266,18 +281,6 @@ process_utility(PlannedStmt *pstmt, const char *source, bool readOnlyTree, Proce
 		CALL_NESTED(id, previous_process_utility(pstmt, source, readOnlyTree, context, params, queryEnv, dest, qc));
 	else
 		previous_process_utility(pstmt, source, readOnlyTree, context, params, queryEnv, dest, qc);
-}
-
-/* Makes sure that an execution is running, for a statement that may have met no hook. */
-static inline void
-ensure_running(void)
-{
-	if (stage == STAGE_RUNNING)
-		return;
-	waitscope_execution_begin(ws_writer);
-	stage = STAGE_RUNNING;
-	query_id = 0;
-	query_role = InvalidOid;
 }
 
 static void
