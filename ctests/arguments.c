@@ -183,9 +183,13 @@ static void a_writer_is_refused_in_another_thread_and_in_a_child(void) {
     open_one_of_each();
     in_thread(try_the_writer, writer);
     join(IN_CHILD(writer_is_refused(writer)));
-    /* The second thread gets the stack, and so the thread pointer, of the first. */
-    in_thread(try_the_writer, in_thread(abandon_a_writer, NULL));
     close_one_of_each();
+}
+
+static void a_dead_threads_writer_is_refused_in_the_thread_that_gets_its_stack(void) {
+    CREATE_SEGMENT();
+    in_thread(try_the_writer, in_thread(abandon_a_writer, NULL));
+    check_nothing_was_written();
 }
 
 static void null_pointers_are_refused(void) {
@@ -269,7 +273,8 @@ static void a_shorter_struct_is_touched_only_as_far_as_its_size(void) {
     waitscope_slow_execution *slow =
         cut_short(&(waitscope_slow_execution){0}, offsetof(waitscope_slow_execution, elapsed_ns));
 
-    OK(waitscope_segment_create(cut_short(&config, offsetof(waitscope_segment_config, ring_bytes)), &segment));
+    size_t old_size = offsetof(waitscope_segment_config, ring_bytes);
+    OK(waitscope_segment_create(cut_short(&config, old_size), &segment));
     OK(waitscope_reader_open_segment(segment, &reader));
     CHECK_EQUAL(info("ring_bytes"), MIB);
 
@@ -321,7 +326,8 @@ static void a_struct_whose_size_is_not_set_is_refused(void) {
     INVALID(waitscope_writer_open(segment, &(waitscope_identity){0}, out));
     INVALID(waitscope_rows_value(rows, 0, &(waitscope_value){0}));
     INVALID(waitscope_execution_take_slow(writer, 1, out, &(waitscope_slow_execution){0}));
-    INVALID(waitscope_monitor_report(monitor, NULL, (const waitscope_blocker *[]){&(waitscope_blocker){0}}, 1));
+    const waitscope_blocker blocker = {0}, *blockers[] = {&blocker};
+    INVALID(waitscope_monitor_report(monitor, NULL, blockers, 1));
     close_one_of_each();
 }
 
@@ -329,6 +335,7 @@ MAIN(TEST(null_and_made_up_handles_are_refused),
      TEST(closed_handles_are_refused_even_when_their_places_are_taken_again),
      TEST(handles_of_another_type_are_refused),
      TEST(a_writer_is_refused_in_another_thread_and_in_a_child),
+     TEST(a_dead_threads_writer_is_refused_in_the_thread_that_gets_its_stack),
      TEST(null_pointers_are_refused),
      TEST(values_out_of_range_are_refused),
      TEST(a_shorter_struct_is_touched_only_as_far_as_its_size),

@@ -1,6 +1,6 @@
 /*
- * A writer is stopped after each store of an operation in turn, in a fresh segment each time. Once it is let go
- * on, and once it is killed. The clock is frozen and each wait lasts 1 ms, so every number is known exactly.
+ * A writer is stopped after each store of an operation in turn, in a fresh segment each time: once to go
+ * on, and once to be killed. The clock is frozen and each wait lasts 1 ms, so every number is known.
  */
 #include <sys/stat.h>
 
@@ -17,7 +17,7 @@ struct counts {
     int64_t totals, own, traced, executions, query_calls;
 };
 
-/* The victim's own account. While it is inside a call, each count may be as before that call or as after it. */
+/* The victim's own account. While it is inside a call, each count may be as before it or as after it. */
 static volatile struct {
     struct counts before, after;
     uint64_t session;
@@ -320,7 +320,7 @@ static void at_every_step(void (*prepare)(void), void (*operate)(void), bool tak
         int step = trial / 2 + 1;
         bool is_killed = trial % 2;
 
-        snprintf(circumstances, sizeof circumstances, "%s after step %d", is_killed ? "killed" : "stopped", step);
+        snprintf(circumstances, sizeof circumstances, "%s at %d", is_killed ? "killed" : "stopped", step);
         set_the_scene();
         pid_t victim = IN_CHILD(prepare(); stop_after_steps(step, uses_counter); operate(); stop_now());
         CHECK(has_stopped(victim));

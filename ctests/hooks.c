@@ -207,7 +207,7 @@ static void forbid_system_calls_but_exit_and(long allowed) {
 }
 
 static void describe(uint32_t event, waitscope_wait_context *context, void *writer) {
-    waitscope_identity identity = {.size = sizeof identity, .backend_type = "worker", .application_name = "late"};
+    waitscope_identity identity = {.size = sizeof identity, .application_name = "late"};
 
     context->activity = event == CLIENT ? WAITSCOPE_ACTIVITY_IDLE : WAITSCOPE_ACTIVITY_EXECUTION;
     context->subject_type = event == ROW_LOCK;
@@ -278,9 +278,11 @@ static void report_a_blocker(pid_t child) {
 static void await_request(pid_t child, int request) {
     siginfo_t end = {0};
 
-    while (talk->asked < request && waitid(P_PID, child, &end, WEXITED | WNOHANG | WNOWAIT) == 0 && !end.si_pid)
+    while (talk->asked < request && !end.si_pid) {
         usleep(200);
-    if (end.si_pid)
+        CHECK(waitid(P_PID, child, &end, WEXITED | WNOHANG | WNOWAIT) == 0);
+    }
+    if (talk->asked < request)
         join(child);
 }
 

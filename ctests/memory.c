@@ -65,11 +65,12 @@ static void sessions_that_come_and_go_reuse_the_same_memory(void) {
 
 static void at_the_limit_sessions_lose_their_ring_and_then_their_slot(void) {
     waitscope_writer *writer;
+    waitscope_status status;
     int sessions = 1;
 
     CREATE_SEGMENT(.max_bytes = 2 * MIB);
     waitscope_writer *first = open_writer("worker", WAITSCOPE_LEVEL_TRACE);
-    for (waitscope_status status; (status = try_open_writer("worker", &writer)) != WAITSCOPE_FULL; sessions++) {
+    for (; (status = try_open_writer("worker", &writer)) != WAITSCOPE_FULL; sessions++) {
         OK(status);
         GIVES(FULL, waitscope_writer_set_level(writer, WAITSCOPE_LEVEL_TRACE));
         wait_times(writer, READ, 1);

@@ -41,7 +41,7 @@ static _Atomic int finished_threads;
 
 static void *wait_in_sessions(void *number) {
     for (int round = 0; round < 10; round++) {
-        waitscope_writer *writer = open_writer("thread", round % 2 ? WAITSCOPE_LEVEL_TRACE : WAITSCOPE_LEVEL_STATS);
+        waitscope_writer *writer = open_writer("thread", WAITSCOPE_LEVEL_STATS + round % 2);
 
         GIVES(BUSY, waitscope_hooks_set_writer(writer));
         wait_times(writer, READ + (uintptr_t) number, WAITS_PER_THREAD / 10);
@@ -101,8 +101,10 @@ static void threads_that_die_do_not_use_up_the_handles(void) {
     pthread_t thread;
 
     CREATE_SEGMENT(.max_sessions = 2);
-    for (int number = 0; number < MOST_HANDLES + 1; number++)
-        CHECK(pthread_create(&thread, NULL, end_without_closing, NULL) == 0 && pthread_join(thread, NULL) == 0);
+    for (int number = 0; number < MOST_HANDLES + 1; number++) {
+        CHECK(pthread_create(&thread, NULL, end_without_closing, NULL) == 0);
+        CHECK(pthread_join(thread, NULL) == 0);
+    }
     CHECK_EQUAL(total_calls(), 3 * (MOST_HANDLES + 1));
 }
 
@@ -152,7 +154,10 @@ static const char *state_of_the(const char *backend_type) {
 }
 
 static pid_t start_stopped(const char *backend_type) {
-    pid_t child = IN_CHILD(wait_times(open_writer(backend_type, WAITSCOPE_LEVEL_STATS), READ, 3); raise(SIGSTOP));
+    pid_t child = IN_CHILD({
+        wait_times(open_writer(backend_type, WAITSCOPE_LEVEL_STATS), READ, 3);
+        raise(SIGSTOP);
+    });
 
     CHECK(has_stopped(child));
     return child;

@@ -1,4 +1,4 @@
-/* Writers at full speed, doing everything, are killed or stopped at random moments while a reader looks on. */
+/* Writers that do everything at full speed are killed or stopped at random moments as a reader looks on. */
 #include <inttypes.h>
 
 #include "fake_clock.h"
@@ -148,7 +148,7 @@ static void totals_stay_exact_and_nothing_leaks_when_writers_are_killed(void) {
 }
 
 static void readers_and_writers_carry_on_when_a_writer_is_stopped(void) {
-    /* Deadlines for the lock are by the wall clock. This makes the quick form give up after 20 ms, not 1 s. */
+    /* Deadlines for the lock are by the wall clock. So the quick form gives up after 20 ms, not 1 s. */
     shift_wall_clock(is_long_form ? 0 : -980 * MS);
     at_random_moments(stop_for_a_while);
 }

@@ -60,8 +60,8 @@ static const char *trace_of(uint64_t session) {
     size_t length = 0;
 
     FOR_ROWS (rows, FROM(TRACE, .session = session))
-        length += snprintf(trace + length, sizeof trace - length, "%s %s %" PRId64 "; ", text_of(rows, "kind"),
-                           text_of(rows, "wait_event"), number_of(rows, "duration_ms"));
+        length += snprintf(trace + length, sizeof trace - length, "%s %s %" PRId64 "; ",
+                           text_of(rows, "kind"), text_of(rows, "wait_event"), number_of(rows, "duration_ms"));
     return trace;
 }
 
@@ -185,7 +185,8 @@ static void one_hundred_and_fifty_readers_of_a_small_ring_see_no_torn_record(voi
         join(readers[number]);
     CHECK_EQUAL(tally->read + tally->lost, READERS * written);
     CHECK(tally->lost > 0);
-    printf("%" PRIu64 " records written, %" PRIu64 " read, %" PRIu64 " lost\n", written, tally->read, tally->lost);
+    printf("%" PRIu64 " records written, %" PRIu64 " read, %" PRIu64 " lost\n",
+           written, tally->read, tally->lost);
 }
 
 static void a_lapped_reader_is_told_how_much_it_lost(void) {
@@ -210,14 +211,15 @@ static uint64_t word_at(int file, uint64_t offset) {
 }
 
 static void positions_go_on_past_two_to_the_32(void) {
-    /* From docs/format.md: where the header says that the bodies' directory is. A body starts with its head. */
+    /* From docs/format.md: where the header has the bodies' directory. A body starts with its head. */
     const uint64_t bodies_directory = 256 + 40 + 24, head = (UINT64_C(1) << 32) - 100;
 
     /* The number of places is no power of two, so a position that is cut short lands in the wrong one. */
     CREATE_SEGMENT(.ring_bytes = SMALL_RING + 96);
     waitscope_writer *writer = open_writer("worker", WAITSCOPE_LEVEL_STATS);
     int file = open(segment_path, O_RDWR);
-    CHECK_EQUAL(pwrite(file, &head, sizeof head, word_at(file, word_at(file, bodies_directory))), sizeof head);
+    uint64_t body = word_at(file, word_at(file, bodies_directory));
+    CHECK_EQUAL(pwrite(file, &head, sizeof head, body), sizeof head);
     OK(waitscope_writer_set_level(writer, WAITSCOPE_LEVEL_TRACE));
     for (uint64_t position = head; position < head + 200; position++)
         wait_times(writer, event_at(position), 1);

@@ -2,8 +2,8 @@
  * Stops this process after its n-th store to the segment, with no help from the library.
  *
  * The mapping is made read-only. Each store then faults, is let through for one instruction with the
- * processor's trap flag set, and is counted. Unlike single-stepping through ptrace, this costs nothing for the
- * instructions in between, so an operation can be run afresh for each of its steps. For x86-64 only.
+ * processor's trap flag set, and is counted. Unlike single-stepping through ptrace, this costs nothing for
+ * the instructions in between, so an operation can be run afresh for each of its steps. x86-64 only.
  */
 #ifndef CTESTS_STEPPER_H
 #define CTESTS_STEPPER_H

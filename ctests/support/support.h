@@ -30,11 +30,13 @@
 /* The runner's time limit ends a wait that is in vain. */
 #define AWAIT(condition) while (!(condition)) usleep(200)
 
-_Noreturn void fail(const char *file, int line, const char *format, ...) __attribute__((format(printf, 3, 4)));
+__attribute__((format(printf, 3, 4)))
+_Noreturn void fail(const char *file, int line, const char *format, ...);
 void check_between(const char *file, int line, const char *what, int64_t value, int64_t low, int64_t high);
 void check_equal(const char *file, int line, const char *what, int64_t value, int64_t expected);
 void check_text(const char *file, int line, const char *what, const char *value, const char *expected);
-void check_status(const char *file, int line, const char *what, waitscope_status status, waitscope_status expected);
+void check_status(const char *file, int line, const char *what, waitscope_status status,
+                  waitscope_status expected);
 
 /* Printed with a failure. */
 extern char circumstances[128];
@@ -54,8 +56,8 @@ struct test {
     }
 
 /*
- * Runs each test in a process and a directory of its own. The argument --long asks for the long forms, and any
- * other picks the tests whose names contain it.
+ * Runs each test in a process and a directory of its own. The argument --long asks for the long forms, and
+ * any other picks the tests whose names contain it.
  */
 int run_tests(int argc, char **argv, const struct test *tests, size_t count);
 

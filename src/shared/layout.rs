@@ -1,5 +1,5 @@
-//! The segment's layout, frozen: the library does not compile if a field moves. `docs/format.md` gives the same
-//! numbers. A new field goes in padding or in a new table, and gets a line here.
+//! The segment's layout, frozen: the library does not compile if a field moves. `docs/format.md` has the
+//! same numbers. A new field goes in padding or in a new table, and gets a line here.
 
 use std::mem::offset_of;
 
@@ -13,7 +13,7 @@ use super::stamped::Stamped;
 use super::stats::{Cell, Pulse, SharedClearing, SharedLedger, Stats};
 use super::tables::*;
 
-/// A struct that is larger than a row of an older file could not be read from that file, so no size may change.
+/// Sizes are frozen too: a struct that had grown would not fit the rows of an older file.
 macro_rules! frozen {
     ($($type:ty: size == $size:literal { $($($field:tt).+ = $offset:literal),* })+) => {$(
         const _: () = assert!(size_of::<$type>() == $size);
@@ -26,28 +26,29 @@ frozen! {
         magic = 0, version = 8, origin.segment_id = 16, origin.created_at = 24, origin.created_ticks = 32,
         origin.created_monotonic = 40, origin.clock_is_counter = 48, origin.clock_scale = 56,
         origin.max_bytes = 64, origin.reserved_bytes = 72, origin.file = 80, origin.home = 104, epoch = 128,
-        served = 136, clearing = 144, tables = 256, host = 1536, monitor = 1664, heartbeat = 1728, lock = 1792,
-        guarded = 1920, counters = 2048
+        served = 136, clearing = 144, tables = 256, host = 1536, monitor = 1664, heartbeat = 1728,
+        lock = 1792, guarded = 1920, counters = 2048
     }
     SharedFileId: size == 24 { device = 0, inode = 8, born_at = 16 }
     SharedClearing: size == 32 { number = 0, at = 8, time = 16, fold = 24 }
     TableEntry: size == 40 { geometry = 0, length = 32 }
     SharedGeometry: size == 32 { stride = 0, chunk_shift = 8, capacity = 16, directory = 24 }
     Guarded: size == 72 {
-        turn = 0, stalled_turn = 8, top = 16, grant = 24, last_session = 40, folds = 48, last_query_serial = 56,
-        next_query_row = 64
+        turn = 0, stalled_turn = 8, top = 16, grant = 24, last_session = 40, folds = 48,
+        last_query_serial = 56, next_query_row = 64
     }
     RobustMutex: size == 64 {}
     Published<u64>: size == 24 { version = 0, copies = 8 }
     Stamped<u64>: size == 16 { stamp = 0, payload = 8 }
 
     Slot: size == 128 {
-        life = 0, owner = 64, pid = 72, exited_at = 80, died_at = 88, folded_in = 96, ring = 104, baseline = 112,
-        pinned_query = 120
+        life = 0, owner = 64, pid = 72, exited_at = 80, died_at = 88, folded_in = 96, ring = 104,
+        baseline = 112, pinned_query = 120
     }
     Body: size == 98304 {
         head = 0, epoch = 8, first_clearing = 16, reset_at = 24, leader = 32, lwlock_overflows = 40,
-        progress = 48, nesting = 168, capture = 224, episode = 280, watches = 352, identity = 416, stats = 2048
+        progress = 48, nesting = 168, capture = 224, episode = 280, watches = 352, identity = 416,
+        stats = 2048
     }
     SharedProgress: size == 56 { execution = 0, start = 8, query = 16, calls_before = 40, waited_before = 48 }
     SharedQueryKey: size == 24 { queryid = 0, database_and_role = 8, worker = 16 }
