@@ -295,7 +295,9 @@ impl Stats {
     pub fn forget_max(&self, reset_at: Ticks) {
         for cell in self.cells() {
             cell.earlier_max.set(cell.earlier_max.get().max(cell.max.get()));
-            cell.max.release(0);
+            // Not a releasing store, which would say nothing to a reader that sees the next maximum.
+            before_overwrite();
+            cell.max.set(0);
         }
         self.max_since.release(reset_at.0);
     }
