@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use waitscope::Nanos;
 use waitscope::model::Blocker;
 
 use crate::output::human;
@@ -12,6 +13,15 @@ const MAX_INDENT: usize = 24;
 
 pub fn span_of(entry: &Blocker) -> Span {
     Span::starting(entry.started_at, entry.duration)
+}
+
+/// Whether two waits went on together. A wait ends only when its process next runs, a little after the lock
+/// was released, and by then the session that released it may be waiting in turn. That much overlap does not
+/// count.
+fn together(one: &Blocker, other: &Blocker) -> bool {
+    let (a, b) = (span_of(one), span_of(other));
+    let enough = Nanos(one.duration.min(other.duration).0 / 2).min(Nanos::from_millis(50));
+    a.overlaps(b) && a.to.min(b.to).since(a.from.max(b.from)) >= enough
 }
 
 /// A session that blocked others while it was not blocked itself, or else one member of a deadlock.
@@ -32,7 +42,8 @@ pub struct Branch<'a> {
     pub closes_cycle: bool,
 }
 
-/// Each entry appears once: under the entry in which its blocker waited at the same time, or else under a root.
+/// Each entry appears once: under the entry in which its blocker waited at the same time, or else under a
+/// root.
 pub fn trees(entries: &[Blocker]) -> Vec<Tree<'_>> {
     let mut waits_of = HashMap::<u32, Vec<&Blocker>>::new();
     let mut undrawn = Undrawn::default();
@@ -42,7 +53,7 @@ pub fn trees(entries: &[Blocker]) -> Vec<Tree<'_>> {
     }
     let blocker_was_free = |entry: &&Blocker| {
         let waits = entry.blocker_pid.and_then(|pid| waits_of.get(&pid));
-        !waits.is_some_and(|waits| waits.iter().any(|wait| span_of(wait).overlaps(span_of(entry))))
+        !waits.is_some_and(|waits| waits.iter().any(|wait| together(wait, entry)))
     };
     // What the first round leaves over is in cycles.
     let roots = entries.iter().filter(blocker_was_free).chain(entries);
@@ -79,7 +90,7 @@ impl<'a> Undrawn<'a> {
         self.0.get(&Holder::of(root))?.iter().find(|&&entry| std::ptr::eq(entry, root))?;
         let same_moment = |entry: &Blocker| {
             (&entry.blocker_state, &entry.blocker_query) == (&root.blocker_state, &root.blocker_query)
-                && span_of(entry).overlaps(span_of(root))
+                && together(entry, root)
         };
         let mut branches = Vec::new();
         // The entries on the way down to the one in hand, and beside each its siblings yet to be drawn.
@@ -94,8 +105,8 @@ impl<'a> Undrawn<'a> {
             let is_last = level.len() == 0;
             let above = levels[..levels.len() - 1].iter().take(MAX_INDENT);
             let stem: String = above.map(|level| if level.len() == 0 { "   " } else { "│  " }).collect();
-            let during = span_of(entry);
-            let mut chain = path.iter().rev().take_while(|step| span_of(step).overlaps(during));
+
+            let mut chain = path.iter().rev().take_while(|step| together(step, entry));
             branches.push(Branch {
                 entry,
                 lead: format!("{stem}{}", if is_last { "└─ " } else { "├─ " }),
@@ -103,9 +114,7 @@ impl<'a> Undrawn<'a> {
                 closes_cycle: chain.any(|step| step.blocker_pid == Some(entry.pid)),
             });
             path.push(entry);
-            levels.push(
-                self.take(Holder::Process(entry.pid), |next| span_of(next).overlaps(during)).into_iter(),
-            );
+            levels.push(self.take(Holder::Process(entry.pid), |next| together(next, entry)).into_iter());
         }
         Some(Tree { root, branches })
     }
@@ -166,6 +175,12 @@ mod tests {
     fn taking_turns_is_no_deadlock() {
         let entries = [blocked(2, 1, 0..3), blocked(3, 2, 2..7), blocked(1, 3, 6..9)];
         assert!(!drawn(&entries).concat().contains("cycle"));
+    }
+
+    #[test]
+    fn a_lock_that_changes_hands_is_no_deadlock() {
+        let woken_late = Blocker { duration: Nanos::from_millis(3004), ..blocked(2, 1, 0..3) };
+        assert_eq!(drawn(&[woken_late, blocked(1, 2, 3..5)]), ["pid 1", "└─ 2", "pid 2", "└─ 1"]);
     }
 
     #[test]

@@ -130,8 +130,8 @@ pub fn each<'a>(
     Ok(())
 }
 
-/// The `limit` slowest of the `wanted` executions, slowest first, and how many were wanted. A parallel worker's
-/// time is its leader's, so workers are left out of any list of several sessions.
+/// The `limit` slowest of the `wanted` executions, slowest first, and how many were wanted. A parallel
+/// worker's time is its leader's, so workers are left out of any list of several sessions.
 pub fn slowest<'a>(
     source: &Source,
     sessions: &'a [Session],

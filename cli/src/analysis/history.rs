@@ -1,11 +1,12 @@
 //! The load history, cut to a span and averaged over steps.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use waitscope::model::{EventLoad, EventName, HistoryPoint, Text};
 use waitscope::{Nanos, Timestamp};
 
+use crate::output::human;
 use crate::when::Span;
 
 /// The points whose intervals reach into a span.
@@ -45,6 +46,11 @@ pub fn active_time(point: &HistoryPoint) -> Nanos {
     point.load.iter().map(|load| load.time).sum()
 }
 
+/// The same, as a number of sessions.
+pub fn active_sessions(point: &HistoryPoint) -> f64 {
+    human::ratio(active_time(point), point.interval)
+}
+
 /// The events of a point that had any time, most first.
 pub fn busiest(point: &HistoryPoint) -> Vec<&EventLoad> {
     let mut events: Vec<_> = point.load.iter().filter(|load| load.time.0 > 0).collect();
@@ -59,6 +65,22 @@ pub fn by_class(point: &HistoryPoint) -> Vec<(Text, Nanos)> {
         *classes.entry((&*load.event.class != "CPU*", &load.event.class)).or_default() += load.time;
     }
     classes.into_iter().map(|((_, class), time)| (class.clone(), time)).collect()
+}
+
+/// The classes that are large enough to be seen in a chart of these points.
+pub fn visible_classes(points: &[HistoryPoint]) -> Vec<Text> {
+    let loads = |point: &HistoryPoint| {
+        let interval = point.interval;
+        by_class(point).into_iter().map(move |(class, time)| (class, human::ratio(time, interval)))
+    };
+    let least = points.iter().map(active_sessions).fold(0.0, f64::max) / 200.0;
+    let visible: BTreeSet<_> =
+        points.iter().flat_map(loads).filter(|&(_, load)| load >= least).map(|(class, _)| class).collect();
+    by_class(&sum(points))
+        .into_iter()
+        .map(|(class, _)| class)
+        .filter(|class| visible.contains(class))
+        .collect()
 }
 
 /// The top of a chart's axis: a round number, at least `peak`, whose half is round too.

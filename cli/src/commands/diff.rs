@@ -16,6 +16,8 @@ use crate::output::table::{Cell, Table};
 use crate::output::{Layout, human};
 use crate::source::Source;
 
+const EVENTS_DRAWN: usize = 15;
+
 /// The figures of one side of a comparison.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Side {
@@ -196,11 +198,15 @@ fn print(comparison: &Comparison, layout: &Layout) -> Result<()> {
 fn draw(comparison: &Comparison, mut out: impl Write) -> Result<()> {
     writeln!(out, "\nTime per execution, by event")?;
     let mut table = Table::new(&mut out, ["before", "after", "change", "p99 before", "p99 after", "event"]);
-    for (event, pair) in comparison.cluster.events() {
+    let events = comparison.cluster.events();
+    for &(event, pair) in events.iter().take(EVENTS_DRAWN) {
         let p99 = pair.0.map(|side| Cell::number(side.p99.map(human::duration).unwrap_or_default()));
         table.push(per_execution(pair).into_iter().chain(p99).chain([Cell::event(event)]))?;
     }
     table.flush()?;
+    if events.len() > EVENTS_DRAWN {
+        writeln!(out, "and {} with less change; --wide has all", events.len() - EVENTS_DRAWN)?;
+    }
     writeln!(out, "\nTime per execution, by query")?;
     let mut table = Table::new(&mut out, ["before", "after", "change", "runs before", "runs after", "query"]);
     for (_, query) in &comparison.queries {
@@ -223,8 +229,8 @@ fn per_execution(pair: Pair) -> [Cell; 3] {
     let shown = |millis: f64| human::duration(Nanos((millis.abs() * 1e6).round() as u64));
     let [before, after] = pair.0.map(|side| Cell::number(side.per_execution().map_or("-".into(), shown)));
     let change = match pair.change() {
-        Some(change) if change > 0.0 => Cell::number(format!("+{}", shown(change))).ink(Ink::WARNING),
-        Some(change) if change < 0.0 => Cell::number(format!("-{}", shown(change))),
+        Some(change) if change >= 0.5e-6 => Cell::number(format!("+{}", shown(change))).ink(Ink::WARNING),
+        Some(change) if change <= -0.5e-6 => Cell::number(format!("-{}", shown(change))),
         Some(_) => Cell::number(0),
         None => Cell::number(""),
     };

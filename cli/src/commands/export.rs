@@ -66,8 +66,8 @@ fn folded(source: &Source, session: Option<&Session>, out: &mut dyn Write) -> Re
     Ok(())
 }
 
-/// The Trace Event format. The cluster is one process and each session a thread, numbered by its id, since pids
-/// are reused.
+/// The Trace Event format. The cluster is one process and each session a thread, numbered by its id, since
+/// pids are reused.
 fn timeline(
     source: &Source,
     snapshot: &Snapshot,

@@ -42,8 +42,7 @@ fn why_none(all: &[HistoryPoint], info: &Info) -> String {
 }
 
 fn chart(points: &[HistoryPoint], step: Nanos) -> Result<()> {
-    let active = |point: &HistoryPoint| human::ratio(history::active_time(point), point.interval);
-    let peak = points.iter().map(active).fold(1.0, f64::max);
+    let peak = points.iter().map(history::active_sessions).fold(1.0, f64::max);
     let mut table = Table::new(console::stdout(), ["at", "active", "", "active sessions by event"]);
     let mut previous = None;
     for point in points {
@@ -62,8 +61,9 @@ fn chart(points: &[HistoryPoint], step: Nanos) -> Result<()> {
         let ink = busiest.first().map_or(Ink::Plain, |load| Ink::of_class(&load.event.class));
         table.push([
             Cell::text(human::moment(point.at)),
-            Cell::number(format!("{:.2}", active(point))),
-            Cell::text(human::bar((active(point) * 100.0).round() / 100.0 / peak, 16)).ink(ink),
+            Cell::number(format!("{:.2}", history::active_sessions(point))),
+            Cell::text(human::bar((history::active_sessions(point) * 100.0).round() / 100.0 / peak, 16))
+                .ink(ink),
             Cell::text(named.join(", ")),
         ])?;
     }

@@ -10,6 +10,9 @@ use crate::output::human;
 use crate::output::table::{Cell, Table};
 use crate::source::Source;
 
+/// The table adds up the events that have less of a query's time than this.
+const SMALL_SHARE: f64 = 0.001;
+
 pub fn run(source: &Source, options: &Queries) -> Result<()> {
     if super::look(source, &options.layout)?.info.query_ids.as_deref() == Some("off") {
         note(
@@ -33,7 +36,11 @@ pub fn run(source: &Source, options: &Queries) -> Result<()> {
             Cell::number(""),
             Cell::text(queries::label(query)).ink(Ink::Bold),
         ])?;
-        for part in queries::parts(query) {
+        let (parts, small): (Vec<_>, Vec<_>) = queries::parts(query)
+            .into_iter()
+            .partition(|part| human::ratio(part.total, elapsed) >= SMALL_SHARE);
+
+        for part in parts {
             table.push([
                 Cell::default(),
                 Cell::number(if part.calls == 0 { String::new() } else { human::count(part.calls) })
@@ -43,6 +50,13 @@ pub fn run(source: &Source, options: &Queries) -> Result<()> {
                 Cell::number(human::share(part.total, elapsed)),
                 Cell::text(format!("  {}", human::event(&part.event))).ink(Ink::of_class(&part.event.class)),
             ])?;
+        }
+        if !small.is_empty() {
+            let rest = small.iter().map(|part| part.total).sum();
+            let figures =
+                ["".into(), "".into(), human::duration(rest), "".into(), human::share(rest, elapsed)];
+            let name = Cell::text(format!("  {}", human::counted(small.len() as u64, "smaller event")));
+            table.push(figures.into_iter().map(Cell::number).chain([name]).map(|cell| cell.ink(Ink::Dim)))?;
         }
     }
     Ok(table.flush()?)

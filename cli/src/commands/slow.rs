@@ -43,9 +43,7 @@ pub fn run(source: &Source, options: &Slow) -> Result<()> {
             human::count(found)
         ));
     } else if source::why_empty(&snapshot).is_none() && !sessions.iter().any(|session| session.has_ring) {
-        note(
-            "only sessions with waitscope.capture = 'trace' keep their finished executions, and none of these does",
-        );
+        note("there is no ring to read; only waitscope.capture = 'trace' keeps finished executions");
     } else if found == 0 && options.layout.format == Format::Table {
         note(format_args!("no execution on record took {}; lower --over", human::duration(options.over)));
     }

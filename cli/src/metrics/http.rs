@@ -1,5 +1,5 @@
-//! Just enough HTTP for a scraper. Each connection has its own thread, a deadline and a size limit, and a new one
-//! displaces the oldest when there are too many, so no client can keep another out.
+//! Just enough HTTP for a scraper. Each connection has its own thread, a deadline and a size limit, and a new
+//! one displaces the oldest when there are too many, so no client can keep another out.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -92,7 +92,8 @@ impl Connection<'_> {
 
     fn send(&mut self, status: &str, kind: &str, body: &str, with_body: bool) -> io::Result<()> {
         let head = format!(
-            "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n",
+            "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\n\
+             Allow: GET, HEAD\r\nConnection: close\r\n\r\n",
             body.len()
         );
         self.write_all((head + if with_body { body } else { "" }).as_bytes())?;

@@ -146,8 +146,8 @@ impl Page {
         );
     }
 
-    /// Series for the `most` query ids that have the most time. The rows of one id are not added up, since the
-    /// sum would fall when one of them is folded away.
+    /// Series for the `most` query ids that have the most time. The rows of one id are not added up, since
+    /// the sum would fall when one of them is folded away.
     pub fn queries(&mut self, mut all: Vec<Query>, most: usize) {
         all.retain(|query| query.queryid.is_some());
         let (mut executions, mut seconds) = (Vec::new(), Vec::new());
@@ -258,7 +258,8 @@ mod tests {
         page.snapshot(&Snapshot { totals: vec![totals], ..Snapshot::default() });
         let printed = page.encode().unwrap();
         assert!(printed.lines().all(|line| line.starts_with("# ") || line.starts_with("waitscope_")));
-        let labels = r#"backend_type="a\",pid=\"1\"} 1\nevil{\\\\x1b",wait_event_type="IO",wait_event="x",idle="false""#;
+        let name = r#"backend_type="a\",pid=\"1\"} 1\nevil{\\\\x1b""#;
+        let labels = format!(r#"{name},wait_event_type="IO",wait_event="x",idle="false""#);
         assert!(
             printed.contains(&format!("waitscope_wait_seconds_bucket{{{labels},le=\"0.000001024\"}} 1\n")),
             "{printed}"

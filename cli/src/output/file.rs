@@ -19,8 +19,8 @@ pub fn is_terminal(path: &Path) -> bool {
     is_stdout(path) && io::stdout().is_terminal()
 }
 
-/// Replaces `path` with what `fill` writes. `-`, a pipe and a character device are written in place. A link is
-/// replaced, never followed.
+/// Replaces `path` with what `fill` writes. `-`, a pipe and a character device are written in place. A link
+/// is replaced, never followed.
 pub fn write(path: &Path, mode: u32, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let through = |sink: &mut dyn Write| {
         let mut out = BufWriter::with_capacity(64 << 10, sink);

@@ -29,27 +29,30 @@ pub fn load(points: &[HistoryPoint], span: Range<Timestamp>) -> Markup {
     let length = span.end.since(span.start);
     let step = Nanos::from_millis(1000 * length.0.div_ceil(COLUMNS * 1_000_000_000));
     let columns = if points.len() as u64 > COLUMNS { history::stepped(points, step) } else { points.into() };
-    let active = |point: &HistoryPoint| human::ratio(history::active_time(point), point.interval);
-    let ceiling = history::axis_top(columns.iter().map(active).fold(0.0, f64::max));
+
+    let ceiling = history::axis_top(columns.iter().map(history::active_sessions).fold(0.0, f64::max));
     let x = |at: Timestamp| left + (right - left) * human::ratio(at.since(span.start), length);
     let y = |sessions: f64| bottom - (bottom - top) * sessions / ceiling;
     let column = |point: &HistoryPoint| {
         let (from, to) = (x(point.at - point.interval), x(point.at));
-        let mut height = 0.0;
-        let layers = history::by_class(point).into_iter().map(|(class, time)| {
-            let base = height;
-            height += human::ratio(time, point.interval);
-            (class, y(height), y(base) - y(height))
+        let mut height = history::active_sessions(point);
+        // From the top down, each a little under the next, so that rounding leaves no seam.
+        let layers = history::by_class(point).into_iter().rev().map(|(class, time)| {
+            let top = y(height);
+            height -= human::ratio(time, point.interval);
+            (class, top, y(height) - top)
         });
         html! { g {
             title {
-                (human::moment(point.at)) (format!(": {:.2} active", active(point)))
+                (human::moment(point.at)) (format!(": {:.2} active", history::active_sessions(point)))
                 @for load in history::busiest(point).iter().take(5) {
-                    (format!("\n{:.2}  ", human::ratio(load.time, point.interval))) (text::line(&human::event(&load.event)))
+                    (format!("\n{:.2}  ", human::ratio(load.time, point.interval)))
+                    (text::line(&human::event(&load.event)))
                 }
             }
             @for (class, top, height) in layers.filter(|&(_, _, height)| height >= 0.05) {
-                rect x=(px(from)) width=(px(to - from + 0.2)) y=(px(top)) height=(px(height)) fill=(class_colour(&class).css) {}
+                rect x=(px(from)) width=(px(to - from + 0.2)) y=(px(top)) height=(px(height + 0.3))
+                    fill=(class_colour(&class).css) {}
             }
         } }
     };
@@ -60,12 +63,13 @@ pub fn load(points: &[HistoryPoint], span: Range<Timestamp>) -> Markup {
                 text x=(left - 6.0) y=(px(y(level) + 4.0)) text-anchor="end" { (level) }
             }
             @for point in &columns { (column(point)) }
-            @for (sixth, anchor) in ["start", "middle", "middle", "middle", "middle", "middle", "end"].iter().enumerate() {
-                @let at = span.start + Nanos(length.0 / 6 * sixth as u64);
+            @for sixth in 0..=6 {
+                @let anchor = match sixth { 0 => "start", 6 => "end", _ => "middle" };
+                @let at = span.start + Nanos(length.0 / 6 * sixth);
                 text x=(px(x(at))) y="247" text-anchor=(anchor) { (human::local(at, "%T")) }
             }
         }
-        p.legend { @for (class, _) in history::by_class(&history::sum(points)) { (keyed(&class, &class)) } }
+        p.legend { @for class in history::visible_classes(&columns) { (keyed(&class, &class)) } }
     }
 }
 
@@ -102,8 +106,10 @@ impl LatencyAxis {
                 // The rare slow wait is the point of the picture, so one alone must show.
                 @let height = (26.0 * stats.buckets[bucket] as f64 / tallest).max(2.0);
                 @let width = self.x(bucket + 1) - self.x(bucket);
-                rect x=(px(self.x(bucket))) width=(px(width)) y=(px(26.0 - height)) height=(px(height)) fill=(class_colour(&event.class).css) {
-                    title { (human::counted(stats.buckets[bucket], "wait")) " from " (human::duration(histogram::lower_edge(bucket))) }
+                rect x=(px(self.x(bucket))) width=(px(width)) y=(px(26.0 - height)) height=(px(height))
+                    fill=(class_colour(&event.class).css) {
+                    @let from = human::duration(histogram::lower_edge(bucket));
+                    title { (human::counted(stats.buckets[bucket], "wait")) " from " (from) }
                 }
             }
         } }
@@ -111,7 +117,8 @@ impl LatencyAxis {
 }
 
 /// A bar that is split by event, and the largest parts in words. `parts` has the largest first.
-pub fn split(parts: &[(&EventName, Nanos)]) -> Markup {
+pub fn split<'a>(parts: impl Iterator<Item = (&'a EventName, Nanos)>) -> Markup {
+    let parts = Vec::from_iter(parts);
     let whole: Nanos = parts.iter().map(|&(_, time)| time).sum();
     let named = |&(event, time): &(&EventName, Nanos)| {
         format!("{} {}", text::line(&human::event(event)), human::share(time, whole))
@@ -120,7 +127,8 @@ pub fn split(parts: &[(&EventName, Nanos)]) -> Markup {
     html! {
         div.split {
             @for part in large.clone() {
-                i title=(named(part)) style={ "width:" (human::share(part.1, whole)) ";background:" (class_colour(&part.0.class).css) } {}
+                @let (width, colour) = (human::share(part.1, whole), class_colour(&part.0.class).css);
+                i title=(named(part)) style={ "width:" (width) ";background:" (colour) } {}
             }
         }
         (large.take(2).map(named).collect::<Vec<_>>().join(", "))

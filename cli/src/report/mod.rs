@@ -1,5 +1,5 @@
-//! `waitscope report`: one page with no script, which forbids itself to fetch anything. The templates escape all
-//! that they are given; only the style sheet goes in as it is.
+//! `waitscope report`: one page with no script, which forbids itself to fetch anything. The templates escape
+//! all that they are given; only the style sheet goes in as it is.
 
 mod charts;
 
@@ -22,6 +22,8 @@ const ROWS: usize = 15;
 /// The most trees of blockers, and the most waits in one.
 const TREES: usize = 20;
 const BRANCHES: usize = 40;
+
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
 const SECTIONS: [(&str, &str); 6] = [
     ("load", "Load"),
@@ -54,7 +56,7 @@ pub fn run(source: &Source, options: &Report) -> Result<()> {
         html lang="en" {
             head {
                 meta charset="utf-8";
-                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 link rel="icon" href="data:,";
                 title { "waitscope report, " (human::moment(info.at)) }
@@ -62,7 +64,9 @@ pub fn run(source: &Source, options: &Report) -> Result<()> {
             }
             body {
                 (header(&snapshot, &points))
-                @for ((id, title), body) in SECTIONS.iter().zip(sections) { section id=(id) { h2 { (title) } (body) } }
+                @for ((id, title), body) in SECTIONS.iter().zip(sections) {
+                    section id=(id) { h2 { (title) } (body) }
+                }
             }
         }
     };
@@ -76,7 +80,9 @@ fn statement(words: &str) -> String {
 
 fn header(snapshot: &Snapshot, points: &[HistoryPoint]) -> Markup {
     let (info, whole) = (&snapshot.info, history::sum(points));
-    let active = |point: &HistoryPoint| human::ratio(history::active_time(point), point.interval);
+
+    let mean = history::active_sessions(&whole);
+    let peak = points.iter().map(history::active_sessions).fold(0.0, f64::max);
     html! { header {
         h1 { "waitscope report" }
         p {
@@ -90,8 +96,8 @@ fn header(snapshot: &Snapshot, points: &[HistoryPoint]) -> Markup {
         @if let Some(busiest) = history::busiest(&whole).first() {
             dl.figures {
                 div { dt { "Period" } dd { (human::duration(whole.interval)) } }
-                div { dt { "Mean active sessions" } dd { (format!("{:.2}", active(&whole))) } }
-                div { dt { "Peak active sessions" } dd { (format!("{:.2}", points.iter().map(active).fold(0.0, f64::max))) } }
+                div { dt { "Mean active sessions" } dd { (format!("{mean:.2}")) } }
+                div { dt { "Peak active sessions" } dd { (format!("{peak:.2}")) } }
                 div {
                     dt { (human::share(busiest.time, history::active_time(&whole))) " of active time" }
                     dd { (text::line(&human::event(&busiest.event))) }
@@ -131,7 +137,10 @@ fn top_events(snapshot: &Snapshot) -> Markup {
     };
     let axis = LatencyAxis(buckets);
     html! {
-        p { "Finished waits " (since(&snapshot.info)) ", idle ones left out: " (events.len()) " of " (all) " events." }
+        p {
+            "Finished waits " (since(&snapshot.info)) ", idle ones left out: "
+            (events.len()) " of " (all) " events."
+        }
         table {
             tr {
                 th { "Event" }
@@ -143,7 +152,9 @@ fn top_events(snapshot: &Snapshot) -> Markup {
                 td.n { (human::duration(stats.total)) }
                 td.n { (human::share(stats.total, whole)) }
                 td.n { (human::count(stats.calls())) }
-                @for share in [0.5, 0.99] { td.n { (stats.quantile(share).map(human::duration).unwrap_or_default()) } }
+                @for share in [0.5, 0.99] {
+                    td.n { (stats.quantile(share).map(human::duration).unwrap_or_default()) }
+                }
                 td.n { (human::duration(stats.max)) }
                 td { (axis.histogram(event, stats)) }
             } }
@@ -162,14 +173,20 @@ fn top_queries(info: &Info, all: &[Query]) -> Markup {
     html! {
         p { "Finished executions " (since(info)) ": " (top.len()) " of " (all.len()) " queries." }
         table {
-            tr { th { "Query" } @for name in ["Waited", "Total", "Executions", "Mean"] { th.n { (name) } } th { "Where the time went" } }
+            tr {
+                th { "Query" }
+                @for name in ["Waited", "Total", "Executions", "Mean"] { th.n { (name) } }
+                th { "Where the time went" }
+            }
             @for query in top { tr {
-                td.text { code title=[query.queryid.map(|id| format!("queryid {id}"))] { (statement(&queries::label(query))) } }
+                @let id = query.queryid.map(|id| format!("queryid {id}"));
+                td.text { code title=[id] { (statement(&queries::label(query))) } }
                 td.n { (human::duration(waited(query))) }
                 td.n { (human::duration(query.elapsed())) }
                 td.n { (human::count(query.executions)) }
                 td.n { (human::mean(query.elapsed(), query.executions)) }
-                td.parts { (charts::split(&Vec::from_iter(queries::parts(query).iter().map(|part| (&part.event, part.total))))) }
+                @let parts = queries::parts(query);
+                td.parts { (charts::split(parts.iter().map(|part| (&part.event, part.total)))) }
             } }
         }
     }
@@ -177,12 +194,17 @@ fn top_queries(info: &Info, all: &[Query]) -> Markup {
 
 fn slowest_executions(slowest: &[Explained], texts: &Texts) -> Markup {
     if slowest.is_empty() {
-        return html! { p { "None is on record for this period. Only sessions with waitscope.capture = 'trace' keep theirs." } };
+        return html! {
+            p { "None is on record. Only sessions with waitscope.capture = 'trace' keep theirs." }
+        };
     }
     html! {
         p { "Of those that the rings still hold." }
         table {
-            tr { th { "Query" } th { "Started" } th { "Session" } th.n { "Elapsed" } th { "Outcome" } th { "Where the time went" } }
+            tr {
+                th { "Query" } th { "Started" } th { "Session" } th.n { "Elapsed" } th { "Outcome" }
+                th { "Where the time went" }
+            }
             @for Explained { session, execution, parts } in slowest { tr {
                 td.text { code { (statement(&texts.title(session, execution.queryid))) } }
                 td title=(human::moment(execution.started_at)) { (human::local(execution.started_at, "%T")) }
@@ -191,7 +213,7 @@ fn slowest_executions(slowest: &[Explained], texts: &Texts) -> Markup {
                 }
                 td.n { (human::duration(execution.elapsed)) }
                 td { (execution.outcome.name()) }
-                td.parts { (charts::split(&Vec::from_iter(parts.iter().map(|part| (&part.event, part.total))))) }
+                td.parts { (charts::split(parts.iter().map(|part| (&part.event, part.total)))) }
             } }
         }
     }
@@ -206,7 +228,9 @@ fn blocker_trees(entries: &[Blocker]) -> Markup {
     trees.truncate(TREES);
     let query = |indent: &str, query: &Option<Text>| {
         html! {
-            @if let Some(query) = query.as_ref().filter(|query| !query.is_empty()) { "\n" (indent) span.statement { (statement(query)) } }
+            @if let Some(query) = query.as_ref().filter(|query| !query.is_empty()) {
+                "\n" (indent) span.statement { (statement(query)) }
+            }
         }
     };
     html! {
@@ -223,7 +247,9 @@ fn blocker_trees(entries: &[Blocker]) -> Markup {
                 @if branch.closes_cycle { "  " span.warn { "deadlock" } }
                 (query(&branch.indent, &branch.entry.query))
             }
-            @if tree.branches.len() > BRANCHES { "\n… and " (tree.branches.len() - BRANCHES) " more; `waitscope blockers` draws them all" }
+            @if tree.branches.len() > BRANCHES {
+                "\n… and " (tree.branches.len() - BRANCHES) " more; `waitscope blockers` draws them all"
+            }
         } }
     }
 }
@@ -231,13 +257,19 @@ fn blocker_trees(entries: &[Blocker]) -> Markup {
 fn lost(info: &Info) -> Markup {
     let losses: Vec<_> = losses::losses(info).collect();
     html! {
-        @if info.crash_restarts > 0 { p.warn { "The server has had " (human::counted(info.crash_restarts, "crash restart")) "." } }
+        @if info.crash_restarts > 0 {
+            p.warn { "The server has had " (human::counted(info.crash_restarts, "crash restart")) "." }
+        }
         @if let Some(reason) = &info.reason { p.warn { (text::line(reason)) } }
         @if losses.is_empty() {
             p { "Nothing." }
         } @else {
             table { @for (counter, count, meaning) in losses {
-                tr { td { code { (counter.name()) } } td.n { (human::count(count)) } td.text style="width:70%" { (meaning) } }
+                tr {
+                    td { code { (counter.name()) } }
+                    td.n { (human::count(count)) }
+                    td.text style="width:70%" { (meaning) }
+                }
             } }
         }
     }

@@ -1,4 +1,5 @@
-//! Saved files: the whole model, in a form that any machine reads. `docs/saved-files.md` is the specification.
+//! Saved files: the whole model, in a form that any machine reads. `docs/saved-files.md` is the
+//! specification.
 //!
 //! ```text
 //! file    "WAITSAVE"  version:u32  block…  crc32:u32

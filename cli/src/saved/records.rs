@@ -55,7 +55,8 @@ macro_rules! named_fields {
     ($($model:ident),+) => {
         fields! {$(
             $model as String: |value| value.name().into(), |name| {
-                $model::from_name(&name).ok_or_else(|| anyhow!("{name:.40?} is no known {}", stringify!($model)))
+                let unknown = || anyhow!("\"{name:.40}\" is no known {}", stringify!($model));
+                $model::from_name(&name).ok_or_else(unknown)
             };
         )+}
     };
@@ -76,7 +77,7 @@ fields! {
         |event| (event.class.clone(), event.name.clone()),
         |(class, name)| Ok(EventName { class, name });
     Counters as BTreeMap<String, u64>:
-        |values| Counter::ALL.iter().map(|&counter| (counter.name().into(), values[counter as usize])).collect(),
+        |values| Counter::ALL.iter().map(|counter| counter.name().into()).zip(*values).collect(),
         |named| Ok(std::array::from_fn(|at| named.get(Counter::ALL[at].name()).copied().unwrap_or(0)));
     Distribution as Durations: Durations::of, Durations::distribution;
 }
@@ -142,7 +143,10 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 /// Declares records whose fields have the names of the model's. Those after `optional` are left out when they
 /// are null, zero, false or empty.
 macro_rules! records {
-    ($($name:ident { $($field:ident: $type:ty),* ; optional $($optional:ident: $optional_type:ty),* $(,)? })+) => {$(
+    ($($name:ident {
+        $($field:ident: $type:ty),* ;
+        optional $($optional:ident: $optional_type:ty),* $(,)?
+    })+) => {$(
         #[derive(Serialize, Deserialize, PartialEq)]
         pub struct $name {
             $($field: $type,)*
@@ -179,8 +183,8 @@ fn list_bytes<Owner, Saved, Model: Field<Saved>>(_: fn(&Owner) -> &Model, saved:
 
 records! {
     Info {
-        clock: Text, segment: Text, segment_id: Text, format_version: u32, running: bool, created_at: i64, at: i64,
-        counters: BTreeMap<String, u64>;
+        clock: Text, segment: Text, segment_id: Text, format_version: u32, running: bool, created_at: i64,
+        at: i64, counters: BTreeMap<String, u64>;
         optional source: Option<Text>, reason: Option<Text>, server_version: Option<Text>,
         data_directory: Option<Text>, query_ids: Option<Text>, reset_at: Option<i64>, crash_restarts: u64,
         memory_bytes: u64, max_memory_bytes: u64, ring_bytes: u64, max_queries: u64, history_seconds: u64,
@@ -227,13 +231,15 @@ records! {
         optional dbid: Option<u32>, userid: Option<u32>, query: Option<Text>, blocker_session_id: Option<u64>,
         blocker_pid: Option<u32>, blocker_xid: Option<u32>, blocker_userid: Option<u32>,
         blocker_application_name: Option<Text>, blocker_state: Option<Text>, blocker_query: Option<Text>,
-        locktype: Option<Text>, mode: Option<Text>, relation: Option<u32>, detail: Option<Text>, ongoing: bool,
+        locktype: Option<Text>, mode: Option<Text>, relation: Option<u32>, detail: Option<Text>,
+        ongoing: bool,
     }
     TraceEntry {
         seq: u64, kind: String;
         optional started_at: Option<i64>, event: Option<(Text, Text)>, duration: Option<u64>,
-        activity: Option<String>, execution_id: Option<u64>, queryid: Option<i64>, nested_queryid: Option<i64>,
-        depth: u32, detail: Option<Text>, lost_records: u64, execution: Option<Execution>,
+        activity: Option<String>, execution_id: Option<u64>, queryid: Option<i64>,
+        nested_queryid: Option<i64>, depth: u32, detail: Option<Text>, lost_records: u64,
+        execution: Option<Execution>,
     }
     Execution {
         id: u64, started_at: i64, elapsed: u64, outcome: String;

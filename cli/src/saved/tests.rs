@@ -7,7 +7,10 @@ use waitscope::{Nanos, SessionId};
 use super::*;
 use crate::samples::{blocked, event, point, query, second, waits};
 
-const INFO: &str = r#"{"clock":"tsc","segment":"s","segment_id":"1","format_version":1,"running":true,"created_at":1,"at":2,"counters":{}}"#;
+const INFO: &str = concat!(
+    r#"{"clock":"tsc","segment":"s","segment_id":"1","format_version":1,"running":true,"#,
+    r#""created_at":1,"at":2,"counters":{}}"#
+);
 
 fn execution() -> Execution {
     Execution {

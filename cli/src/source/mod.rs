@@ -107,8 +107,8 @@ impl Source {
 /// The error for a command that needs the ring of a session that has none.
 pub fn no_ring(session: &Session) -> anyhow::Error {
     anyhow!(
-        "session {} (pid {}) has no ring. Only sessions with waitscope.capture = 'trace' get one, and only while \
-         waitscope.max_memory allows; `waitscope waits --session {0}` shows its statistics",
+        "session {} (pid {}) has no ring. Only sessions with waitscope.capture = 'trace' get one, and \
+         only while waitscope.max_memory allows; `waitscope waits --session {0}` has its statistics",
         session.id,
         session.pid
     )
@@ -136,7 +136,7 @@ impl Selector {
         };
         let advice = || {
             why_empty(snapshot).unwrap_or_else(|| {
-                "it does not collect, or it ended and left no ring. `waitscope sessions` lists those on record".into()
+                "it does not collect, or it ended and left no ring. See `waitscope sessions`".into()
             })
         };
         found.map(Some).ok_or_else(|| anyhow!("there is no session with {named}: {}", advice()))

@@ -117,13 +117,11 @@ fn choice(info: &Info) -> String {
 fn with_advice(error: Error) -> anyhow::Error {
     match &error {
         Error::Io { source, .. } if source.kind() == ErrorKind::PermissionDenied => anyhow!(
-            "{error}. Run this as the server's user, as in `sudo -u postgres waitscope`, or join its group if \
-             the cluster allows group access"
+            "{error}. Run this as the server's user, as in `sudo -u postgres waitscope`, or join its \
+             group if the cluster allows group access"
         ),
         Error::NoSegment(directory, _) if !directory.join("PG_VERSION").exists() => {
-            anyhow!(
-                "{directory:?} has no segment, and is no PostgreSQL data directory; `SHOW data_directory` names that"
-            )
+            anyhow!("{directory:?} is no data directory; `SHOW data_directory` names one")
         }
         _ => error.into(),
     }

@@ -29,10 +29,6 @@ fn columns(points: &[HistoryPoint], width: usize) -> Vec<Option<&HistoryPoint>> 
     columns
 }
 
-fn active_sessions(point: &HistoryPoint) -> f64 {
-    human::ratio(history::active_time(point), point.interval)
-}
-
 impl Widget for Chart<'_> {
     fn render(self, area: Rect, buffer: &mut Buffer) {
         if area.height < 3 || area.width <= AXIS_WIDTH {
@@ -41,7 +37,7 @@ impl Widget for Chart<'_> {
         let plot = Rect::new(area.x + AXIS_WIDTH, area.y, area.width - AXIS_WIDTH, area.height - 1);
         let columns = columns(self.0, plot.width.into());
         let top = history::axis_top(
-            columns.iter().flatten().map(|point| active_sessions(point)).fold(1.0, f64::max),
+            columns.iter().flatten().map(|point| history::active_sessions(point)).fold(1.0, f64::max),
         );
         for y in plot.top()..plot.bottom() {
             let label = if y == plot.top() {
@@ -100,11 +96,11 @@ fn stack(point: &HistoryPoint, top: f64, column: Rect, buffer: &mut Buffer) {
 }
 
 fn legend(points: &[HistoryPoint], area: Rect, buffer: &mut Buffer) {
-    let key = |(class, _): (Text, _)| {
+    let key = |class: Text| {
         let mark = if has_colour() { '■' } else { class_colour(&class).glyph };
         Span::styled(format!("{mark} {}  ", text::line(&class)), class_style(&class))
     };
-    Line::from_iter(history::by_class(&history::sum(points)).into_iter().map(key)).render(area, buffer);
+    Line::from_iter(history::visible_classes(points).into_iter().map(key)).render(area, buffer);
     if let Some((first, last)) = points.first().zip(points.last()) {
         let span =
             format!(" {} to {}", human::local(first.at - first.interval, "%T"), human::local(last.at, "%T"));

@@ -33,7 +33,8 @@ fn event(event: &EventName) -> Line<'static> {
     words(human::event(event)).style(class_style(&event.class))
 }
 
-/// A column: its heading, and its width. Those of a fixed width hold figures, unless the heading starts with `<`.
+/// A column: its heading, and its width. Those of a fixed width hold figures, unless the heading starts with
+/// `<`.
 type Column<'a> = (&'a str, Constraint);
 
 fn table(frame: &mut Frame, area: Rect, columns: &[Column], rows: impl Iterator<Item = Row<'static>>) {
@@ -171,7 +172,7 @@ fn draw_events(frame: &mut Frame, area: Rect, period: Period, rows: &[(EventKey,
         Period::Since(heading) => ["total", "calls", heading],
     };
     let active: Nanos = rows.iter().filter(|((idle, _), _)| !idle).map(|(_, row)| row.figures.time).sum();
-    let bar_width = area.width.saturating_sub(96).min(30);
+    let bar_width = area.width.saturating_sub(86);
     let row = |((idle, name), row): &(EventKey, EventRow)| {
         let Figures { time, calls, .. } = row.figures;
         let mut load = match period {
@@ -202,9 +203,9 @@ fn draw_events(frame: &mut Frame, area: Rect, period: Period, rows: &[(EventKey,
     let columns = [
         (time, Length(7)),
         ("share", Length(6)),
-        (calls, Length(9)),
-        ("mean", Length(7)),
-        ("p99", Length(7)),
+        (calls, Length(8)),
+        ("mean", Length(8)),
+        ("p99", Length(8)),
         ("now", Length(4)),
         ("oldest", Length(7)),
         ("", Length(0)),
@@ -230,8 +231,8 @@ fn draw_queries(frame: &mut Frame, area: Rect, app: &App) {
     let mut columns = vec![
         ("active", Length(7)),
         ("share", Length(6)),
-        ("runs/s", Length(9)),
-        ("mean", Length(7)),
+        ("runs/s", Length(8)),
+        ("mean", Length(8)),
         ("now", Length(4)),
         ("oldest", Length(7)),
         ("", Length(0)),
@@ -266,17 +267,17 @@ fn draw_sessions(frame: &mut Frame, area: Rect, app: &App) {
         }
         Some(Row::new(cells).style(if at == selected { Style::new().reversed() } else { Style::new() }))
     };
-    let heading = format!("session ({})", app.view.sessions.len());
+    let heading = format!("<session ({})", app.view.sessions.len());
     let mut columns = vec![
         ("active", Length(7)),
         ("share", Length(6)),
-        ("pid", Length(9)),
-        ("waiting", Length(7)),
+        ("pid", Length(8)),
+        ("waiting", Length(8)),
         ("", Length(0)),
         ("<now in", Length(22)),
-        (&heading, Fill(2)),
+        (&heading, if is_wide { Length(28) } else { Fill(1) }),
     ];
-    columns.extend(is_wide.then_some(("query", Fill(3))));
+    columns.extend(is_wide.then_some(("query", Fill(1))));
     table(frame, area, &columns, app.view.sessions.iter().enumerate().skip(first).filter_map(row));
 }
 

@@ -1,5 +1,5 @@
-//! The figures that `top` shows, from two readings. Time in a wait or a statement counts in each interval that it
-//! spans, not in the one where it ends.
+//! The figures that `top` shows, from two readings. Time in a wait or a statement counts in each interval
+//! that it spans, not in the one where it ends.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -140,7 +140,8 @@ pub struct SessionRow {
 pub struct View {
     /// `None` before the second reading, and after a reset, a restart or a death.
     pub interval: Option<Nanos>,
-    /// Whether queries and sessions have figures for the interval. A record that cannot change has only events.
+    /// Whether queries and sessions have figures for the interval. A record that cannot change has only
+    /// events.
     pub is_measured: bool,
     /// All active time in the interval.
     pub active: Nanos,
@@ -344,7 +345,8 @@ fn query_rows(now: &Reading, earlier: Option<&Reading>, interval: Nanos) -> Vec<
     rows.into_values().collect()
 }
 
-/// An execution that has finished since the earlier reading gave its query all its time, the earlier part too.
+/// An execution that has finished since the earlier reading gave its query all its time, the earlier part
+/// too.
 fn take_off_earlier_time(rows: &mut HashMap<QueryKey, QueryRow>, then: &Session) {
     let Some(execution) = &then.execution else { return };
     let (mut key, wait) = (running_key(then, execution.queryid), active_wait(then));
