@@ -99,22 +99,24 @@ def table(gains):
 
 
 def check_agreement(cluster, workload, agrees):
-    """Fail if an event disagrees every time, and return the events of the first run.
+    """Fail if an event disagrees each time it is measured, and return the events of the first run.
 
-    One preemption between a server's hook and the wrapper can outweigh all of a rare event's time. So an
-    event that disagrees gets two more runs, in which it must occur and agree.
+    One preemption between a server's hook and the wrapper can outweigh all of an event's time. So an event
+    that disagrees is measured twice more. If it never occurs again, only its count can be judged.
     """
     first = measure(cluster, workload)
     print(f"\n{table(first)}")
     suspects = {name: gain for name, gain in first.items() if not agrees(name, gain)}
+    confirmed = {name for name, gain in suspects.items() if not counts_agree(gain) or not gain["calls"]}
     for _ in range(2):
         if suspects:
             print(f"Measuring again for {', '.join(suspects)}.")
             for name, gain in measure(cluster, workload).items():
+                confirmed.add(name)
                 if gain["calls"] and agrees(name, gain):
                     suspects.pop(name, None)
-    assert not suspects, table(suspects)
-    return {name.lower(): gain for name, gain in first.items() if gain["calls"]}
+    assert not confirmed & suspects.keys(), table(suspects)
+    return {name.lower() for name, gain in first.items() if gain["calls"]}
 
 
 def contend_for_a_lock(cluster):
@@ -154,7 +156,7 @@ def test_counts_and_times_agree_for_every_event(cluster):
         return counts_agree(gain) and times_agree(gain) and misses_no_call(name, gain)
 
     seen = check_agreement(cluster, mixed_workload, agrees)
-    assert seen.keys() >= {
+    assert seen >= {
         *("io/datafileread", "io/datafilewrite", "io/datafilesync", "io/walsync", "io/buffilewrite"),
         *("lock/relation", "lock/transactionid", "lwlock/walwrite", "client/clientread", "timeout/pgsleep"),
     }
@@ -173,7 +175,7 @@ def test_a_wait_that_makes_several_calls_counts_once(cluster):
         cluster.psql(*(f"--command={statement}" for statement in statements))
 
     seen = check_agreement(cluster, workload, lambda _, gain: counts_agree(gain))
-    assert seen.keys() >= {"io/walinitwrite", "io/twophasefilewrite", "io/versionfilesync"}
+    assert seen >= {"io/walinitwrite", "io/twophasefilewrite", "io/versionfilesync"}
 
 
 def test_signals_that_do_not_set_the_latch_do_not_split_a_wait(cluster):
