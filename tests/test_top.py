@@ -1,0 +1,133 @@
+"""`top`, in a real terminal."""
+
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from cli_support import LockChain, Terminal, hostile_session
+from harness import CHECKOUT, wait_until
+
+pytestmark = pytest.mark.one_server
+
+
+def top(cluster, *options, **terminal):
+    return Terminal(
+        cluster.server.product.cli, "top", "--interval", "200ms", "-D", cluster.datadir, *options, **terminal
+    )
+
+
+def sleeper(cluster):
+    session = cluster.connect(capture="stats")
+    session.execute("SELECT pg_sleep(0.001)")
+    session.start("SELECT pg_sleep(600)")
+    cluster.wait_for_event(session.pid, "PgSleep")
+    return session
+
+
+def test_waits_in_progress_are_load_and_idle_is_hidden_until_asked_for(cluster):
+    chain, asleep = LockChain.form(cluster), sleeper(cluster)
+    with top(cluster) as terminal:
+        screen = terminal.wait_for(
+            r"^3\.00 active sessions(.*\n)+ +2\.00 +66\.7% +2 +[\d.]+ m?s +Lock:relation"
+        ).string
+        assert re.search(r"1\.00 +33\.3% +1 +[\d.]+ m?s +Timeout:PgSleep", screen)
+        assert re.search(r"1\.00 +33\.3% .* SELECT pg_sleep", screen)
+        for session in (chain.alter, chain.reader):
+            assert re.search(rf"1\.00 +33\.3% +{session.pid} .* Lock:relation +postgres@postgres", screen)
+        assert f" {asleep.pid} " in screen
+        assert "█" in screen
+        assert "■ Lock  ■ Timeout" in screen
+        assert "ClientRead" not in screen
+
+        terminal.resize(120, 40)
+        terminal.press("i")
+        screen = terminal.wait_for(
+            rf"{chain.holder.pid} .* Client:ClientRead .*\(idle in transaction\)"
+        ).string
+        assert re.search(r"1\.00 +idle .* Client:ClientRead", screen)
+        terminal.wait_for(r"2\.00 +66\.7% .* Lock:relation")
+
+
+def test_cpu_has_its_share(cluster):
+    sleeper(cluster)
+    cluster.connect(capture="stats").start("DO 'BEGIN LOOP END LOOP; END'")
+    with top(cluster) as terminal:
+        terminal.wait_for(r"1\.00 +50\.0% +CPU\*")
+
+
+def test_keys_sort_drill_pause_and_quit(cluster):
+    asleep = sleeper(cluster)
+    chain = LockChain.form(cluster)
+    with top(cluster, columns=100, rows=30) as terminal:
+        terminal.wait_for(r"Lock:relation.*\n.*Timeout:PgSleep(.*\n)+.*sort: time")
+        terminal.press("s", "s")
+        terminal.wait_for(r"oldest +event.*\n.*Timeout:PgSleep.*\n.*Lock:relation(.*\n)+.*sort: longest")
+        terminal.press("Down", "Enter")
+        screen = terminal.wait_for(
+            rf"^session \d+, pid {chain.alter.pid}, postgres@postgres \(migration\)"
+        ).string
+        assert re.search(r"^wait +Lock:relation for .*AccessExclusiveLock", screen, re.MULTILINE)
+        terminal.press("Escape")
+        terminal.wait_for(rf" {asleep.pid} ")
+
+        terminal.press("p")
+        paused = terminal.wait_for("paused").string
+        chain.release(cluster)
+        quiet = "SELECT 1 FROM waitscope_history WHERE at > %s + interval '400ms'"
+        released = cluster.value("SELECT clock_timestamp()")
+        wait_until(lambda: cluster.rows(quiet, released), "two refreshes to be due")
+        assert terminal.screen() == paused
+        terminal.press("p")
+        terminal.wait_for(r"^1\.00 active sessions")
+
+        terminal.press("q")
+        terminal.wait_for(r"\[exit 0]")
+        assert (terminal.ask("alternate_on"), terminal.ask("cursor_flag")) == ("0", "1")
+
+
+def test_it_survives_any_size_and_restarts_of_the_server(make_cluster):
+    cluster = make_cluster()
+    with top(cluster) as terminal:
+        terminal.wait_for("capture is probably off")
+        first = sleeper(cluster)
+        terminal.wait_for(rf"1\.00 +100\.0% +{first.pid} ")
+        for columns, rows in ((1, 1), (9, 3), (20, 5), (250, 70), (40, 12), (80, 24)):
+            terminal.resize(columns, rows)
+            terminal.wait_for(r"\S" if rows < 5 else rf"\A(.*\n){{{rows - 1}}}q quit")
+
+        cluster.stop()
+        terminal.wait_for("waiting for the server")
+        cluster.start()
+        second = sleeper(cluster)
+        terminal.wait_for(rf"1\.00 +100\.0% +{second.pid} ")
+        cluster.crash_backend(second.pid)
+        third = sleeper(cluster)
+        assert f" {second.pid} " not in terminal.wait_for(rf"1\.00 +100\.0% +{third.pid} ").string
+
+
+def test_without_colour_the_chart_uses_marks_and_names_stay_text(cluster):
+    hostile_session(cluster).start("SELECT pg_sleep(600)")
+    with top(cluster, columns=160, NO_COLOR="1") as terminal:
+        screen = terminal.wait_for(r"ttt(.*\n)+.*t Timeout").string
+        assert "=1+1 \\x1b]0;x\\x07\\u009b31m\\u202e" in screen
+        assert not re.search(r"\x1b\[(\d+;)*[34]8;", terminal.screen(escapes=True))
+        assert terminal.ask("pane_title") != "x"
+
+
+def test_a_signal_leaves_the_terminal_as_it_was(cluster):
+    with top(cluster) as terminal:
+        terminal.wait_for("q quit")
+        shell = terminal.ask("pane_pid")
+        os.kill(int(Path(f"/proc/{shell}/task/{shell}/children").read_text()), signal.SIGTERM)
+        terminal.wait_for(r"\[exit 0]")
+        assert terminal.ask("alternate_on") == "0"
+
+
+def test_it_shows_a_saved_file_and_refuses_a_pipe(product):
+    saved = ("--file", CHECKOUT / "tests/fixtures/format-1.waitscope")
+    with Terminal(product.cli, "top", *saved) as terminal:
+        terminal.wait_for(r"saved file(.*\n)+.*Lock:relation")
+    assert "needs a terminal" in product.run("top", *saved, check=False).stderr
