@@ -114,7 +114,11 @@ class Cluster(Postmaster):
             if value is not None:
                 quoted = str(value).replace("\\", "\\\\").replace("'", "''")
                 lines.append(f"{name} = '{quoted}'\n")
-        (self.datadir / "postgresql.conf").write_text("".join(lines))
+        # Sessions may still be reading it for the last reload.
+        draft = self.datadir / "postgresql.conf.new"
+        draft.write_text("".join(lines))
+        give_to_server_user(draft)
+        draft.replace(self.datadir / "postgresql.conf")
 
     def start(self) -> None:
         super().start()
