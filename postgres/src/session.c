@@ -247,6 +247,9 @@ transaction_event(XactEvent event, void *arg)
 		if (ws_level == WAITSCOPE_LEVEL_OFF)
 			return;
 	}
+	/* An error raised by a signal handler may have left a wrapper for good. */
+	if (event == XACT_EVENT_ABORT && ws_source_is_calls)
+		waitscope_calls_end_wait();
 	if (runs_statements())
 		ws_statements_transaction_event(event);
 	else
