@@ -49,7 +49,7 @@ pub struct Clock {
 impl Clock {
     pub const MONOTONIC: Self = Self { is_counter: false, scale: Scale::ONE };
 
-    /// The cheapest clock that is right on this machine. Takes up to 200 ms to calibrate.
+    /// The cheapest clock that is right on this machine. Takes up to 220 ms to calibrate.
     pub fn best() -> Self {
         let trusted =
             std::fs::read_to_string(KERNEL_CLOCK_SOURCE).is_ok_and(|name| name.trim() == KERNEL_COUNTER_NAME);
@@ -60,10 +60,11 @@ impl Clock {
         // quanta has its own reasons to fall back, and then its scale is not the counter's.
         let (before, raw, after) = (counter().0, calibrated.raw(), counter().0);
         const OUT_OF_ORDER: u64 = 10_000;
-        let scale = match (before.saturating_sub(OUT_OF_ORDER)..after + OUT_OF_ORDER).contains(&raw) {
-            true => Some(Scale(calibrated.delta_as_nanos(0, 1 << 32))),
-            false => Scale::measure(),
-        };
+        let is_counter = (before.saturating_sub(OUT_OF_ORDER)..after + OUT_OF_ORDER).contains(&raw);
+        // It is also off by percents if it was preempted between its last readings of the two clocks.
+        let quantas = calibrated.delta_as_nanos(0, 1 << 32);
+        let agrees = |measured: Scale| is_counter && quantas.abs_diff(measured.0) < measured.0 / 10_000;
+        let scale = Scale::measure().map(|measured| if agrees(measured) { Scale(quantas) } else { measured });
         scale.map_or(Self::MONOTONIC, |scale| Self { is_counter: true, scale })
     }
 
