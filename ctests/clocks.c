@@ -25,6 +25,21 @@ static void the_default_clock_agrees_with_the_kernel(void) {
     check_against_the_kernel();
 }
 
+static void the_default_clock_is_right_even_if_its_calibration_is_held_up(void) {
+    pid_t hosts[24];
+
+    for (size_t host = 0; host < LENGTH(hosts); host++) {
+        hosts[host] = IN_CHILD({
+            stall_after_every(30 + host);
+            CREATE_SEGMENT();
+            stall_after_every(0);
+            check_against_the_kernel();
+        });
+    }
+    for (size_t host = 0; host < LENGTH(hosts); host++)
+        join(hosts[host]);
+}
+
 static void the_fallback_clock_agrees_with_the_kernel(void) {
     CREATE_SEGMENT(.flags = WAITSCOPE_SEGMENT_MONOTONIC_CLOCK);
     CHECK_TEXT(text("clock", FROM(INFO)), "monotonic");
@@ -132,6 +147,7 @@ static void a_wall_clock_jump_does_not_lengthen_a_wait(void) {
 }
 
 MAIN(TEST(the_default_clock_agrees_with_the_kernel),
+     TEST(the_default_clock_is_right_even_if_its_calibration_is_held_up),
      TEST(the_fallback_clock_agrees_with_the_kernel),
      TEST(a_backward_step_counts_as_zero),
      TEST(a_backward_step_does_not_bring_back_what_was_reset),

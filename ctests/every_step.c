@@ -67,6 +67,11 @@ static void work(void) {
     wait_for(READ);
 }
 
+/* Whoever takes it first after a death repairs what was left half done. */
+static void take_the_lock(void) {
+    GIVES(NO_SUCH_SESSION, waitscope_segment_reset(segment, UINT64_MAX));
+}
+
 /* The operations, and what comes before them */
 
 static void nothing(void) {
@@ -157,14 +162,19 @@ static void fill_the_queries(void) {
 }
 
 /* While the lock is not to be had, a new query's execution goes straight to the "other" row. */
-static void fill_the_queries_and_spill_one(void) {
-    fill_the_queries();
-    pid_t holder = IN_CHILD(stop_after_steps(5, false); sweep());
+static void spill_an_execution(void) {
+    pid_t holder = IN_CHILD(stop_after_steps(3, false); take_the_lock());
 
     CHECK(has_stopped(holder));
+    int64_t refusals = info("lock_timeouts");
     execute(50);
-    kill_9(holder);
-    sweep();
+    CHECK(info("lock_timeouts") > refusals && kill(holder, SIGCONT) == 0);
+    join(holder);
+}
+
+static void fill_the_queries_and_spill_one(void) {
+    fill_the_queries();
+    spill_an_execution();
 }
 
 static void evict(void) {
@@ -258,8 +268,21 @@ static int64_t use_everything(struct counts seen) {
 
     account->session = 0;
     account->before = account->after = seen;
-    /* The first to take the lock repairs what was left half done. Its fold must not commit any of that. */
+    take_the_lock();
+    check_same(read_and_check(), seen);
+
+    /* A session that was there all along still counts, and finds each query that has a row. */
     writer = bystander;
+    advance_clocks(MS);
+    spill_an_execution();
+    FOR_ROWS (rows, FROM(QUERY_WAITS, .where = "wait_event", .is = "CPU*")) {
+        if (number_of(rows, "queryid") != 0) {
+            OK(waitscope_execution_identify(writer, number_of(rows, "queryid"), 5, 10, false));
+            execute(number_of(rows, "queryid"));
+        }
+    }
+    seen = read_and_check();
+    /* Its fold takes the number of any that was cut short, and must commit none of that one's work. */
     detach();
     check_same(read_and_check(), seen);
     sweep();
@@ -286,9 +309,11 @@ static int64_t use_everything(struct counts seen) {
 
 /* A session that has left, so that the totals hold something, and one that stays throughout. */
 static void set_the_scene(void) {
-    freeze_clocks();
+    /* The counter is calibrated against a clock that must be running. */
+    uses_counter ? thaw_clocks() : freeze_clocks();
     CREATE_SEGMENT(.max_bytes = 2 * MIB, .ring_bytes = 32 * RING_RECORDS, .max_sessions = SLOTS,
                    .max_queries = QUERIES, .flags = uses_counter ? 0 : WAITSCOPE_SEGMENT_MONOTONIC_CLOCK);
+    freeze_clocks();
     account->after = (struct counts){0};
     account->session = 0;
     attach_at(WAITSCOPE_LEVEL_STATS);
@@ -364,7 +389,6 @@ static void attaching_to_an_orphans_slot(void) {
 
 static void recording_on_the_short_path(void) {
     uses_counter = true;
-    /* The counter is calibrated once in a process, against a clock that must be running. */
     CREATE_SEGMENT();
     need(strcmp(text("clock", FROM(INFO)), "tsc") == 0, "a kernel that trusts the processor's counter");
     remove_segment();

@@ -61,7 +61,8 @@ static const char *trace_of(uint64_t session) {
 
     FOR_ROWS (rows, FROM(TRACE, .session = session))
         length += snprintf(trace + length, sizeof trace - length, "%s %s %" PRId64 "; ",
-                           text_of(rows, "kind"), text_of(rows, "wait_event"), number_of(rows, "duration_ms"));
+                           text_of(rows, "kind"), text_of(rows, "wait_event"),
+                           number_of(rows, "duration_ms"));
     return trace;
 }
 
@@ -224,11 +225,15 @@ static void positions_go_on_past_two_to_the_32(void) {
     for (uint64_t position = head; position < head + 200; position++)
         wait_times(writer, event_at(position), 1);
 
-    struct run run = read_run(open_cursor(session_of(writer)), LENGTH(run.records));
-    CHECK_EQUAL(run.lost, head);
-    CHECK_EQUAL(run.count, 200);
-    for (size_t at = 0; at < run.count; at++)
-        CHECK_EQUAL(run.records[at].wait_event_info, event_at(head + at));
+    waitscope_cursor *cursor = open_cursor(session_of(writer));
+    for (uint64_t position = head; position < head + 200; position += 40) {
+        struct run run = read_run(cursor, 40);
+
+        CHECK_EQUAL(run.lost, position == head ? head : 0);
+        CHECK_EQUAL(run.count, 40);
+        for (size_t at = 0; at < run.count; at++)
+            CHECK_EQUAL(run.records[at].wait_event_info, event_at(position + at));
+    }
     CHECK_EQUAL(sum("seq", FROM(TRACE, .session = session_of(writer))), 200 * head + 199 * 200 / 2);
 }
 

@@ -12,6 +12,8 @@ static struct {
     _Atomic int64_t wall_shift;
 } *fake;
 
+static int stall_period, readings_made;
+
 int clock_gettime(clockid_t clock, struct timespec *time) {
     int64_t now = fake ? fake->frozen : 0;
 
@@ -23,7 +25,13 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
     if (fake && clock == CLOCK_REALTIME)
         now += fake->wall_shift;
     *time = (struct timespec){now / SECOND, now % SECOND};
+    if (stall_period != 0 && ++readings_made % stall_period == 0)
+        usleep(5000);
     return 0;
+}
+
+void stall_after_every(int readings) {
+    stall_period = readings;
 }
 
 void shift_wall_clock(int64_t nanoseconds) {
@@ -36,6 +44,11 @@ void freeze_clocks(void) {
     shift_wall_clock(0);
     fake->frozen = SECOND;
     fake->wall_shift = START_OF_2020 - SECOND;
+}
+
+void thaw_clocks(void) {
+    if (fake)
+        fake->frozen = fake->wall_shift = 0;
 }
 
 void advance_clocks(int64_t nanoseconds) {

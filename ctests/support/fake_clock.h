@@ -12,10 +12,13 @@
  * taken from it has passed already: a writer gives up at once, where it would have given up after a second.
  */
 void freeze_clocks(void);
+void thaw_clocks(void);
 /* Moves both frozen clocks. */
 void advance_clocks(int64_t nanoseconds);
 /* Moves the wall clock alone, frozen or not. */
 void shift_wall_clock(int64_t nanoseconds);
 int64_t wall_clock(void);
+/* From now on this process sleeps for 5 ms just after every so many readings, as if it were preempted. */
+void stall_after_every(int readings);
 
 #endif
