@@ -50,7 +50,7 @@ def test_json_has_the_columns_and_values_of_the_sql_objects(cluster):
     session.close()
     pid = session.pid
     session_id = cluster.value("SELECT session_id FROM waitscope_sessions WHERE pid = %s", pid)
-    last_second = cluster.value("SELECT max(at) FROM waitscope_history")
+    last_second = wait_until(lambda: cluster.value("SELECT max(at) FROM waitscope_history"), "a point")
     for command, sql in [
         (["sessions", "--pid", pid], f"waitscope_sessions WHERE pid = {pid}"),
         (["waits", "--pid", pid], f"waitscope_session_waits WHERE pid = {pid}"),
@@ -61,7 +61,7 @@ def test_json_has_the_columns_and_values_of_the_sql_objects(cluster):
         (["history"], f"waitscope_history WHERE at <= '{last_second}'"),
     ]:
         expected = [as_printed(row) for row in cluster.rows(f"SELECT * FROM {sql}")]
-        assert expected or command == ["history"], command
+        assert expected, command
         printed = [with_seconds(row) for row in cluster.cli(*command)]
         for row in expected:
             assert row in [{name: other[name] for name in row} for other in printed], command

@@ -157,7 +157,8 @@ def test_prometheus_scrapes_two_clusters_and_runs_the_dashboard_and_the_alerts(m
     (tmp_path / "config.yml").write_text(json.dumps(config))
     log = tmp_path / "log"
     with log.open("w") as output:
-        options = ("--config.file=config.yml", "--web.listen-address=127.0.0.1:0")
+        # Debian's build would otherwise keep its data under /var/lib.
+        options = ("--config.file=config.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0")
         busy.spawn(tool("prometheus"), *options, cwd=tmp_path, stderr=output)
     LockChain.form(busy)
     busy.execute("CREATE TABLE events (n int)")

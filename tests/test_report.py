@@ -48,11 +48,13 @@ def test_the_page_shows_the_incident_fetches_nothing_and_runs_nothing(make_clust
             sum(int(title.split()[0]) for title in event.locator("rect title").all_text_contents()) == calls
         )
 
-        assert re.match(
-            r"ALTER TABLE orders.*Lock:relation", page.locator("#queries tr").nth(1).inner_text(), re.DOTALL
-        )
+        def first_two(section):
+            """The two that were stuck waited about as long as each other."""
+            return "".join(page.locator(f"#{section} tr").all_inner_texts()[1:3])
+
+        assert re.search(r"ALTER TABLE orders.*\s+Lock:relation", first_two("queries"))
         assert "</code><script>x=1</script>" in page.inner_text("#queries")
-        assert f"{chain.alter.pid} postgres@postgres" in page.locator("#slowest tr").nth(1).inner_text()
+        assert f"{chain.alter.pid} postgres@postgres" in first_two("slowest")
         pids = re.findall(r"pid (\d+)", page.inner_text("#blockers .tree"))
         assert pids == [str(session.pid) for session in (chain.holder, chain.alter, chain.reader)]
         assert "Raise waitscope.ring_size" in page.inner_text("#lost")

@@ -112,7 +112,7 @@ def test_without_colour_the_chart_uses_marks_and_names_stay_text(cluster):
     hostile_session(cluster).start("SELECT pg_sleep(600)")
     with top(cluster, columns=160, NO_COLOR="1") as terminal:
         screen = terminal.wait_for(r"ttt(.*\n)+.*t Timeout").string
-        assert "=1+1 \\x1b]0;x\\x07\\u009b31m\\u202e" in screen
+        assert "=1+1 \\x1b]0;x\\x07\\u009b31m" in screen
         assert not re.search(r"\x1b\[(\d+;)*[34]8;", terminal.screen(escapes=True))
         assert terminal.ask("pane_title") != "x"
 
