@@ -30,6 +30,9 @@ pub(super) struct Patch {
     read_only: Range<usize>,
 }
 
+// SAFETY: the only pointers in it are the addresses of functions.
+unsafe impl Send for Patch {}
+
 impl Patch {
     pub(super) fn plan(wrappers: &'static [Wrapper]) -> Result<Self> {
         let objects = loaded_objects();
@@ -71,6 +74,11 @@ impl Patch {
         let pages = executable.read_only_pages();
         let needs_pages = changes.iter().any(|change| pages.contains(&change.entry.as_ptr().addr()));
         Ok(Self { changes, read_only: if needs_pages { pages } else { 0..0 } })
+    }
+
+    /// Whether each entry still holds what it did when this was planned.
+    pub(super) fn is_current(&self) -> bool {
+        self.changes.iter().all(|change| change.entry.load(Ordering::Relaxed) == change.before)
     }
 
     /// Does the one part of [`Self::apply`] that the system can refuse, and undoes it.

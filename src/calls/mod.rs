@@ -34,13 +34,22 @@ pub static mut waitscope_begin_hook: waitscope_hook = None;
 #[allow(non_upper_case_globals)]
 pub static mut waitscope_end_hook: waitscope_hook = None;
 
-/// Whether this process is wrapped. Held while page protections are changed.
-static WRAPPED: Mutex<bool> = Mutex::new(false);
+enum Stage {
+    /// With the plan that [`check`] made. Making one reads all the executable's relocations, which a newly forked
+    /// process would have to fault in.
+    Unwrapped(Option<got::Patch>),
+    Wrapped,
+}
+
+/// Held while page protections are changed.
+static STAGE: Mutex<Stage> = Mutex::new(Stage::Unwrapped(None));
 
 /// Tells whether [`wrap`] would work, and leaves the process as it was.
 pub(crate) fn check() -> Result<()> {
-    let wrapped = WRAPPED.lock().unwrap_or_else(PoisonError::into_inner);
-    if *wrapped { Ok(()) } else { got::Patch::plan(wrappers::ALL)?.rehearse() }
+    match &mut *STAGE.lock().unwrap_or_else(PoisonError::into_inner) {
+        Stage::Unwrapped(planned) => planned.insert(got::Patch::plan(wrappers::ALL)?).rehearse(),
+        Stage::Wrapped => Ok(()),
+    }
 }
 
 /// Wraps this process's calls, all or none, and reports the waits of the calling thread.
@@ -48,11 +57,13 @@ pub(crate) fn check() -> Result<()> {
 /// Once it has worked, further calls do nothing. Patching again could make a loop: a tool that has since put
 /// its own wrapper over ours would become our original.
 pub(crate) fn wrap(host: Host) -> Result<()> {
-    let mut wrapped = WRAPPED.lock().unwrap_or_else(PoisonError::into_inner);
-    if !*wrapped {
-        got::Patch::plan(wrappers::ALL)?.apply()?;
-        waits::start(host);
-        *wrapped = true;
+    let mut stage = STAGE.lock().unwrap_or_else(PoisonError::into_inner);
+    match &*stage {
+        Stage::Unwrapped(Some(patch)) if patch.is_current() => patch.apply()?,
+        Stage::Unwrapped(_) => got::Patch::plan(wrappers::ALL)?.apply()?,
+        Stage::Wrapped => return Ok(()),
     }
+    waits::start(host);
+    *stage = Stage::Wrapped;
     Ok(())
 }

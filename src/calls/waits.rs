@@ -23,7 +23,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence};
 
 use super::{waitscope_begin_hook, waitscope_end_hook};
-use crate::writer::hooks::{announce_pause, announce_resume};
+use crate::writer::hooks::{self, announce_pause, announce_resume};
 
 /// What the program tells us about its waits. `waitscope_calls_config` has the meanings.
 pub(crate) struct Host {
@@ -75,6 +75,8 @@ struct Observer {
     thread: usize,
     /// That thread's `errno`, so that hooks need not look it up.
     errno: *mut c_int,
+    /// By an event's low byte.
+    may_be_multi_call: [bool; 256],
 }
 
 // SAFETY: other threads only read `thread` and the wait event word; see `word`.
@@ -108,7 +110,9 @@ static STATE: State = State {
 pub(super) fn start(host: Host) {
     // SAFETY: `__errno_location` has no preconditions.
     let errno = unsafe { libc::__errno_location() };
-    STATE.observer.get_or_init(|| Observer { host, thread: thread_pointer(), errno });
+    let mut may_be_multi_call = [false; 256];
+    host.multi_call_events.iter().for_each(|&event| may_be_multi_call[usize::from(event as u8)] = true);
+    STATE.observer.get_or_init(|| Observer { host, thread: thread_pointer(), errno, may_be_multi_call });
 }
 
 /// Whether the begin hook now running continues the last wait.
@@ -131,6 +135,37 @@ pub(crate) fn end_wait() {
 #[inline(always)]
 pub(super) fn is_quiet() -> bool {
     STATE.observer.get().is_none_or(|observer| observer.word() | STATE.last_word.load(Relaxed) == 0)
+}
+
+/// The usual call: a whole wait by itself, with nothing left behind before it, and this library the only consumer.
+/// Returns its event.
+#[inline(always)]
+pub(super) fn lone_wait(call: Call) -> Option<u32> {
+    let observer = observer().filter(|_| matches!(call, Call::Plain))?;
+    let word = observer.word();
+    // SAFETY: as in `begin`.
+    let is_alone = unsafe { hooks::is_own_pair(waitscope_begin_hook, waitscope_end_hook) };
+    (is_alone
+        && !STATE.in_wrapper.load(Relaxed)
+        && STATE.last_word.load(Relaxed) == 0
+        && word != 0
+        && !observer.may_be_multi_call[usize::from(word as u8)])
+    .then_some(word)
+}
+
+/// Makes the call of a [`lone_wait`]. Our own hooks keep `errno`, and need no indirect call.
+#[inline(always)]
+pub(super) fn time<R>(event: u32, make: impl FnOnce() -> R) -> R {
+    enter();
+    STATE.open.store(event, Relaxed);
+    // SAFETY: these are the hooks that `begin` and `end` would call.
+    unsafe { hooks::waitscope_begin(event) };
+    let result = make();
+    // SAFETY: as above.
+    unsafe { hooks::waitscope_end(event) };
+    STATE.open.store(0, Relaxed);
+    leave();
+    result
 }
 
 /// Makes a call, with the hooks that it is due. `as_number` gives the result's value as a count or -1.
@@ -180,7 +215,10 @@ fn before(call: Call, word: u32) -> Option<u8> {
         _ => {}
     }
     if last_word != 0 {
-        end(false);
+        if STATE.open.load(Relaxed) != 0 {
+            std::hint::cold_path();
+            end(false);
+        }
         STATE.last_word.store(0, Relaxed);
     }
     if word == 0 {

@@ -44,9 +44,23 @@ macro_rules! wrapper {
             waits::observe($call, || unsafe { original()($($argument),*) }, |result| result as isize)
         }
 
+        #[inline(never)]
+        unsafe extern "C-unwind" fn lone($($argument: $type,)* event: u32) -> $result {
+            // SAFETY: as above.
+            waits::time(event, || unsafe { original()($($argument),*) })
+        }
+
         unsafe extern "C-unwind" fn entry($($argument: $type),*) -> $result {
             // SAFETY: as above.
-            unsafe { if waits::is_quiet() { original()($($argument),*) } else { $name($($argument),*) } }
+            unsafe {
+                if waits::is_quiet() {
+                    original()($($argument),*)
+                } else if let Some(event) = waits::lone_wait($call) {
+                    lone($($argument,)* event)
+                } else {
+                    $name($($argument),*)
+                }
+            }
         }
 
         Wrapper { name: stringify!($name), function: entry as *const (), original: &ORIGINAL }

@@ -76,6 +76,15 @@ unsafe extern "C" fn chained_end(wait_event_info: u32) {
     }
 }
 
+/// Whether a host's pointers hold this pair, with no other consumer before or after it.
+#[inline(always)]
+pub(crate) fn is_own_pair(begin: waitscope_hook, end: waitscope_hook) -> bool {
+    let is = |hook: waitscope_hook, own: unsafe extern "C" fn(u32)| {
+        hook.is_some_and(|hook| ptr::fn_addr_eq(hook, own))
+    };
+    is(begin, waitscope_begin) && is(end, waitscope_end)
+}
+
 /// Puts the pair into the host's pointers, in front of what they hold.
 pub(crate) fn install(begin: &mut waitscope_hook, end: &mut waitscope_hook) -> Result<()> {
     match INSTALLED_AT.compare_exchange(ptr::null_mut(), begin, Ordering::Relaxed, Ordering::Relaxed) {
