@@ -124,7 +124,11 @@ pub extern "C" fn waitscope_execution_end(writer: *mut waitscope_writer, outcome
 
 #[inline(always)]
 fn final_outcome(outcome: u32) -> Option<Outcome> {
-    Outcome::from_code(outcome.into()).filter(|_| outcome <= WAITSCOPE_OUTCOME_COMMIT)
+    if outcome > WAITSCOPE_OUTCOME_COMMIT {
+        std::hint::cold_path();
+        return None;
+    }
+    Outcome::from_code(outcome.into())
 }
 
 /// Writes a marker: `WAITSCOPE_RECORD_COMMIT_START`, `WAITSCOPE_RECORD_COMMIT` or `WAITSCOPE_RECORD_ABORT`.

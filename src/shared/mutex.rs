@@ -77,6 +77,6 @@ impl RobustMutex {
     pub fn is_held(&self) -> bool {
         // SAFETY: the first four bytes are aligned, and glibc and the kernel change them atomically.
         let word = unsafe { AtomicU32::from_ptr(self.raw().cast()) }.load(Ordering::Acquire);
-        word & OWNER_MASK != 0 && word & OWNER_DIED == 0
+        (1..=OWNER_MASK).contains(&(word & (OWNER_MASK | OWNER_DIED)))
     }
 }

@@ -27,6 +27,11 @@ use crate::{Error, Result};
 /// Nested statements this deep are still marked, but the slot does not name them once one inside has ended.
 const NAMED_DEPTH: usize = 32;
 
+/// How many queries' rows a writer remembers, to spare itself the segment's index.
+const GUESSES: usize = 32;
+
+// With a tag of its own, a phase is told by one comparison.
+#[repr(u8)]
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Phase {
     #[default]
@@ -56,23 +61,26 @@ pub struct Slow {
     pub text: StatementText,
 }
 
+/// What every statement touches comes first.
+#[repr(C)]
 #[derive(Default)]
 pub struct Tracker {
     phase: Phase,
+    destination: Destination,
+    is_idle: bool,
     /// The execution in progress, or 0.
     execution: u64,
     last_execution: u64,
     start: Ticks,
     /// Between executions, where the next one starts. In a completed one, where it ends.
     boundary: Ticks,
-    is_idle: bool,
     query: QueryKey,
-    destination: Destination,
-    /// Kept after its execution, as a first guess for the next.
     row: Option<QueryRow<'static>>,
     depth: usize,
-    nested: [u64; NAMED_DEPTH],
     slow: Option<Box<Slow>>,
+    /// The rows of earlier queries, by their ids. Any may have gone to another query since.
+    guesses: [Option<QueryRow<'static>>; GUESSES],
+    nested: [u64; NAMED_DEPTH],
 }
 
 impl Tracker {
@@ -176,14 +184,36 @@ impl Writer {
     /// Ends the execution at the boundary. Safe in a hook.
     #[inline(never)]
     fn close_execution(&mut self, outcome: Outcome) {
-        let Tracker { query, start, boundary, destination, row, .. } = self.tracker;
-        let elapsed = self.segment.clock.scale.between(start, boundary);
-        let row = row.filter(|_| destination == Destination::Pinned);
+        let elapsed = self.clock().scale.between(self.tracker.start, self.tracker.boundary);
+        match self.tracker.row {
+            Some(row) if self.tracker.destination == Destination::Pinned && self.tracker.slow.is_none() => {
+                self.charge_execution(Some(row), elapsed, outcome);
+            }
+            _ => self.close_with_care(elapsed, outcome),
+        }
+    }
+
+    /// For an execution that has no row, or that the host may want the details of.
+    #[inline(never)]
+    fn close_with_care(&mut self, elapsed: Nanos, outcome: Outcome) {
+        let row = self.tracker.row.filter(|_| self.tracker.destination == Destination::Pinned);
         let is_slow = self.tracker.slow.as_ref().is_some_and(|slow| elapsed >= slow.threshold);
         if is_slow {
             self.keep_slow_details(row);
         }
-        let row = row.or_else(|| self.spill());
+        let ended = self.charge_execution(row.or_else(|| self.spill()), elapsed, outcome);
+        if let Some(slow) = self.tracker.slow.as_mut().filter(|_| is_slow) {
+            slow.ended = Some(ended);
+        }
+    }
+
+    #[inline(always)]
+    fn charge_execution(
+        &mut self,
+        row: Option<QueryRow<'_>>,
+        elapsed: Nanos,
+        outcome: Outcome,
+    ) -> EndedExecution {
         let (waits, waited) = self.tallies.drain(|gain| {
             if let Some(row) = &row {
                 row.add_waits(EventKey(gain.key), gain.calls, gain.time);
@@ -200,17 +230,16 @@ impl Writer {
         }
         self.claim.slot.pinned_query.release(0);
 
+        let Tracker { query, start, .. } = self.tracker;
         let ended = EndedExecution { queryid: query.queryid, start, elapsed, waited, waits, outcome };
         if let Some(ring) = &mut self.ring {
             let [totals, end] = Record::end(self.tracker.execution, &ended);
             ring.push(totals);
             ring.push(end);
         }
-        if let Some(slow) = self.tracker.slow.as_mut().filter(|_| is_slow) {
-            slow.ended = Some(ended);
-        }
         (self.tracker.phase, self.tracker.execution) = (Phase::Between, 0);
         self.publish_progress();
+        ended
     }
 
     #[cold]
@@ -259,8 +288,10 @@ impl Writer {
     #[inline(always)]
     pub fn identify(&mut self, query: QueryKey, has_text: bool) -> bool {
         let tracker = &mut self.tracker;
-        let is_same = tracker.destination != Destination::Unidentified && tracker.query == query;
-        if is_same && matches!(tracker.phase, Phase::Running | Phase::Completed(Outcome::Prepared)) {
+        if matches!(tracker.phase, Phase::Running | Phase::Completed(Outcome::Prepared))
+            && tracker.destination != Destination::Unidentified
+            && tracker.query == query
+        {
             tracker.phase = Phase::Running;
             return true;
         }
@@ -275,15 +306,29 @@ impl Writer {
     fn place_query(&mut self, query: QueryKey, has_text: bool) -> bool {
         self.tracker.query = query;
         self.publish_progress();
-        let (segment, slot) = (self.segment, self.claim.slot);
-        let clearing = segment.header().clearing.version();
-        let row = self.tracker.row.filter(|row| row.serves(&query, clearing));
-        let row = row
-            .or_else(|| segment.find_query(&query, clearing))
-            .filter(|row| row.pin(slot, &query, clearing));
-        self.tracker.row = row;
-        self.tracker.destination = if row.is_some() { Destination::Pinned } else { Destination::Unplaced };
-        row.is_some_and(|row| !has_text || row.has_text())
+        let clearing = self.segment.header().clearing.version();
+        match self.tracker.guesses[query.queryid as usize % GUESSES] {
+            Some(row) if row.pin(self.claim.slot, &query, clearing) => self.use_row(row, has_text),
+            _ => self.look_up_row(clearing, has_text),
+        }
+    }
+
+    #[inline(always)]
+    fn use_row(&mut self, row: QueryRow<'static>, has_text: bool) -> bool {
+        (self.tracker.row, self.tracker.destination) = (Some(row), Destination::Pinned);
+        !has_text || row.has_text()
+    }
+
+    #[cold]
+    fn look_up_row(&mut self, clearing: u64, has_text: bool) -> bool {
+        let query = self.tracker.query;
+        let row = self
+            .segment
+            .find_query(&query, clearing)
+            .filter(|row| row.pin(self.claim.slot, &query, clearing));
+        self.tracker.guesses[query.queryid as usize % GUESSES] = row;
+        (self.tracker.row, self.tracker.destination) = (None, Destination::Unplaced);
+        row.is_some_and(|row| self.use_row(row, has_text))
     }
 
     /// Gives the execution's query a row. Takes the lock.
@@ -349,7 +394,7 @@ impl Writer {
             self.settle();
             self.secure_destination();
             self.tracker.phase = Phase::Completed(outcome);
-            self.tracker.boundary = self.segment.clock.now();
+            self.tracker.boundary = self.clock().now();
         }
     }
 
@@ -361,7 +406,7 @@ impl Writer {
             self.secure_destination();
             self.tracker.phase = Phase::Completed(outcome);
         }
-        self.tracker.boundary = self.segment.clock.now();
+        self.tracker.boundary = self.clock().now();
         self.tracker.is_idle = false;
         if let Phase::Completed(outcome) = self.tracker.phase {
             self.close_execution(outcome);
@@ -374,7 +419,7 @@ impl Writer {
         let is_completed = matches!(self.tracker.phase, Phase::Completed(_));
         if is_completed || self.ring.is_some() {
             self.settle();
-            let now = self.segment.clock.now();
+            let now = self.clock().now();
             if is_completed {
                 self.tracker.boundary = now;
             }
@@ -404,7 +449,7 @@ impl Writer {
     fn trace_nested(&mut self, kind: TraceKind, queryid: u64, depth: usize, innermost: u64) {
         if self.ring.is_some() {
             self.settle();
-            let now = self.segment.clock.now();
+            let now = self.clock().now();
             self.trace(|execution| Record::nested(execution, kind, now, queryid, depth as u32));
             let Tracker { execution, depth, .. } = self.tracker;
             self.claim.body.nesting.publish(&Nesting { execution, depth: depth as u64, queryid: innermost });

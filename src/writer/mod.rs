@@ -32,13 +32,14 @@ pub struct Writer {
     latest: Latest,
     /// Present while it traces.
     ring: Option<RingWriter<'static>>,
-    tallies: Tallies,
-    tracker: Tracker,
     context: ContextSource,
     level: Level,
     epoch: u32,
     claim: Claim<'static>,
     segment: &'static Segment,
+    /// These two have large tables, and so come after all that is small and often used.
+    tracker: Tracker,
+    tallies: Tallies,
     /// What makes the references above good.
     _mapping: Arc<Segment>,
 }

@@ -77,6 +77,7 @@ impl Tallies {
     pub fn find(&mut self, key: EventKey) -> Option<usize> {
         let hint = &mut self.hints[hash(key.event(), key.is_idle())];
         if self.entries[usize::from(*hint) % ENTRIES].key.without_epoch() != key {
+            std::hint::cold_path();
             *hint =
                 self.entries.iter().take(self.used).position(|entry| entry.key.without_epoch() == key)? as u8;
         }

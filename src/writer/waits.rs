@@ -83,6 +83,12 @@ impl Latest {
 }
 
 impl Writer {
+    /// The segment's, from a cache line that is in use anyway.
+    #[inline(always)]
+    pub(super) fn clock(&self) -> Clock {
+        self.latest.clock
+    }
+
     #[inline(always)]
     pub fn begin(&mut self, event: WaitEvent) {
         match (self.latest.state, &self.ring) {
@@ -121,6 +127,11 @@ impl Writer {
         let latest = &mut self.latest;
         if latest.state == State::OpenPlain {
             latest.state = State::FinishedPlain;
+            latest.end = counter();
+            latest.pulse.finish(latest.end);
+        } else if latest.state == State::Open && latest.clock.is_counter {
+            std::hint::cold_path();
+            latest.state = State::Finished;
             latest.end = counter();
             latest.pulse.finish(latest.end);
         } else {
@@ -180,18 +191,29 @@ impl Writer {
         if self.level == Level::Off {
             return;
         }
-        if self.latest.state == State::Resuming && self.latest.what.event() == event {
-            self.latest.state = State::Open;
-            return self.latest.pulse.resume();
-        }
-        if self.latest.is_open() {
-            self.segment.counter(Counter::UnendedWaits).add(1);
+        match self.latest.state {
+            State::Resuming if self.latest.what.event() == event => {
+                self.latest.state = State::Open;
+                return self.latest.pulse.resume();
+            }
+            _ if self.latest.is_open() => self.segment.counter(Counter::UnendedWaits).add(1),
+            _ => {}
         }
         self.settle();
 
         let is_routine = self.is_steady() && self.tallies.fast(event).is_some();
         let context = if is_routine { Context::default() } else { self.context_of(event) };
         let activity = self.place_wait(context.activity);
+        match context.subject {
+            // One of these follows nearly every statement, so it gets a copy with all else left out.
+            None if activity.is_idle() => self.open_wait(event, activity, None),
+            subject => self.open_wait(event, activity, subject),
+        }
+    }
+
+    /// Starts a wait when all before it are settled.
+    #[inline(always)]
+    fn open_wait(&mut self, event: WaitEvent, activity: Activity, subject: Option<(Subject, u64)>) {
         let Some(index) = self.cell_for(event, activity.is_idle()) else { return };
         let execution = self.tracker.execution();
         let inherited = What::of_activity(activity) | if self.ring.is_some() { What::TRACED } else { 0 };
@@ -199,14 +221,12 @@ impl Writer {
 
         // Read last, so that none of the work above is taken for waiting.
         let now = self.latest.clock.now();
-        if let Some((subject, token)) = context.subject {
+        if let Some((subject, token)) = subject {
             self.publish_episode(subject, token, now);
             what.0 |= What::HAS_SUBJECT;
         }
-        let is_plain = self.is_steady()
-            && context.subject.is_none()
-            && !activity.is_idle()
-            && self.latest.clock.is_counter;
+        let is_plain =
+            subject.is_none() && !activity.is_idle() && self.is_steady() && self.latest.clock.is_counter;
         let position = self.ring.as_ref().map_or(0, |ring| ring.position());
         let latest = &mut self.latest;
         latest.sequence = latest.pulse.wake(latest.sequence, what, now, position);
@@ -243,6 +263,7 @@ impl Writer {
         self.tallies.find(key).or_else(|| self.tallies.insert(&body.stats, key, false))
     }
 
+    #[cold]
     fn publish_episode(&mut self, subject: Subject, token: u64, now: Ticks) {
         if token == 0 || token != self.latest.episode.0 {
             self.latest.episode = (token, now);
@@ -263,6 +284,16 @@ impl Writer {
 
     #[inline(never)]
     fn settle_latest(&mut self) {
+        let latest = &self.latest;
+        let is_routine = matches!(latest.state, State::Finished | State::FinishedPlain)
+            && latest.pulse.requests.get() == latest.requests_seen
+            && !latest.what.has(What::HAS_SUBJECT);
+        if is_routine { self.add_and_rest() } else { self.settle_with_care() }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn settle_with_care(&mut self) {
         let requests = self.latest.pulse.requests.acquire();
         let is_requested = std::mem::replace(&mut self.latest.requests_seen, requests) != requests;
         if self.latest.state != State::Settled {
@@ -274,12 +305,7 @@ impl Writer {
             if is_requested {
                 self.apply_resets_before(end);
             }
-            let duration = self.latest.duration();
-            self.trace_latest(duration);
-            self.count_latest(duration);
-            self.latest.sequence = self.latest.pulse.rest(self.latest.sequence);
-            self.latest.state = State::Settled;
-            self.tracker.wait_ended(end);
+            self.add_and_rest();
             if self.latest.what.has(What::HAS_SUBJECT) {
                 self.close_blockers(end);
             }
@@ -287,6 +313,16 @@ impl Writer {
         if is_requested {
             self.apply_resets_before(Ticks(u64::MAX));
         }
+    }
+
+    #[inline(always)]
+    fn add_and_rest(&mut self) {
+        let duration = self.latest.duration();
+        self.trace_latest(duration);
+        self.count_latest(duration);
+        self.latest.sequence = self.latest.pulse.rest(self.latest.sequence);
+        self.latest.state = State::Settled;
+        self.tracker.wait_ended(self.latest.end);
     }
 
     /// A wait belongs after a reset if it ended after it.
