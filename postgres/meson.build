@@ -44,6 +44,8 @@ shared_module(
   name_prefix: '',
   dependencies: [server_dep, waitscope_dep],
   gnu_symbol_visibility: pg_major.to_int() >= 16 ? 'hidden' : 'default',
+  # Everything is bound at load time, so a call has no use for a stub.
+  c_args: '-fno-plt',
   link_args: ['-Wl,-Bsymbolic', '-Wl,-z,relro', '-Wl,-z,now'],
   install: true,
   install_dir: pg['pkglibdir'],

@@ -25,6 +25,9 @@
 #define WS_CLASS_OF(event)	((event) & 0xFF000000U)
 #define WS_UNIX_TO_POSTGRES_USECS ((POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * USECS_PER_DAY)
 
+/* These stay inside the module, and so are reached without its GOT. */
+#pragma GCC visibility push(hidden)
+
 /* init.c */
 extern void ws_require_preloaded(void);
 extern void ws_check(waitscope_status status);
@@ -56,6 +59,7 @@ extern waitscope_segment *ws_segment;	/* NULL if there is none */
 extern const char *ws_reason;	/* why nothing is collected, or NULL */
 
 extern void ws_segment_init(void);
+extern void ws_note_client(void);
 extern void ws_refuse(const char *reason);
 
 /* source.c */
@@ -113,5 +117,7 @@ extern void ws_report_blockers(waitscope_monitor *monitor, int pid);
 
 /* explain.c */
 extern void ws_explain_init(void);
+
+#pragma GCC visibility pop
 
 #endif							/* WAITSCOPE_EXTENSION_H */

@@ -16,6 +16,7 @@
 #include "miscadmin.h"
 #include "storage/ipc.h"
 #include "storage/proc.h"
+#include "storage/shmem.h"
 #include "utils/memutils.h"
 
 #include "extension.h"
@@ -26,6 +27,9 @@
 waitscope_segment *ws_segment = NULL;
 const char *ws_reason = NULL;
 
+/* In the server's own shared memory; NULL if that had no room. */
+static volatile bool *has_served = NULL;
+
 static shmem_startup_hook_type previous_shmem_startup = NULL;
 
 /* Gives up on collecting.  The postmaster logs why when it has started. */
@@ -35,6 +39,16 @@ ws_refuse(const char *reason)
 	if (ws_reason == NULL)
 		ws_reason = MemoryContextStrdup(TopMemoryContext, reason);
 	ws_source_name = "none";
+}
+
+/* Calling into the library costs a new process several page faults, so only the first clients do. */
+void
+ws_note_client(void)
+{
+	if (has_served != NULL && *has_served)
+		return;
+	if (waitscope_segment_mark_served(ws_segment) == WAITSCOPE_OK && has_served != NULL)
+		*has_served = true;
 }
 
 /* The exit code is 0 after an immediate stop too, so ask the control file. */
@@ -105,6 +119,10 @@ shmem_startup(void)
 
 	if (previous_shmem_startup)
 		previous_shmem_startup();
+
+	has_served = ShmemAllocNoError(sizeof(*has_served));
+	if (has_served != NULL)
+		*has_served = false;
 
 	if (has_started)
 	{

@@ -180,7 +180,7 @@ become_ready(void *arg)
 	if (!IsUnderPostmaster || UsedShmemSegAddr == NULL || ws_segment == NULL)
 		return;
 	if (MyProcPort != NULL)
-		waitscope_segment_mark_served(ws_segment);
+		ws_note_client();
 	is_ready = true;
 	ws_session_set_capture(ws_capture);
 }
@@ -204,7 +204,7 @@ look_up_names(void)
 	ws_session_refresh_identity();
 }
 
-static void
+static pg_noinline void
 background_transaction_event(XactEvent event)
 {
 	switch (event)
@@ -223,7 +223,9 @@ background_transaction_event(XactEvent event)
 	}
 }
 
-static void
+static void transaction_event(XactEvent event, void *arg);
+
+static pg_noinline void
 try_to_attach(void)
 {
 #if PG_VERSION_NUM < 170000
@@ -234,6 +236,8 @@ try_to_attach(void)
 	if (refused_at != 0 &&
 		TimestampDifferenceExceeds(refused_at, GetCurrentTransactionStartTimestamp(), RETRY_AFTER_MS))
 		ws_session_set_capture(ws_capture);
+	if (ws_level != WAITSCOPE_LEVEL_OFF)
+		transaction_event(XACT_EVENT_PRE_COMMIT, NULL);
 }
 
 static void
@@ -241,11 +245,9 @@ transaction_event(XactEvent event, void *arg)
 {
 	if (ws_level == WAITSCOPE_LEVEL_OFF)
 	{
-		if (event != XACT_EVENT_PRE_COMMIT || (is_ready && refused_at == 0))
-			return;
-		try_to_attach();
-		if (ws_level == WAITSCOPE_LEVEL_OFF)
-			return;
+		if (event == XACT_EVENT_PRE_COMMIT && (!is_ready || refused_at != 0))
+			try_to_attach();
+		return;
 	}
 	/* An error raised by a signal handler may have left a wrapper for good. */
 	if (event == XACT_EVENT_ABORT && ws_source_is_calls)

@@ -283,7 +283,7 @@ process_utility(PlannedStmt *pstmt, const char *source, bool readOnlyTree, Proce
 		previous_process_utility(pstmt, source, readOnlyTree, context, params, queryEnv, dest, qc);
 }
 
-static void
+static inline void
 end_execution(uint32 outcome)
 {
 	if (ws_names_wanted)
@@ -294,7 +294,7 @@ end_execution(uint32 outcome)
 	stage = STAGE_BETWEEN;
 }
 
-static void
+static inline void
 statement_done(uint32 outcome)
 {
 	if (stage != STAGE_SKIPPING)
@@ -330,7 +330,7 @@ is_unknown_name(const char *body, size_t length)
 }
 
 /* This runs inside the reporting of an error, so it must not log. */
-static void
+static pg_noinline void
 statement_failed(const char *body, size_t length)
 {
 	bool		is_late_commit = stage == STAGE_COMMITTING && debug_query_string == NULL;
@@ -347,7 +347,7 @@ statement_failed(const char *body, size_t length)
 }
 
 /* Follows the messages of the frontend/backend protocol. */
-static pg_noinline void
+static inline void
 message_sent(char type, const char *body, size_t length)
 {
 	switch (type)
@@ -391,17 +391,23 @@ message_sent(char type, const char *body, size_t length)
 	prepared_source = NULL;
 }
 
+static pg_noinline int
+put_and_follow(char type, const char *body, size_t length)
+{
+	int			result = previous_methods->putmessage(type, body, length);
+
+	message_sent(type, body, length);
+	return result;
+}
+
+/* Each row comes through here, so it only jumps on. */
 static int
 put_message(char type, const char *body, size_t length)
 {
-	int			result;
-
 	/* DataRow, RowDescription, CopyData */
 	if (type == 'D' || type == 'T' || type == 'd' || ws_level == WAITSCOPE_LEVEL_OFF)
 		return previous_methods->putmessage(type, body, length);
-	result = previous_methods->putmessage(type, body, length);
-	message_sent(type, body, length);
-	return result;
+	return put_and_follow(type, body, length);
 }
 
 /* What a wait that begins now belongs to.  Runs in a hook. */
