@@ -51,7 +51,7 @@ class Backend:
             pid = self._clients.visit(workload)
             return wait_until(lambda: callgrind.totals(self._dumps / str(pid)), "the backend's counts")["Ir"]
         one_client = Workload(workload.name, workload.transaction)
-        transactions = 200 // len(workload.transaction) if workload.limits else 4
+        transactions = 200 // len(workload.transaction) if workload.limits else 10
         self._clients.run(one_client, WARM_UP)
         self._mark()
         self._clients.run(one_client, transactions, lambda: wait_until_asleep(self._pid))

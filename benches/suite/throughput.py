@@ -9,12 +9,13 @@ import os
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
-from harness import Cluster
+from harness import Cluster, wait_until
 from suite import instructions
 from suite.clients import Clients
 from suite.estimates import Estimate
-from suite.lab import COMPARED, SOURCES, Configuration, Lab, control, in_parallel, unloaded
+from suite.lab import COMPARED, SOURCES, Configuration, Lab, control, in_parallel, unloaded, with_waitscope
 from suite.tables import Table
 from suite.workloads import NEW_CONNECTION, READ_BLOCKS, WORKLOADS, Workload
 from tooling.shell import ToolError, say
@@ -56,6 +57,17 @@ class Contestant:
     def use_cores(self, cores: Iterable[int]) -> None:
         pin([self.cluster.pid, *(session.backend_pid for session in self.clients.sessions)], cores)
 
+    def faults_per_connection(self) -> float:
+        def faults_of_children() -> int:
+            return int(Path(f"/proc/{self.cluster.pid}/stat").read_text().rpartition(")")[2].split()[8])
+
+        def visit() -> int:
+            before, pid = faults_of_children(), self.clients.visit(NEW_CONNECTION)
+            wait_until(lambda: not Path(f"/proc/{pid}").exists(), "the postmaster to collect a backend")
+            return faults_of_children() - before
+
+        return statistics.median(visit() for _ in range(3))
+
     def finish(self) -> None:
         self.clients.close()
         if self.configuration.capture in ("stats", "trace"):
@@ -72,6 +84,7 @@ class Contest:
         self._turn_lengths: dict[Workload, int] = {}
         self._seconds: dict[tuple[Workload, Configuration], list[list[float]]] = defaultdict(list)
         """For each round, each turn's."""
+        self.faults: dict[Configuration, list[float]] = defaultdict(list)
 
     def _turn_length(self, workload: Workload) -> int:
         if workload not in self._turn_lengths:
@@ -100,6 +113,9 @@ class Contest:
         in_parallel(lambda each: each.start(workloads, seed), self._lab.shuffled(self._contestants))
         for workload in self._lab.shuffled(workloads):
             self._take_turns(workload)
+        if NEW_CONNECTION in workloads:
+            for contestant in self._contestants:
+                self.faults[contestant.configuration].append(contestant.faults_per_connection())
         in_parallel(Contestant.finish, self._contestants)
 
     def loss(self, workload: Workload, configuration: Configuration, server: str) -> Estimate:
@@ -141,6 +157,16 @@ def table_of(lab: Lab, contest: Contest, server: str) -> Table:
     return table
 
 
+def connections(contest: Contest) -> Table:
+    table = Table("connections", "Page faults of a new connection", ["Page faults", *SOURCES.values()])
+    bases = [statistics.median(contest.faults[unloaded(server)]) for server in SOURCES]
+    table.add("unloaded", *(f"{base:.0f}" for base in bases))
+    for row in zip(*map(with_waitscope, SOURCES), strict=True):
+        more = [statistics.median(contest.faults[each]) - base for each, base in zip(row, bases, strict=True)]
+        table.add(row[0].name, *(f"{faults:+.0f}" for faults in more))
+    return table
+
+
 def measure(lab: Lab) -> Iterator[Table]:
     instructions.count_all(lab)
     groups = defaultdict(list)
@@ -159,3 +185,4 @@ def measure(lab: Lab) -> Iterator[Table]:
                 contest.play_round(workloads, seed=number)
     for server in COMPARED:
         yield table_of(lab, contest, server)
+    yield connections(contest)
