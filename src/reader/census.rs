@@ -7,7 +7,6 @@ use crate::model::SessionState;
 use crate::segment::totals::Total;
 use crate::segment::{Claim, Segment};
 use crate::shared::stats::{CellReading, Clearing, Wait};
-use crate::sync::before_recheck;
 use crate::units::{Nanos, Ticks};
 use crate::{Error, Result};
 
@@ -82,25 +81,25 @@ impl<S> Census<S> {
             let clearing = segment.clearing()?;
             let (mut claims, mut sessions) = (Vec::new(), Vec::new());
             for claim in segment.sessions() {
+                crate::headroom::ensure()?;
                 let session = read(&claim, &clearing);
                 // One that has lost its slot is in the totals, and what was read may be its successor's.
                 if claim.slot.is_still(claim.id)
                     && let Some(session) = session?
                 {
                     sessions.try_reserve(1)?;
-                    sessions.push(session);
+                    claims.try_reserve(1)?;
+                    sessions.push((session, false));
                     claims.push(claim);
                 }
             }
+            crate::headroom::ensure()?;
             let mut is_folded = vec![false; claims.len()];
             let totals = segment.read_totals(&clearing, &claims, &mut is_folded)?;
-            before_recheck();
             if segment.header().clearing.version() == clearing.number {
-                return Ok(Self {
-                    clearing,
-                    sessions: sessions.into_iter().zip(is_folded).collect(),
-                    totals,
-                });
+                sessions.iter_mut().zip(is_folded).for_each(|(session, is_folded)| session.1 = is_folded);
+                crate::headroom::ensure()?;
+                return Ok(Self { clearing, sessions, totals });
             }
         }
         Err(Error::Busy)

@@ -61,21 +61,18 @@ impl Segment {
                     continue;
                 };
                 let Some((version, fold)) = current_version(key, folds, clearing) else { continue };
-                // A retry copies only the rows that have changed, so it soon outruns the folds.
+                // A retry copies only the rows that have changed, so it soon outruns the folds. A torn copy
+                // is among them: a version is overwritten only after a later one has been committed.
                 if total.fold != fold {
                     let (backend_type, event) = (key.backend_type.get(), EventKey(key.event.get()));
                     *total = Total { backend_type, key: event, stats: row.0[version].load(), fold };
-                    before_recheck();
-                    if key.folds[version].get() != fold {
-                        total.fold = 0;
-                    }
                 }
             }
             for (claim, is_folded) in sessions.iter().zip(&mut *is_folded) {
                 *is_folded =
                     (1..=folds).contains(&claim.slot.folded_in.get()) || !claim.slot.is_still(claim.id);
             }
-            // FOLD: pairs with the fences in `fold`.
+            // FOLD: pairs with the fence in `fold`. It also orders the caller's second look at the clearing.
             before_recheck();
             if folds_word.get() == folds {
                 totals.retain(|total| total.fold != 0);
@@ -160,8 +157,6 @@ impl Locked<'_> {
             sum.merge(&row.0[version].load());
         }
         key.folds[version].set(fold);
-        // FOLD: a reader that sees the version change also sees that its old stamp is gone.
-        before_overwrite();
         row.0[version].store(&sum);
     }
 
