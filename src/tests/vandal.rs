@@ -1,9 +1,8 @@
 //! Damages a copy of a segment as some bytes say, and reads all of it. `fuzz/` uses this file too.
 
 use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
-
-use tempfile::NamedTempFile;
 
 use super::library::model::Executions;
 use super::library::rows::{ClusterWaits, HistoryRow, QueryWaits, Row, SessionWaits};
@@ -18,7 +17,8 @@ pub struct Vandal {
     seed: Vec<u8>,
     /// The offsets of the words that are in use, or next to one that is.
     in_use: Vec<usize>,
-    file: NamedTempFile,
+    /// It has no name, so a crash leaves nothing behind.
+    file: File,
 }
 
 fn word_at(bytes: &[u8], at: usize) -> u64 {
@@ -27,10 +27,10 @@ fn word_at(bytes: &[u8], at: usize) -> u64 {
 
 impl Vandal {
     pub fn new(mut seed: Vec<u8>) -> Self {
-        let file = tempfile::Builder::new().prefix("test-waitscope-").tempfile_in("/dev/shm").unwrap();
-        let id = file.as_file().metadata().unwrap();
+        let file = tempfile::tempfile_in("/dev/shm").unwrap();
+        let id = file.metadata().unwrap();
         seed[FILE_ID_AT..][..16].copy_from_slice([id.dev(), id.ino()].map(u64::to_le_bytes).as_flattened());
-        file.as_file().write_all_at(&seed, 0).unwrap();
+        file.write_all_at(&seed, 0).unwrap();
         let is_in_use =
             |&at: &usize| [at.saturating_sub(8), at, at + 8].iter().any(|&at| word_at(&seed, at) != 0);
         Self { in_use: (0..seed.len()).step_by(8).filter(is_in_use).collect(), seed, file }
@@ -38,7 +38,7 @@ impl Vandal {
 
     /// Returns how many rows the damaged segment gave.
     pub fn read_after(&self, edits: &[u8]) -> Result<usize> {
-        let file: &File = self.file.as_file();
+        let file = &self.file;
         let (mut changed, mut length) = (Vec::new(), self.seed.len());
         for edit in edits.as_chunks::<EDIT>().0 {
             let (place, operand) = (word_at(edit, 0) as u32 as usize >> 8, word_at(edit, 4));
@@ -62,7 +62,8 @@ impl Vandal {
             changed.push(at..at + 8);
         }
         file.set_len(length as u64).unwrap();
-        let rows = Reader::open(self.file.path()).map(|reader| read_everything(&reader));
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let rows = Reader::open(path.as_ref()).map(|reader| read_everything(&reader));
         for range in changed.into_iter().chain(std::iter::once(length..self.seed.len())) {
             file.write_all_at(&self.seed[range.clone()], range.start as u64).unwrap();
         }
