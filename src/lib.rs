@@ -18,7 +18,7 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `units`, `error`, `clock`, `sync` | Types for ids and time, the clock, and the atomics |
+//! | `units`, `error`, `headroom`, `clock`, `sync` | Types for ids and time, failures, the clock, and the atomics |
 //! | [`histogram`], [`model`], [`rows`], `sql_text` | Plain values and the rules over them |
 //! | `shared` | The structures in a segment, each with its protocol |
 //! | `segment` | The file, its tables, and all that takes its lock |
@@ -39,6 +39,7 @@ mod calls;
 mod capi;
 mod clock;
 mod error;
+mod headroom;
 pub mod histogram;
 #[cfg(loom)]
 #[path = "models/mod.rs"]

@@ -71,3 +71,17 @@ pub fn store_then_load() {
 pub const fn sized(real: usize, modelled: usize) -> usize {
     if cfg!(loom) { modelled } else { real }
 }
+
+/// Tells this thread from all others that are alive, with no call or thread-local. A forked child keeps it.
+#[inline(always)]
+pub fn this_thread() -> usize {
+    let pointer: usize;
+    // SAFETY: each ABI keeps the thread pointer there for the life of the thread.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, preserves_flags, readonly, pure));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, preserves_flags, nomem, pure));
+    }
+    pointer
+}

@@ -15,7 +15,6 @@
 //! Only one thread changes the state. It is atomic for that thread's signal handlers, and because other
 //! threads look at it before they find that they are not concerned.
 
-use std::arch::asm;
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::OnceLock;
@@ -23,6 +22,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence};
 
 use super::{waitscope_begin_hook, waitscope_end_hook};
+use crate::sync::this_thread;
 use crate::writer::hooks::{self, announce_pause, announce_resume};
 
 /// What the program tells us about its waits. `waitscope_calls_config` has the meanings.
@@ -112,7 +112,7 @@ pub(super) fn start(host: Host) {
     let errno = unsafe { libc::__errno_location() };
     let mut may_be_multi_call = [false; 256];
     host.multi_call_events.iter().for_each(|&event| may_be_multi_call[usize::from(event as u8)] = true);
-    STATE.observer.get_or_init(|| Observer { host, thread: thread_pointer(), errno, may_be_multi_call });
+    STATE.observer.get_or_init(|| Observer { host, thread: this_thread(), errno, may_be_multi_call });
 }
 
 /// Whether the begin hook now running continues the last wait.
@@ -284,7 +284,7 @@ impl Observer {
 
 #[inline(always)]
 fn observer() -> Option<&'static Observer> {
-    STATE.observer.get().filter(|observer| observer.thread == thread_pointer())
+    STATE.observer.get().filter(|observer| observer.thread == this_thread())
 }
 
 #[inline(always)]
@@ -330,18 +330,4 @@ fn end(pauses: bool) {
         }
     }
     STATE.open.store(0, Relaxed);
-}
-
-/// Tells threads apart without a call or a thread-local. A forked child keeps the value.
-#[inline(always)]
-fn thread_pointer() -> usize {
-    let pointer;
-    // SAFETY: each ABI keeps the thread pointer there for the life of the thread.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        asm!("mov {}, fs:0", out(reg) pointer, options(nostack, preserves_flags, pure, readonly));
-        #[cfg(target_arch = "aarch64")]
-        asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, preserves_flags, pure, nomem));
-    }
-    pointer
 }

@@ -61,6 +61,7 @@ pub unsafe extern "C" fn waitscope_monitor_tick(
     guard(|| {
         // SAFETY: the caller's promise.
         let output = unsafe { Output::new(sleep_ns) }?;
+        crate::headroom::ensure()?;
         handles::with(monitor, |monitor| {
             output.write(monitor.tick(blockers_after_ns.try_into().ok().map(Nanos)).0)
         })
@@ -134,6 +135,7 @@ pub unsafe extern "C" fn waitscope_monitor_report(
         })
     };
     guard(|| {
+        crate::headroom::ensure()?;
         // SAFETY: as above.
         let blockers = unsafe { slice(blockers, count) }?.iter().map(read).collect::<CResult<Vec<_>>>()?;
         handles::with(monitor, |monitor| {

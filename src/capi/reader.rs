@@ -67,6 +67,7 @@ pub unsafe extern "C" fn waitscope_reader_open_segment(
 ) -> waitscope_status {
     guard(|| {
         let segment = handles::get(segment)?.0.clone();
+        crate::headroom::ensure()?;
         // SAFETY: the caller's promise.
         unsafe { Output::new(reader) }?.write(handles::open(Reader(segment))?)
     })

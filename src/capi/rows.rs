@@ -100,6 +100,7 @@ impl Rows {
     }
 
     fn open(reader: &Reader, view: u32, id: SessionId) -> Result<Self> {
+        crate::headroom::ensure()?;
         let sessions = || {
             if id.0 == 0 { Ok(reader.snapshot()?.sessions) } else { reader.session(id).map(|one| vec![one]) }
         };
@@ -206,6 +207,7 @@ pub extern "C" fn waitscope_rows_next(rows: *mut waitscope_rows) -> waitscope_st
     guard(|| {
         handles::with(rows, |rows| {
             rows.current.clear();
+            crate::headroom::ensure()?;
             let values = rows.source.next().ok_or(WAITSCOPE_END)??;
             rows.current.extend(values.into_iter().map(|value| {
                 let text =

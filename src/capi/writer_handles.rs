@@ -13,6 +13,7 @@ use super::status::waitscope_status::{self, *};
 use super::writer::waitscope_writer;
 use crate::model::Level;
 use crate::shared::slot::{Body, Slot};
+use crate::sync::this_thread;
 use crate::units::SessionId;
 use crate::writer::{Writer, hooks};
 
@@ -47,20 +48,6 @@ static TABLE: [Entry; PLACES] = [const {
 static HIGH_WATER: AtomicUsize = AtomicUsize::new(0);
 /// The handle of the writer that the hooks serve, or 0.
 static HOOKED: AtomicUsize = AtomicUsize::new(0);
-
-/// The thread pointer, which tells this thread from all others that are alive.
-#[inline(always)]
-fn this_thread() -> usize {
-    let pointer: usize;
-    // SAFETY: the ABI keeps the thread pointer there, and reading it changes nothing.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, preserves_flags, readonly, pure));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, preserves_flags, nomem, pure));
-    }
-    pointer
-}
 
 extern "C" fn forget_all_in_child() {
     // SAFETY: null is always allowed.

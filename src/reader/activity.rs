@@ -15,10 +15,11 @@ use crate::shared::tables::{BlockerRow, Blocking, Point, PointEvent, Table};
 use crate::units::{Ticks, WaitEvent};
 
 pub(super) fn queries(segment: &Segment) -> Result<Vec<Query>> {
-    let (readings, names) = (segment.read_queries()?, Names::of(segment));
+    let (names, readings) = (Names::of(segment), segment.read_queries()?);
     let mut queries = Vec::new();
     queries.try_reserve_exact(readings.len())?;
     for reading in readings {
+        crate::headroom::ensure()?;
         let waits = reading.totals.waits.iter().filter(|tally| tally.calls != 0);
         let waits = waits.map(|tally| (names.key(EventKey(tally.key)), tally.calls, tally.time));
         let sums = Sums::from_waits(reading.totals.cpu, waits);
@@ -63,7 +64,8 @@ pub(super) fn history(segment: &Segment) -> Result<Vec<HistoryPoint>> {
     let names = Names::of(segment);
     let mut points = Vec::new();
     points.try_reserve_exact(segment.used(Table::History))?;
-    points.extend(segment.log::<Point>().map(|point| {
+    for point in segment.log::<Point>() {
+        crate::headroom::ensure()?;
         let waits = point.waits.iter().filter(|&&load| load != PointEvent::default()).map(|load| {
             let event = match load.calls_above_event as u32 {
                 0 => EventName::overflow(),
@@ -71,8 +73,8 @@ pub(super) fn history(segment: &Segment) -> Result<Vec<HistoryPoint>> {
             };
             (event, load.calls_above_event >> 32, load.time)
         });
-        Sums::from_waits(point.cpu, waits).into_point(point.at, point.interval)
-    }));
+        points.push(Sums::from_waits(point.cpu, waits).into_point(point.at, point.interval));
+    }
     Ok(points)
 }
 
@@ -82,6 +84,7 @@ pub(super) fn blockers(segment: &Segment) -> Result<Vec<Blocker>> {
     let mut blockers = Vec::new();
     blockers.try_reserve_exact(segment.used(Table::Blockers))?;
     for position in segment.log_positions(Table::Blockers) {
+        crate::headroom::ensure()?;
         let Some(row) = segment.log_row::<BlockerRow>(position) else { continue };
         let Some(entry) = row.entry.read(position) else { continue };
         let latest = sessions

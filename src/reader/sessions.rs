@@ -42,6 +42,7 @@ impl ByName {
             idle,
             stats: *stats,
         }));
+        crate::headroom::ensure()?;
         Ok(sorted)
     }
 }
@@ -69,6 +70,7 @@ pub(super) fn snapshot(reader: &Reader) -> Result<Snapshot> {
 
     let mut by_type: BTreeMap<Text, (Nanos, ByName)> = BTreeMap::new();
     for total in &census.totals {
+        crate::headroom::ensure()?;
         let backend_type =
             legend.names.get(NameKind::BackendType, total.backend_type).unwrap_or_else(unknown);
         let (cpu, waits) = by_type.entry(backend_type).or_default();
@@ -81,6 +83,7 @@ pub(super) fn snapshot(reader: &Reader) -> Result<Snapshot> {
     sessions.try_reserve_exact(census.sessions.len())?;
     for (Reading { session, cells }, is_folded) in census.sessions {
         if !is_folded {
+            crate::headroom::ensure()?;
             let (cpu, waits) = by_type.entry(session.backend_type.clone()).or_default();
             *cpu += session.cpu;
             cells.iter().for_each(|cell| waits.add(&legend.names, cell.key, &cell.stats));
@@ -94,6 +97,7 @@ pub(super) fn snapshot(reader: &Reader) -> Result<Snapshot> {
     let totals = by_type
         .into_iter()
         .map(|(backend_type, (cpu, waits))| Ok(Totals { backend_type, cpu, waits: waits.into_sorted()? }));
+    crate::headroom::ensure()?;
     let mut info = reader.info_at(now, &legend);
     info.reset_at = (census.clearing.number != 0).then_some(census.clearing.time);
     Ok(Snapshot { info, sessions, totals: totals.collect::<Result<_>>()? })

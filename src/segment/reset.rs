@@ -7,7 +7,7 @@
 use super::{Claim, Locked};
 use crate::shared::slot::{Baseline, Body, Owner};
 use crate::shared::stats::Clearing;
-use crate::sync::before_overwrite;
+use crate::sync::{before_overwrite, store_then_load};
 use crate::units::{SessionId, Timestamp};
 use crate::{Error, Result};
 
@@ -31,7 +31,7 @@ impl Locked<'_> {
             slot: Some(index),
         });
         claim.body.reset_at.release(now.0);
-        claim.body.stats.pulse.requests.add(1);
+        claim.body.stats.pulse.requests.add(2);
         Ok(())
     }
 
@@ -52,6 +52,9 @@ impl Locked<'_> {
     pub fn reset_all(&self) {
         let header = self.header();
         let number = header.clearing.current().number + 1;
+        // Otherwise a writer could add a wait that readers have shown to cells that they ignore.
+        self.change_requests(|requests| requests | 1);
+        store_then_load();
         header.clearing.publish(&Clearing {
             number,
             at: self.clock.now(),
@@ -65,8 +68,13 @@ impl Locked<'_> {
 
     /// Makes every writer look for resets at its next wait.
     pub(super) fn wake_writers(&self) {
+        self.change_requests(|requests| (requests | 1).wrapping_add(1));
+    }
+
+    fn change_requests(&self, change: impl Fn(u64) -> u64) {
         for claim in self.sessions().filter(|claim| claim.slot.life.is_held()) {
-            claim.body.stats.pulse.requests.add(1);
+            let requests = &claim.body.stats.pulse.requests;
+            requests.release(change(requests.get()));
         }
     }
 }

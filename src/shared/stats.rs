@@ -154,7 +154,7 @@ pub struct Pulse {
     pub(super) journal_total: Word,
     /// Where in the ring the wait will be written.
     pub(super) position: Word,
-    /// Others add to this to make the writer look for resets.
+    /// The lock's holder changes this to make the writer look for resets, and keeps it odd while one is under way.
     pub requests: Word,
 }
 

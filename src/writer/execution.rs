@@ -13,6 +13,7 @@
 //! statement's moves its end; whatever closes it does so at that end, so nothing needs to be split afterwards.
 
 use super::Writer;
+use crate::Result;
 use crate::model::{Activity, Counter, Level, Outcome, TraceKind};
 use crate::segment::PATIENCE;
 use crate::segment::queries::QueryRow;
@@ -22,7 +23,6 @@ use crate::shared::slot::{Nesting, Progress, QueryKey};
 use crate::shared::stats::CELLS;
 use crate::shared::tables::{StatementText, Tally};
 use crate::units::{Nanos, Ticks};
-use crate::{Error, Result};
 
 /// Nested statements this deep are still marked, but the slot does not name them once one inside has ended.
 const NAMED_DEPTH: usize = 32;
@@ -462,8 +462,8 @@ impl Writer {
             (None, slow) => *slow = None,
             (Some(threshold), Some(slow)) => slow.threshold = threshold,
             (Some(threshold), slow) => {
-                let mut waits = Vec::new();
-                waits.try_reserve_exact(CELLS).map_err(|_| Error::OutOfMemory)?;
+                crate::headroom::ensure()?;
+                let waits = Vec::with_capacity(CELLS);
                 *slow =
                     Some(Box::new(Slow { threshold, ended: None, waits, text: StatementText::default() }));
             }

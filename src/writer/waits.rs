@@ -295,7 +295,7 @@ impl Writer {
     #[inline(never)]
     fn settle_with_care(&mut self) {
         let requests = self.latest.pulse.requests.acquire();
-        let is_requested = std::mem::replace(&mut self.latest.requests_seen, requests) != requests;
+        let is_requested = std::mem::replace(&mut self.latest.requests_seen, requests & !1) != requests;
         if self.latest.state != State::Settled {
             if self.latest.is_open() {
                 self.latest.end = self.latest.clock.now();

@@ -1,0 +1,18 @@
+//! Running out of memory without aborting.
+//!
+//! A failed allocation aborts a Rust program, and an abort in one backend restarts the whole server. Large
+//! vectors are reserved fallibly. The many small allocations between them are covered by asking first for more
+//! than they can add up to, and giving it straight back: the C library keeps it for this process.
+
+use crate::Result;
+
+/// More than one step takes: the names, a session, a query, a batch of a trace.
+const BYTES: usize = 2 << 20;
+
+/// Fails unless the small allocations of one more step will succeed.
+pub fn ensure() -> Result<()> {
+    let mut probe = Vec::<u8>::new();
+    probe.try_reserve_exact(BYTES)?;
+    std::hint::black_box(&probe);
+    Ok(())
+}
