@@ -97,6 +97,7 @@ extern void ws_session_refresh_identity(void);
 extern void ws_context_start(bool runs_statements);
 
 /* statements.c */
+extern void ws_statements_init(void);
 extern void ws_statements_start(void);
 extern void ws_statements_transaction_event(XactEvent event);
 extern uint32 ws_statements_activity(uint32 event);

@@ -38,6 +38,7 @@ _PG_init(void)
 	ws_explain_init();
 	ws_segment_init();
 	ws_session_init();
+	ws_statements_init();
 	ws_worker_init();
 }
 

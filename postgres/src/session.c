@@ -148,8 +148,8 @@ ws_session_set_capture(int level)
 	if (ws_writer == NULL && (level == WAITSCOPE_LEVEL_OFF || proc_exit_inprogress || !attach()))
 		return;
 
-	if (level != ws_level)
-		waitscope_writer_set_level(ws_writer, level);
+	/* The same level again is another try for a ring that was refused. */
+	waitscope_writer_set_level(ws_writer, level);
 	ws_level = level;
 	if (level == WAITSCOPE_LEVEL_OFF || !was_off)
 		return;

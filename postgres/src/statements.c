@@ -89,11 +89,15 @@ is_following(void)
 	return ws_level != WAITSCOPE_LEVEL_OFF && stage != STAGE_SKIPPING;
 }
 
-/* Whether a statement that reaches a portal now is the client's own. */
+/*
+ * Whether a statement that reaches a portal now is the client's own.  A
+ * function that is run while planning may have portals too.
+ */
 static inline bool
 is_unnamed(void)
 {
-	return !is_named && debug_query_string != NULL && ActivePortal != NULL;
+	return !is_named && debug_query_string != NULL && ActivePortal != NULL &&
+		(ActivePortal->sourceText == debug_query_string || strcmp(ActivePortal->sourceText, debug_query_string) == 0);
 }
 
 /* The library keeps one slow execution, so this must come between any two ends. */
@@ -107,18 +111,15 @@ write_slow_log(void)
 static pg_noinline void
 add_query(const char *source, int location, int length)
 {
-	int			available;
-
 	if (source == NULL)
 	{
 		waitscope_execution_add_query(ws_writer, NULL, 0);
 		return;
 	}
-	available = strlen(source);
-	if (location < 0 || location > available)
+	/* One message may hold thousands of statements, so do not measure it all. */
+	if (location < 0)
 		location = length = 0;
-	if (length <= 0 || length > available - location)
-		length = available - location;
+	length = length > 0 ? strnlen(source + location, length) : strlen(source + location);
 	source = ws_to_utf8(source + location, &length);
 	waitscope_execution_add_query(ws_writer, source, length);
 }
@@ -472,6 +473,13 @@ subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId p
 		write_slow_log();
 }
 
+/* This can raise an error, so it cannot wait for the assign hook. */
+void
+ws_statements_init(void)
+{
+	RegisterSubXactCallback(subtransaction_event, NULL);
+}
+
 /* Called each time that capture comes on. */
 void
 ws_statements_start(void)
@@ -491,7 +499,6 @@ ws_statements_start(void)
 	ExecutorRun_hook = executor_run;
 	previous_process_utility = ProcessUtility_hook ? ProcessUtility_hook : standard_ProcessUtility;
 	ProcessUtility_hook = process_utility;
-	RegisterSubXactCallback(subtransaction_event, NULL);
 
 	previous_methods = PqCommMethods;
 	methods = *previous_methods;
