@@ -30,15 +30,15 @@ take() {
 # finish PACKAGE SECTION DEPENDS SUMMARY
 finish() {
     local package=$1 section=$2 depends=$3 summary=$4 root=$work/$1 programs libraries=
+    mkdir -p "$root/DEBIAN"
     mapfile -t programs < <(find "$root" -type f -perm -u+x ! -name '*.a')
     if ((${#programs[@]})); then
         strip --strip-unneeded "${programs[@]}"
-        libraries=$(cd "$work" && dpkg-shlibdeps -O --ignore-missing-info --warnings=0 "${programs[@]}" 2>/dev/null)
+        libraries=$(cd "$work" && dpkg-shlibdeps -O --ignore-missing-info --warnings=0 "${programs[@]}")
     fi
     find "$root" -type f \( -name '*.so*' -o -name '*.a' \) -exec chmod 644 {} +
     depends=$(printf '%s\n' "${libraries#shlibs:Depends=}" "$depends" | sed '/^$/d' | paste -sd , | sed 's/, */, /g')
     install -D -m 644 LICENSE "$root/usr/share/doc/$package/copyright"
-    mkdir -p "$root/DEBIAN"
     cat >"$root/DEBIAN/control" <<CONTROL
 Package: $package
 Version: $version

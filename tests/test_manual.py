@@ -54,7 +54,7 @@ def test_the_sql_page_names_every_setting_object_and_column(cluster):
     names = cluster.column(
         """SELECT name FROM pg_settings WHERE name LIKE 'waitscope.%%'
            UNION SELECT unnest(proargnames || proname::text) FROM pg_proc
-                 WHERE proname ~ 'waitscope|wait_event_t'
+                 WHERE pronamespace = 'public'::regnamespace
            UNION SELECT unnest(ARRAY[table_name, column_name]::text[]) FROM information_schema.columns
                  WHERE table_schema = 'public' AND table_name <> 'orders'"""
     )
