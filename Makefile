@@ -29,7 +29,7 @@ test-all:
 
 test-rust: deps-test
 	cargo test --workspace
-	RUSTFLAGS="--cfg loom" cargo test --release --lib loom --target-dir target/loom
+	RUSTFLAGS="--cfg loom" cargo test --profile loom --package waitscope --lib loom --target-dir target/loom
 
 test-c: deps-test
 	scripts/build.py library
@@ -60,6 +60,8 @@ bench: deps-bench
 	$(WITH_TOOLS) PYTHONPATH=scripts:tests benches/run.py $(ARGS)
 
 stress: deps-test
+	WAITSCOPE_MORE_LEAPS=1 RUSTFLAGS="--cfg loom" cargo test --profile loom --package waitscope --lib loom --target-dir target/loom
+	scripts/mutate.py
 	scripts/build.py library library-asan
 	meson test -C build/library --no-rebuild --verbose --setup stress --suite stress
 	meson test -C build/library-asan --no-rebuild --print-errorlogs

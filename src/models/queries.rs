@@ -34,6 +34,13 @@ fn rows(reader: &Reader) -> String {
     rows.collect::<Vec<_>>().join(" ")
 }
 
+/// The executions in the row for `a`, and in the row for the others.
+fn executions_of_a(reader: &Reader) -> (u64, u64) {
+    let queries = reader.queries().unwrap();
+    let of = |id| queries.iter().filter(|query| query.queryid == id).map(|query| query.executions).sum();
+    (of(Some(b'a'.into())), of(None))
+}
+
 /// One writer runs the query that has the only row, while another needs a row.
 fn pin_against_eviction(is_evictor_first: bool) -> Vec<(u64, u64)> {
     let reader = segment(Room { slots: 2, queries: 1, ..Room::default() });
@@ -43,9 +50,7 @@ fn pin_against_eviction(is_evictor_first: bool) -> Vec<(u64, u64)> {
         [&mut || execute(&mut pinner, 'a', 2), &mut || start(&mut evictor, 'b')];
     parties.rotate_left(is_evictor_first.into());
     race(&mut parties);
-    let queries = reader.queries().unwrap();
-    let of = |other| queries.iter().filter(|query| query.other == other).map(|query| query.executions).sum();
-    vec![(of(false), of(true))]
+    vec![executions_of_a(&reader)]
 }
 
 #[test]
@@ -53,6 +58,21 @@ fn an_execution_is_never_added_to_a_row_that_has_been_summed() {
     let bound = Bound { preemptions: 2, leaps: 1 };
     check(bound, &[(2, 0), (0, 2), (1, 1)], || pin_against_eviction(false));
     check(bound, &[(2, 0), (0, 2), (1, 1)], || pin_against_eviction(true));
+}
+
+#[test]
+fn a_row_is_summed_whole_when_its_pin_has_moved_on() {
+    check(Bound { preemptions: 1, leaps: 1 }, &[(2, 0), (0, 2)], || {
+        let reader = segment(Room { slots: 2, queries: 2, ..Room::default() });
+        let [mut pinner, mut evictor] = [(); 2].map(|()| open(&reader, Level::Stats).unwrap());
+        fill(&reader, &mut pinner);
+        start(&mut pinner, 'a');
+        race(&mut [&mut || start(&mut evictor, 'c'), &mut || {
+            pinner.end_execution(Outcome::Ok);
+            start(&mut pinner, 'b');
+        }]);
+        vec![executions_of_a(&reader)]
+    });
 }
 
 fn read_during(before: fn(&Reader, &mut Writer), during: fn(&Reader, &mut Writer)) -> Vec<String> {

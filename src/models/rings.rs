@@ -1,10 +1,11 @@
-//! Published values, rings, and a cursor over a session's ring.
+//! Published values, names, rings, and a cursor over a session's ring.
 
 use super::memory::{Bound, check, race};
 use super::store::Room;
 use super::{READ, open, segment, wait};
 use crate::model::{Level, Outcome, TraceKind};
 use crate::reader::cursor::Cursor;
+use crate::segment::names::NameKind;
 use crate::shared::published::Published;
 use crate::shared::record::Record;
 use crate::shared::ring::{Place, RingWriter, read_run};
@@ -23,8 +24,29 @@ fn a_published_value_is_whole_and_never_goes_back() {
     });
 }
 
+#[test]
+fn a_name_is_whole_or_missing() {
+    check(Bound::NONE, &[None, Some(b"IO".to_vec())], || {
+        let (segment, mut seen) = (segment(Room::default()).0, Vec::new());
+        race(&mut [&mut || segment.set_name(NameKind::Class, 1, b"IO").unwrap(), &mut || {
+            seen.push(segment.name(NameKind::Class, 1).map(|name| name.bytes().to_vec()))
+        }]);
+        seen
+    });
+}
+
 fn numbered(position: u64) -> Record {
     Record { first: position + 1, second: position + 1, third: position + 1 }
+}
+
+#[test]
+fn a_place_is_whole_or_missing_without_the_heads_help() {
+    check(Bound::NONE, &[None, Some(numbered(1))], || {
+        let (place, mut seen) = (Place::default(), Vec::new());
+        place.write(0, &numbered(0));
+        race(&mut [&mut || place.write(1, &numbered(1)), &mut || seen.push(place.read(1))]);
+        seen
+    });
 }
 
 /// Writes `during` records after `before`, while a reader reads one run. Gives how many that reader had been
@@ -56,15 +78,15 @@ fn a_wrapped_ring_gives_whole_records_and_read_plus_lost_is_written() {
 
 #[test]
 fn a_cursor_gives_each_wait_once_with_its_execution_whether_or_not_it_is_in_the_ring_yet() {
-    let (first, second, third) = ((0, 1, 1), (0, 1, 2), (0, 2, 4));
-    let states = [vec![first], vec![first, second], vec![first, second, third]];
+    let (first, second, third) = ((1, 1), (1, 2), (2, 4));
+    let states = [vec![first], vec![first, second], vec![first, second, third]].map(|waits| (0, waits));
     check(Bound::leaps(3), &states, || {
         let reader = segment(Room { slots: 1, places: 8, queries: 1 });
         let mut writer = open(&reader, Level::Trace).unwrap();
         let mut cursor = Cursor::open(reader.0.clone(), writer.claim().id).unwrap();
         writer.begin_execution();
         wait(&mut writer, READ, 1);
-        let mut waits = Vec::new();
+        let (mut lost, mut waits) = (0, Vec::new());
         let mut write = || {
             wait(&mut writer, READ, 2);
             writer.end_execution(Outcome::Ok);
@@ -74,11 +96,11 @@ fn a_cursor_gives_each_wait_once_with_its_execution_whether_or_not_it_is_in_the_
         race(&mut [&mut write, &mut || {
             for _ in 0..2 {
                 let (from, mut records) = (cursor.position, Vec::new());
-                let lost = cursor.read(9, u64::MAX, |_, record| records.push(record)).unwrap().start - from;
+                lost += cursor.read(9, u64::MAX, |_, record| records.push(record)).unwrap().start - from;
                 records.retain(|record| record.kind() == TraceKind::Wait as u8);
-                waits.extend(records.iter().map(|record| (lost, record.execution(), record.duration().0)));
+                waits.extend(records.iter().map(|record| (record.execution(), record.duration().0)));
             }
         }]);
-        vec![waits]
+        vec![(lost, waits)]
     });
 }

@@ -27,7 +27,7 @@ fn summary(session: &Session) -> (u64, SessionState, (u64, u64)) {
 #[test]
 fn a_successor_never_shows_its_predecessors_counters() {
     let (orphan, successor) = ((1, SessionState::Exited, (2, 3)), |sum| (2, SessionState::Live, sum));
-    check(Bound::leaps(2), &[vec![orphan], vec![], vec![successor((0, 0))], vec![successor((1, 4))]], || {
+    check(Bound::leaps(3), &[vec![orphan], vec![], vec![successor((0, 0))], vec![successor((1, 4))]], || {
         let (reader, mut writer, mut seen) = (orphaned(1), None, Vec::new());
         let mut succeed = || wait(writer.insert(open(&reader, Level::Stats).unwrap()).as_mut(), WRITE, 4);
         race(&mut [&mut succeed, &mut || {
@@ -100,10 +100,12 @@ fn a_reset_moves_the_sessions_maximum_and_not_the_clusters() {
         let reader = segment(Room { slots: 2, ..Room::default() });
         let (mut writer, mut seen) = (open(&reader, Level::Stats).unwrap(), Vec::new());
         wait(&mut writer, READ, 8);
-        writer.begin(WRITE);
-        writer.announce_pause();
+        writer.begin(READ);
         lock(&reader).reset(FIRST).unwrap();
-        let mut write = || [1, 2].into_iter().for_each(|nanos| wait(&mut writer, READ, nanos));
+        let mut write = || {
+            writer.end();
+            wait(&mut writer, READ, 2);
+        };
         race(&mut [&mut write, &mut || {
             let snapshot = reader.snapshot().unwrap();
             let longest = [&snapshot.sessions[0].waits, &snapshot.totals[0].waits]

@@ -4,7 +4,7 @@ use super::memory::{Bound, check, race};
 use super::store::Room;
 use super::{READ, WRITE, lock, open, segment, sum, totals, wait};
 use crate::Reader;
-use crate::model::Level;
+use crate::model::{Level, Outcome};
 use crate::reader::census::{Census, Vitals};
 use crate::shared::key::EventKey;
 use crate::units::WaitEvent;
@@ -34,6 +34,8 @@ fn two_folds_into_one_row_count_each_session_once() {
         let reader = segment(Room { slots: 2, ..Room::default() });
         drop(session(&reader, Level::Stats, READ, 1));
         let mut writers = [2, 4].map(|nanos| session(&reader, Level::Stats, READ, nanos));
+        // Adding a last wait has fences, which would stand in for the fold's.
+        writers.iter_mut().flatten().for_each(|writer| writer.end_execution(Outcome::Ok));
         let mut seen = Vec::new();
         race(&mut [&mut || writers.fill_with(|| None), &mut || seen.push(census(&reader))]);
         seen

@@ -88,11 +88,11 @@ pub struct RingOwner(pub Word);
 #[cfg_attr(loom, derive(Default))]
 pub struct NameKey(pub Word);
 
-pub type Name = FixedText<{ sized(16, 0) }>;
+pub type Name = FixedText<{ sized(16, 1) }>;
 
 #[repr(C)]
 #[cfg_attr(loom, derive(Default))]
-pub struct NameText(pub [Word; sized(16, 0)]);
+pub struct NameText(pub [Word; sized(16, 1)]);
 
 #[repr(C)]
 #[cfg_attr(loom, derive(Default))]
