@@ -24,7 +24,7 @@ PARTS: dict[str, Callable[[Lab], Iterator[Table]]] = {
     "observer": observer.measure,
     "throughput": throughput.measure,
 }
-FULL_EFFORT = 4.0
+FULL_EFFORT = 4.5
 
 
 def parse_arguments() -> argparse.Namespace:

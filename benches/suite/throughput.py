@@ -20,7 +20,7 @@ from suite.tables import Table
 from suite.workloads import NEW_CONNECTION, READ_BLOCKS, WORKLOADS, Workload
 from tooling.shell import ToolError, say
 
-SECONDS = 125
+SECONDS = 110
 TURN_SECONDS = 0.010
 TURNS = 7
 RING_RECORDS = 32768

@@ -40,6 +40,8 @@ TPC_B = (
     Statement("INSERT INTO pgbench_history VALUES ($1, $2, $3, $4, now())", (TELLERS, SCALE, ACCOUNTS, 100)),
     Statement("END"),
 )
+# The row stays locked while its client answers, so the others really queue for it.
+HOT_ROW = (Statement("BEGIN"), Statement("UPDATE hot SET count = count + 1"), Statement("END"))
 
 SELECT_ONLY = Workload("Select-only, large buffers", SELECT_ONE)
 STORM = Workload("Short-LWLock storm", (Statement(f"SELECT bench_lwlock_storm({LOOP})"),), clients=4)
@@ -50,7 +52,7 @@ WORKLOADS = (
     STORM,
     SELECT_ONLY,
     Workload("TPC-B", TPC_B, clients=4),
-    Workload("One hot row", (Statement("UPDATE hot SET count = count + 1"),), clients=4),
+    Workload("One hot row", HOT_ROW, clients=4),
     NEW_CONNECTION,
     Workload("Select-only, tiny buffers", SELECT_ONE, shared_buffers=TINY_BUFFERS),
 )
