@@ -12,7 +12,7 @@ from harness import wait_until
 @pytest.fixture(scope="module", params=["waitscope,emitter", "emitter,waitscope"])
 def chained(request, make_module_cluster):
     """A cluster with a second consumer of the hooks, in each load order."""
-    return with_emitter(make_module_cluster(preload=request.param))
+    return with_emitter(make_module_cluster(preload=request.param, fsync="off"))
 
 
 @pytest.fixture
@@ -58,7 +58,8 @@ def test_a_finished_wait_shows_before_its_process_waits_again(chained, session):
 def assert_the_next_wait_is_right(cluster, session, earlier):
     """One sleep of 20 ms is one wait, which lies between two readings of the server's clock."""
     clock = session.row(
-        "SELECT clock_timestamp() AS before, emit(emitter_other_event(), 1, 20000), clock_timestamp() AS after"
+        "SELECT clock_timestamp() AS before, emit(emitter_other_event(), 1, 20000),"
+        " clock_timestamp() AS after"
     )
     ring = traced(cluster, session.pid)
     assert len(ring) == calls(cluster, session.pid) == earlier + 1
@@ -103,7 +104,7 @@ def test_a_wait_inside_a_hook_is_not_counted_and_leaves_the_next_wait_right(chai
 
 
 def test_another_process_prints_the_waits_and_rings_of_pgbench(make_cluster):
-    cluster = make_cluster()
+    cluster = make_cluster(fsync="off")
     cluster.pgbench("-i", "-I", "dtGp")
     tracing = {"PGOPTIONS": "-c waitscope.capture=trace"}
     pgbench = cluster.spawn("pgbench", "-n", "-c", 4, "-T", 150, env=tracing)
