@@ -156,7 +156,14 @@ def test_reloads_that_flip_capture_under_load_fail_nothing(make_cluster, reloads
     assert cluster.value("SELECT unended_waits + sessions_refused + rings_refused FROM waitscope_info") == 0
 
 
-@pytest.mark.parametrize("startups", [100, pytest.param(2000, marks=pytest.mark.stress)])
+@pytest.mark.parametrize(
+    "startups",
+    [
+        100,
+        pytest.param(2000, marks=pytest.mark.one_server),
+        pytest.param(2000, marks=pytest.mark.stress, id="2000 on each"),
+    ],
+)
 def test_concurrent_startups_with_capture_in_pgoptions_all_collect(cluster, startups):
     earlier, logged = total_calls(cluster), len(cluster.log())
     report = cluster.pgbench(
