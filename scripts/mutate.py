@@ -35,6 +35,8 @@ EXCUSED = {
     "segment/lock.rs log_positions": NO_MONITOR,
     "writer/waits.rs close_blockers": NO_MONITOR,
     "shared/stats.rs between_waits": "runs only after eight failed attempts, which is past any model's bound",
+    "segment/reset.rs reset_all store_then_load": "orders a store against the clock, which is no atomic",
+    "segment/reset.rs change_requests": COVERED + "the fence after a reset of everything is published",
     "segment/totals.rs is_in_totals": "matters only after a kill in mid-fold",
     "segment/queries.rs find_query": COVERED + "the row's serial",
     "segment/queries.rs index_query": COVERED + "the row's serial",

@@ -6,7 +6,17 @@ use std::cell::Cell;
 use super::*;
 use crate::shared::stats::CELLS;
 
-thread_local!(static ALLOCATED: Cell<usize> = const { Cell::new(0) });
+thread_local! {
+    static CALLS: Cell<usize> = const { Cell::new(0) };
+    /// The bytes that this thread holds, and the most that it has.
+    static HELD: Cell<(isize, isize)> = const { Cell::new((0, 0)) };
+}
+
+fn count(bytes: isize) {
+    CALLS.set(CALLS.get() + 1);
+    let (held, most) = HELD.get();
+    HELD.set((held + bytes, most.max(held + bytes)));
+}
 
 struct Counting;
 
@@ -16,24 +26,30 @@ static ALLOCATOR: Counting = Counting;
 // SAFETY: every call is passed on to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATED.set(ALLOCATED.get() + layout.size());
+        count(layout.size() as isize);
         // SAFETY: the caller's promises are the same.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // Freeing takes the allocator's locks too.
-        ALLOCATED.set(ALLOCATED.get() + 1);
+        count(-(layout.size() as isize));
         // SAFETY: the caller's promises are the same.
         unsafe { System.dealloc(memory, layout) }
     }
 }
 
-/// The bytes that `work` asks for on this thread, and one more for each block that it frees.
-pub fn allocated_by(work: impl FnOnce()) -> usize {
-    let before = ALLOCATED.get();
+/// How often `work` allocates or frees on this thread.
+fn allocated_by(work: impl FnOnce()) -> usize {
+    let before = CALLS.get();
     work();
-    ALLOCATED.get() - before
+    CALLS.get() - before
+}
+
+/// The most bytes that `work` holds at once.
+pub fn peak_of(work: impl FnOnce()) -> usize {
+    HELD.set((0, 0));
+    work();
+    HELD.get().1 as usize
 }
 
 fn in_hooks(writer: &mut Writer, events: impl IntoIterator<Item = WaitEvent>) {
@@ -53,7 +69,8 @@ fn with_each_writer(test: impl Fn(&Host, &mut Writer)) {
 
 #[test]
 fn an_allocation_is_noticed() {
-    assert_eq!(allocated_by(|| drop(std::hint::black_box(Box::new(0u64)))), 9);
+    let work = || drop(std::hint::black_box(Box::new(0u64)));
+    assert_eq!((allocated_by(work), peak_of(work)), (2, 8));
 }
 
 #[test]
