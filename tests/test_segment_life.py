@@ -124,7 +124,10 @@ def test_asking_for_a_setting_or_single_user_mode_touches_nothing(cluster):
         assert postgres(cluster, "-C", setting).stdout.strip()
     sql = "SELECT reason, pg_sleep(0.001) FROM waitscope_info\n"
     single = postgres(cluster, "--single", "postgres", input=sql)
-    assert "single-user" in single.stdout
+    if cluster.server.major >= 15:
+        assert "single-user" in single.stdout
+    else:  # It preloads nothing in this mode.
+        assert "must be loaded via" in single.stderr
 
     assert files(cluster) == {evidence}
     assert evidence.read_bytes() == content
