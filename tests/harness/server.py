@@ -36,6 +36,10 @@ class Server:
             root=root,
             bindir=builds.stage(name, pg_config, root, rebuild),
         )
+        if name.endswith(builds.SANITIZED):
+            # Otherwise ASan starts inside some library's call of bindtextdomain, and the next one hangs.
+            flags = ("-shared", "-fPIC", "-fsanitize=address", "-Wl,-z,initfirst")
+            run("cc", *flags, "-xc", "-", "-o", root / "start_asan.so", input="int start_asan;")
         server.initdb(server.template)
         return server
 
@@ -50,7 +54,7 @@ class Server:
         if not self.name.endswith(builds.SANITIZED):
             return {}
         return {
-            "LD_PRELOAD": output("cc", "-print-file-name=libasan.so"),
+            "LD_PRELOAD": f"{output('cc', '-print-file-name=libasan.so')} {self.root}/start_asan.so",
             # PostgreSQL frees nothing at exit, and measures its stack by the addresses of local variables.
             "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1",
             "UBSAN_OPTIONS": "print_stacktrace=1:abort_on_error=1",
