@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::census::{Census, Vitals};
 use super::names::Names;
+use super::packed::{ByKey, Packed};
 use super::{Legend, Reader};
 use crate::histogram::Distribution;
 use crate::model::{
-    Activity, CurrentWait, EventName, EventStats, Execution, Level, Outcome, Session, SessionState, Snapshot,
-    Text, Totals,
+    Activity, CurrentWait, Execution, Level, Outcome, Session, SessionState, Snapshot, Text, Totals,
 };
 use crate::segment::names::NameKind;
 use crate::segment::{Claim, Segment};
@@ -23,96 +23,115 @@ use crate::{Error, Result};
 /// A session is read again only when it was reset meanwhile.
 const ATTEMPTS: usize = 100;
 
-/// Waits merged by name: one event may have had several numbers, and several numbers one name.
-#[derive(Default)]
-struct ByName(BTreeMap<(EventName, bool), Box<Distribution>>);
-
-impl ByName {
-    fn add(&mut self, names: &Names, key: EventKey, stats: &Distribution) {
-        if stats.calls() != 0 {
-            self.0.entry((names.key(key), key.is_idle())).or_default().merge(stats);
-        }
-    }
-
-    fn into_sorted(self) -> Result<Vec<EventStats>> {
-        let mut sorted = Vec::new();
-        sorted.try_reserve_exact(self.0.len())?;
-        sorted.extend(self.0.into_iter().map(|((event, idle), stats)| EventStats {
-            event,
-            idle,
-            stats: *stats,
-        }));
-        crate::headroom::ensure()?;
-        Ok(sorted)
-    }
-}
-
-/// A session, and the cells behind it that the totals need, since those ignore its resets.
+/// A session, with its waits still packed.
 struct Reading {
     session: Session,
-    cells: Vec<CellReading>,
+    /// All its cells, as the totals count them.
+    cells: Packed,
+    /// What they have gained since it was reset, if it has been.
+    since_reset: Option<Packed>,
 }
 
-pub(super) fn snapshot(reader: &Reader) -> Result<Snapshot> {
-    let segment = &*reader.0;
-    let (mut legend, now) = (Legend::of(segment), reader.now());
-    let census = Census::take(segment, |claim, clearing| {
-        let mut reading = read(segment, claim, clearing, now, &legend)?;
-        if segment.is_in_totals(claim) {
-            reading.cells = Vec::new();
+/// A snapshot in which each session's [`Session::waits`] is worked out only on request. With many sessions that
+/// is several times cheaper.
+pub struct Overview {
+    /// Complete, but for the sessions' `waits`.
+    pub snapshot: Snapshot,
+    waits: BTreeMap<SessionId, Packed>,
+    names: Names,
+}
+
+impl From<Snapshot> for Overview {
+    fn from(snapshot: Snapshot) -> Self {
+        Self { snapshot, waits: BTreeMap::new(), names: Names::default() }
+    }
+}
+
+impl Overview {
+    /// One of the snapshot's sessions, with its waits.
+    pub fn complete(&self, session: &Session) -> Result<Session> {
+        let Some(waits) = self.waits.get(&session.id) else { return Ok(session.clone()) };
+        Ok(Session { waits: waits.named(&self.names)?, ..session.clone() })
+    }
+
+    /// The time and number of those of a session's waits that were not idle.
+    pub fn active_waits(&self, session: &Session) -> (Nanos, u64) {
+        let packed = self.waits.get(&session.id).map(Packed::active).unwrap_or_default();
+        let named = session.waits.iter().filter(|waits| !waits.idle);
+        named.fold(packed, |(time, calls), waits| {
+            (time + waits.stats.total, calls.wrapping_add(waits.stats.calls()))
+        })
+    }
+
+    /// The snapshot, with every session's waits.
+    pub fn into_snapshot(mut self) -> Result<Snapshot> {
+        for session in &mut self.snapshot.sessions {
+            if let Some(waits) = self.waits.remove(&session.id) {
+                session.waits = waits.named(&self.names)?;
+            }
         }
-        Ok(Some(reading))
+        Ok(self.snapshot)
+    }
+}
+
+pub(super) fn overview(reader: &Reader) -> Result<Overview> {
+    let segment = &*reader.0;
+    let (mut legend, now, mut scratch) = (Legend::of(segment), reader.now(), Vec::new());
+    let census = Census::take(segment, |claim, clearing| {
+        read(segment, claim, clearing, now, &legend, &mut scratch).map(Some)
     })?;
     // A backend type is named by its first fold, which may have come meanwhile.
     if legend.names.is_outdated(segment) {
         legend.names = Names::of(segment);
     }
 
-    let mut by_type: BTreeMap<Text, (Nanos, ByName)> = BTreeMap::new();
+    let mut by_type: BTreeMap<Text, (Nanos, ByKey)> = BTreeMap::new();
     for total in &census.totals {
         crate::headroom::ensure()?;
         let backend_type =
             legend.names.get(NameKind::BackendType, total.backend_type).unwrap_or_else(unknown);
-        let (cpu, waits) = by_type.entry(backend_type).or_default();
+        let (cpu, sums) = by_type.entry(backend_type).or_default();
         match total.key {
             EventKey::CPU => *cpu += total.stats.total,
-            key => waits.add(&legend.names, key, &total.stats),
+            key => sums.add(key, &total.stats),
         }
     }
-    let mut sessions = Vec::new();
+    let (mut sessions, mut waits) = (Vec::new(), BTreeMap::new());
     sessions.try_reserve_exact(census.sessions.len())?;
-    for (Reading { session, cells }, is_folded) in census.sessions {
+    for (Reading { session, cells, since_reset }, is_folded) in census.sessions {
+        crate::headroom::ensure()?;
         if !is_folded {
-            crate::headroom::ensure()?;
-            let (cpu, waits) = by_type.entry(session.backend_type.clone()).or_default();
+            let (cpu, sums) = by_type.entry(session.backend_type.clone()).or_default();
             *cpu += session.cpu;
-            cells.iter().for_each(|cell| waits.add(&legend.names, cell.key, &cell.stats));
+            sums.add_packed(&cells);
         }
         // One that exited without a ring is only waiting to be folded.
         if session.has_ring || session.state != SessionState::Exited {
+            waits.insert(session.id, since_reset.unwrap_or(cells));
             sessions.push(session);
         }
     }
     sessions.sort_unstable_by_key(|session| session.id);
-    let totals = by_type
-        .into_iter()
-        .map(|(backend_type, (cpu, waits))| Ok(Totals { backend_type, cpu, waits: waits.into_sorted()? }));
-    crate::headroom::ensure()?;
     let mut info = reader.info_at(now, &legend);
     info.reset_at = (census.clearing.number != 0).then_some(census.clearing.time);
-    Ok(Snapshot { info, sessions, totals: totals.collect::<Result<_>>()? })
+    let totals = by_type.into_iter().map(|(backend_type, (cpu, sums))| {
+        Ok(Totals { backend_type, cpu, waits: sums.into_named(&legend.names)? })
+    });
+    let snapshot = Snapshot { info, sessions, totals: totals.collect::<Result<_>>()? };
+    Ok(Overview { snapshot, waits, names: legend.names })
 }
 
 pub(super) fn one(segment: &Segment, id: SessionId, now: Ticks, legend: &Legend) -> Result<Session> {
     let claim = segment.session(id)?;
     for _ in 0..ATTEMPTS {
         let clearing = segment.clearing()?;
-        let reading = read(segment, &claim, &clearing, now, legend);
+        let reading = read(segment, &claim, &clearing, now, legend, &mut Vec::new());
         if !claim.slot.is_still(id) {
             return Err(Error::NoSuchSession(id));
         }
         if segment.header().clearing.version() == clearing.number {
-            return Ok(reading?.session);
+            let Reading { session, cells, since_reset } = reading?;
+            return Ok(Session { waits: since_reset.unwrap_or(cells).named(&legend.names)?, ..session });
         }
     }
     Err(Error::Busy)
@@ -128,10 +147,12 @@ fn read(
     clearing: &Clearing,
     now: Ticks,
     legend: &Legend,
+    scratch: &mut Vec<CellReading>,
 ) -> Result<Reading> {
     let (slot, body) = (claim.slot, claim.body);
-    let mut cells = Vec::new();
-    let (vitals, waits, resets) = read_since_reset(segment, claim, clearing, &mut cells, &legend.names)?;
+    let (vitals, since_reset, resets) = read_since_reset(segment, claim, clearing, scratch)?;
+    let mut cells = Packed::default();
+    scratch.iter().for_each(|cell| cells.push(cell.key, &cell.stats));
     let identity = body.identity.read().ok_or(Error::Busy)?;
     let wait = vitals.unfinished.map(|wait| CurrentWait {
         event: legend.names.event(wait.what.event(), body.epoch.get() as u32),
@@ -141,6 +162,8 @@ fn read(
             .filter(|episode| episode.start <= wait.start)
             .map(|episode| legend.names.describe(&episode.subject)),
     });
+    let has_applied_resets = body.stats.max_since.acquire() == body.reset_at.get()
+        && body.stats.ledger.read().is_some_and(|ledger| ledger.clearing == clearing.number);
     let session = Session {
         id: claim.id,
         pid: slot.pid.get() as u32,
@@ -162,10 +185,10 @@ fn read(
         has_ring: slot.ring().is_some(),
         resets: clearing.number.saturating_sub(body.first_clearing.get()).saturating_add(resets.into()),
         cpu: vitals.cpu,
-        waits: waits.into_sorted()?,
-        lwlock_overflow_waits: body.lwlock_overflows.get(),
+        waits: Vec::new(),
+        lwlock_overflow_waits: if has_applied_resets { body.lwlock_overflows.get() } else { 0 },
     };
-    Ok(Reading { session, cells })
+    Ok(Reading { session, cells, since_reset })
 }
 
 /// Reads a session's cells, and takes its baseline from them if it has been reset.
@@ -174,8 +197,7 @@ fn read_since_reset(
     claim: &Claim<'_>,
     clearing: &Clearing,
     cells: &mut Vec<CellReading>,
-    names: &Names,
-) -> Result<(Vitals, ByName, u32)> {
+) -> Result<(Vitals, Option<Packed>, u32)> {
     let body = claim.body;
     for _ in 0..ATTEMPTS {
         let baseline = claim.slot.baseline();
@@ -183,22 +205,20 @@ fn read_since_reset(
         let vitals = Vitals::read(segment, claim, clearing, cells, |cell| cell)?;
         let before = baseline.slot.and_then(|index| segment.store.row::<Body>(index)).map(|body| &body.stats);
         let before = before.filter(|stats| stats.ledger.current().clearing == clearing.number);
-        let mut waits = ByName::default();
-        for (index, cell) in cells.iter().enumerate() {
-            match before.and_then(|stats| stats.cells().get(index)) {
-                None => waits.add(names, cell.key, &cell.stats),
-                Some(before) => {
-                    let added = if is_max_fresh { cell.recent_max } else { Nanos(0) };
-                    let latest = cell.latest.filter(|&(end, _)| end.0 > body.reset_at.get());
-                    let max = latest.map_or(added, |(_, duration)| duration.max(added));
-                    waits.add(
-                        names,
-                        cell.key,
-                        &Distribution { max, ..cell.stats.clone() }.since(&before.load()),
-                    );
-                }
+        let waits = before.map(|before| {
+            let mut waits = Packed::default();
+            for (index, cell) in cells.iter().enumerate() {
+                let Some(before) = before.cells().get(index) else {
+                    waits.push(cell.key, &cell.stats);
+                    continue;
+                };
+                let added = if is_max_fresh { cell.recent_max } else { Nanos(0) };
+                let latest = cell.latest.filter(|&(end, _)| end.0 > body.reset_at.get());
+                let max = latest.map_or(added, |(_, duration)| duration.max(added));
+                waits.push(cell.key, &Distribution { max, ..cell.stats.clone() }.since(&before.load()));
             }
-        }
+            waits
+        });
         // OWNER: the old baseline's slot is reused only after the session has stopped pointing to it.
         before_recheck();
         if claim.slot.baseline() == baseline {

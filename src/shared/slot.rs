@@ -194,7 +194,7 @@ pub struct Body {
     pub reset_at: Word,
     /// Its leader's session id. Owner.
     pub leader: Word,
-    /// How many waits of class 1 went to its overflow cell. Owner.
+    /// How many waits of class 1 went to its overflow cell since it last applied a reset. Owner.
     pub lwlock_overflows: Word,
     pub progress: Published<Progress>,
     pub nesting: Published<Nesting>,

@@ -334,12 +334,23 @@ impl Writer {
             && clearing.at < moment
         {
             let (calls, waited) = self.tallies.lifetime();
+            self.restart_lwlock_overflows();
             body.stats.clear(clearing.number, calls, waited);
         }
         let reset_at = Ticks(body.reset_at.acquire());
         if reset_at.0 != body.stats.max_since.get() && reset_at < moment {
+            self.restart_lwlock_overflows();
             body.stats.forget_max(reset_at);
         }
+    }
+
+    /// These are counted as they begin, so after a reset only a wait that is not settled yet remains.
+    fn restart_lwlock_overflows(&mut self) {
+        let event = self.latest.what.event();
+        let remains = self.latest.state != State::Settled
+            && event.class() == LWLOCK_CLASS
+            && self.tallies.find(EventKey::new(event, self.latest.activity.is_idle(), 0)).is_none();
+        self.claim.body.lwlock_overflows.set(remains.into());
     }
 
     /// Tells the blocker log how long the episode has lasted, since the monitor may never see its end.
