@@ -11,7 +11,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 
-from suite import accuracy, instructions, machine, micro, observer, throughput
+from suite import accuracy, instructions, machine, micro, observer, throughput, tools
 from suite.lab import Lab
 from suite.tables import Table, write_into
 from tooling.shell import CHECKOUT, ToolError, run_main, say
@@ -19,6 +19,7 @@ from tooling.shell import CHECKOUT, ToolError, run_main, say
 PAGE = CHECKOUT / "docs/performance.md"
 PARTS: dict[str, Callable[[Lab], Iterator[Table]]] = {
     "micro": micro.measure,
+    "tools": tools.measure,
     "instructions": instructions.measure,
     "accuracy": accuracy.measure,
     "observer": observer.measure,

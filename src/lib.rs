@@ -58,6 +58,6 @@ mod units;
 mod writer;
 
 pub use error::{Error, Result};
-pub use reader::{Load, Reader, Trace, discover};
+pub use reader::{Load, Overview, Reader, Trace, discover};
 pub use segment::home::Generation;
 pub use units::{Nanos, SessionId, Timestamp, WaitEvent};

@@ -110,9 +110,9 @@ impl Rows {
             WAITSCOPE_VIEW_SESSION_WAITS => {
                 Self::expanded(sessions()?, |session| SessionWaits::of(session).collect())
             }
-            WAITSCOPE_VIEW_WAITS => {
-                Self::expanded(reader.snapshot()?.totals, |totals| ClusterWaits::of(totals).collect())
-            }
+            WAITSCOPE_VIEW_WAITS => Self::expanded(reader.overview()?.snapshot.totals, |totals| {
+                ClusterWaits::of(totals).collect()
+            }),
             WAITSCOPE_VIEW_TRACE => Self::streamed(reader.trace(id)?),
             WAITSCOPE_VIEW_EXECUTIONS => {
                 let mut executions = Executions::default();

@@ -37,6 +37,7 @@ impl Vitals {
         let state = segment.state(claim.slot);
         let is_over = state != SessionState::Live;
         let (mut calls, mut waited) = (0u64, Nanos(0));
+        cells.clear();
         cells.try_reserve(claim.body.stats.used())?;
         let read = claim.body.stats.read(is_over, clearing, segment.clock, |cell| match cell {
             Some(cell) => {

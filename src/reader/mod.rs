@@ -7,6 +7,7 @@ pub(crate) mod census;
 pub(crate) mod cursor;
 pub(crate) mod load;
 mod names;
+mod packed;
 mod sessions;
 mod trace;
 
@@ -14,6 +15,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use load::Load;
+pub use sessions::Overview;
 pub use trace::Trace;
 
 use crate::Result;
@@ -70,7 +72,12 @@ impl Reader {
 
     /// All sessions, and the totals that go with them.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        sessions::snapshot(self)
+        self.overview()?.into_snapshot()
+    }
+
+    /// The same, for those who need the waits of few sessions or none.
+    pub fn overview(&self) -> Result<Overview> {
+        sessions::overview(self)
     }
 
     /// One session.

@@ -12,6 +12,7 @@ use crate::shared::tables::{Name, NameKey, NameText, Table};
 use crate::units::WaitEvent;
 
 /// A copy of a segment's names.
+#[derive(Default)]
 pub struct Names {
     texts: BTreeMap<u64, Option<Text>>,
     rows: usize,

@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use waitscope::model::{EventName, Snapshot};
-use waitscope::{Load, Nanos};
+use waitscope::{Load, Nanos, Overview};
 
 use crate::analysis::events;
 use crate::args::{Metrics, Serve};
@@ -29,7 +29,7 @@ fn page_of(snapshot: &Snapshot, source: &Source, queries: u16) -> Result<Page> {
 }
 
 pub fn print(source: &Source, options: &Metrics) -> Result<()> {
-    let snapshot = source.snapshot()?;
+    let snapshot = source.overview()?.snapshot;
     source::note_if_empty(&snapshot);
     let text = page_of(&snapshot, source, options.series.queries)?.encode()?;
     // A collector that runs as another user has to read it, and it holds no name or query text.
@@ -68,7 +68,7 @@ struct Exporter {
 
 impl Exporter {
     fn scrape(&mut self) -> Result<String> {
-        let read = self.watcher.read().and_then(|(snapshot, source)| {
+        let read = self.watcher.read().and_then(|(Overview { snapshot, .. }, source)| {
             self.active.advance(&snapshot);
             page_of(&snapshot, source, self.queries)
         });

@@ -5,7 +5,7 @@ mod place;
 use anyhow::{Result, anyhow};
 use clap::Args;
 use waitscope::model::{Blocker, HistoryPoint, Info, Query, Session, Snapshot, TraceEntry};
-use waitscope::{Error, Reader, SessionId};
+use waitscope::{Error, Overview, Reader, SessionId};
 
 use crate::output::console::note;
 use crate::saved::Saved;
@@ -48,11 +48,15 @@ impl Source {
         })
     }
 
-    pub fn snapshot(&self) -> Result<Snapshot> {
+    pub fn overview(&self) -> Result<Overview> {
         Ok(match self {
-            Self::Segment(reader) => reader.snapshot()?,
-            Self::Saved(saved) => saved.snapshot.clone(),
+            Self::Segment(reader) => reader.overview()?,
+            Self::Saved(saved) => saved.snapshot.clone().into(),
         })
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        Ok(self.overview()?.into_snapshot()?)
     }
 
     pub fn queries(&self) -> Result<Vec<Query>> {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, ValueHint};
-use waitscope::model::{Info, Snapshot, Text};
-use waitscope::{Error, Generation, Reader};
+use waitscope::model::{Info, Text};
+use waitscope::{Error, Generation, Overview, Reader};
 
 use super::Source;
 use crate::output::text;
@@ -158,8 +158,8 @@ impl Watcher {
         Self { place, cluster: None, source: None }
     }
 
-    /// A snapshot of the cluster's present segment, and that segment.
-    pub fn read(&mut self) -> Result<(Snapshot, &Source)> {
+    /// An overview of the cluster's present segment, and that segment.
+    pub fn read(&mut self) -> Result<(Overview, &Source)> {
         let is_current =
             |source: &Source| self.place.file.is_some() || source.info().is_ok_and(|info| info.running);
         let source = match self.source.take().filter(is_current) {
@@ -167,8 +167,8 @@ impl Watcher {
             None => self.place.open_cluster(self.cluster.as_ref())?,
         };
         let source = self.source.insert(source);
-        let snapshot = source.snapshot()?;
-        self.cluster.clone_from(&snapshot.info.data_directory);
-        Ok((snapshot, source))
+        let overview = source.overview()?;
+        self.cluster.clone_from(&overview.snapshot.info.data_directory);
+        Ok((overview, source))
     }
 }

@@ -53,14 +53,14 @@ pub fn screen(frame: &mut Frame, app: &App) {
     draw_title(frame, title, app);
     frame.render_widget(status_line(app), status);
     frame.render_widget(key_line(app), keys);
-    let advice = app.trouble.clone().or_else(|| source::why_empty(&app.latest.snapshot));
+    let advice = app.trouble.clone().or_else(|| source::why_empty(&app.latest.overview.snapshot));
     if let Some(advice) = advice {
         let [chart, _, rest] = Layout::vertical([Length(body.height / 3), Length(1), Fill(1)]).areas(body);
         frame.render_widget(Chart(&app.points), chart);
         frame.render_widget(Paragraph::new(words(advice)).wrap(Wrap { trim: true }), rest);
     } else if let Some(id) = app.selected.filter(|_| app.is_drilled) {
-        match app.latest.session(id) {
-            Some(session) => draw_session(frame, body, app, session),
+        match app.latest.whole_session(id) {
+            Some(session) => draw_session(frame, body, app, &session),
             None => frame.render_widget(words(format!("Session {id} has ended, and left no ring.")), body),
         }
     } else {
@@ -69,7 +69,7 @@ pub fn screen(frame: &mut Frame, app: &App) {
 }
 
 fn draw_title(frame: &mut Frame, area: Rect, app: &App) {
-    let info = &app.latest.snapshot.info;
+    let info = &app.latest.overview.snapshot.info;
     let clock = human::local(info.at, if app.latest.is_live { " %T" } else { " %F %T" });
     let [left, right] = Layout::horizontal([Fill(1), Length(clock.len() as u16)]).areas(area);
     let version = info.server_version.as_deref().and_then(|version| version.split(' ').next());
@@ -82,7 +82,7 @@ fn draw_title(frame: &mut Frame, area: Rect, app: &App) {
 fn status_line(app: &App) -> Line<'static> {
     let state = match () {
         () if app.trouble.is_some() => Some("waiting for the server"),
-        () if !app.latest.snapshot.info.running => Some("server not running"),
+        () if !app.latest.overview.snapshot.info.running => Some("server not running"),
         () if !app.latest.is_live => Some("saved file"),
         () => app.is_paused.then_some("paused"),
     };
@@ -96,8 +96,14 @@ fn status_line(app: &App) -> Line<'static> {
         None if app.latest.is_live && app.trouble.is_none() => spans.push("measuring".into()),
         None => {}
     }
-    if app.trouble.is_none() && app.latest.snapshot.info.running {
-        let live = app.latest.snapshot.sessions.iter().filter(|session| session.state == SessionState::Live);
+    if app.trouble.is_none() && app.latest.overview.snapshot.info.running {
+        let live = app
+            .latest
+            .overview
+            .snapshot
+            .sessions
+            .iter()
+            .filter(|session| session.state == SessionState::Live);
         spans.push(format!("; {} collecting", live.count()).into());
     }
     spans.into()
@@ -312,9 +318,12 @@ fn draw_session(frame: &mut Frame, area: Rect, app: &App, session: &Session) {
         view::sort_events(&mut rows, app.sort);
         rows
     };
-    let earlier =
-        app.earlier.as_ref().filter(|_| app.view.is_measured).and_then(|earlier| earlier.session(session.id));
-    let earlier = earlier.filter(|earlier| earlier.resets == session.resets);
+    let earlier = app
+        .earlier
+        .as_ref()
+        .filter(|_| app.view.is_measured)
+        .and_then(|earlier| earlier.whole_session(session.id));
+    let earlier = earlier.as_ref().filter(|earlier| earlier.resets == session.resets);
     draw_events(
         frame,
         recent,

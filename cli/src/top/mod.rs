@@ -63,8 +63,8 @@ pub fn run(place: Place, options: &Top) -> Result<()> {
 
 impl App {
     fn new(mut watcher: Watcher, options: &Top) -> Result<Self> {
-        let (snapshot, source) = watcher.read()?;
-        let latest = Reading::new(snapshot, source)?;
+        let (overview, source) = watcher.read()?;
+        let latest = Reading::new(overview, source)?;
         let mut points = source.history()?;
         if options.interval > Duration::from_secs(1) {
             points = history::stepped(&points, Nanos::from_millis(options.interval.as_millis() as u64));
@@ -116,9 +116,10 @@ impl App {
     }
 
     fn refresh(&mut self) {
-        match self.watcher.read().and_then(|(snapshot, source)| Reading::new(snapshot, source)) {
+        match self.watcher.read().and_then(|(overview, source)| Reading::new(overview, source)) {
             Ok(reading) => {
-                if reading.snapshot.info.segment_id != self.latest.snapshot.info.segment_id {
+                if reading.overview.snapshot.info.segment_id != self.latest.overview.snapshot.info.segment_id
+                {
                     (self.selected, self.is_drilled) = (None, false);
                 }
                 let earlier = std::mem::replace(&mut self.latest, reading);

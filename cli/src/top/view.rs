@@ -6,15 +6,15 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 use waitscope::histogram::Distribution;
-use waitscope::model::{CurrentWait, EventName, HistoryPoint, Query, Session, SessionState, Snapshot};
-use waitscope::{Load, Nanos, SessionId};
+use waitscope::model::{CurrentWait, EventName, HistoryPoint, Query, Session, SessionState};
+use waitscope::{Load, Nanos, Overview, SessionId};
 
 use crate::analysis::queries::{self, QueryKey, Texts};
 use crate::analysis::{events, history};
 use crate::source::Source;
 
 pub struct Reading {
-    pub snapshot: Snapshot,
+    pub overview: Overview,
     pub texts: Texts,
     /// Whether it can change: it is neither of a saved file nor of a dead server.
     pub is_live: bool,
@@ -23,13 +23,13 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn new(snapshot: Snapshot, source: &Source) -> Result<Self> {
-        let is_live = source.is_live(&snapshot.info);
-        Ok(Self::of(snapshot, source.queries()?, is_live))
+    pub fn new(overview: Overview, source: &Source) -> Result<Self> {
+        let is_live = source.is_live(&overview.snapshot.info);
+        Ok(Self::of(overview, source.queries()?, is_live))
     }
 
-    fn of(snapshot: Snapshot, queries: Vec<Query>, is_live: bool) -> Self {
-        Self { texts: Texts::new(&queries), load: Load::of(&snapshot), is_live, snapshot, queries }
+    fn of(overview: Overview, queries: Vec<Query>, is_live: bool) -> Self {
+        Self { texts: Texts::new(&queries), load: Load::of(&overview.snapshot), is_live, overview, queries }
     }
 
     pub fn load_since(&self, earlier: &Self) -> Option<HistoryPoint> {
@@ -37,14 +37,19 @@ impl Reading {
     }
 
     pub fn session(&self, id: SessionId) -> Option<&Session> {
-        let sessions = &self.snapshot.sessions;
+        let sessions = &self.overview.snapshot.sessions;
         sessions.binary_search_by_key(&id, |session| session.id).ok().map(|at| &sessions[at])
+    }
+
+    /// The same, with its waits.
+    pub fn whole_session(&self, id: SessionId) -> Option<Session> {
+        self.overview.complete(self.session(id)?).ok()
     }
 
     /// The live sessions or, if the server is dead, those that died with it.
     fn present(&self) -> impl Iterator<Item = &Session> {
-        let state = if self.snapshot.info.running { SessionState::Live } else { SessionState::Died };
-        self.snapshot.sessions.iter().filter(move |session| session.state == state)
+        let state = if self.overview.snapshot.info.running { SessionState::Live } else { SessionState::Died };
+        self.overview.snapshot.sessions.iter().filter(move |session| session.state == state)
     }
 }
 
@@ -224,8 +229,9 @@ fn cluster_events(
     point: Option<&HistoryPoint>,
     shows_idle: bool,
 ) -> Vec<(EventKey, EventRow)> {
-    let finished =
-        earlier.into_iter().flat_map(|earlier| events::added_totals(&now.snapshot, &earlier.snapshot));
+    let finished = earlier
+        .into_iter()
+        .flat_map(|earlier| events::added_totals(&now.overview.snapshot, &earlier.overview.snapshot));
     let at_start = earlier.into_iter().flat_map(Reading::present);
     let mut rows = event_rows(finished.flat_map(|totals| totals.waits), now.present(), at_start);
     // Active time is the library's, the same as in the chart and the history.
@@ -259,12 +265,9 @@ fn active_wait(session: &Session) -> Option<&CurrentWait> {
 }
 
 /// A session's active time and its active waits so far.
-fn work_of(session: &Session) -> (Nanos, u64) {
-    let start = (session.cpu + active_wait(session).map_or(Nanos(0), |wait| wait.age), 0);
-    let active = session.waits.iter().filter(|waits| !waits.idle);
-    active.fold(start, |(time, calls), waits| {
-        (time + waits.stats.total, waits.stats.calls().saturating_add(calls))
-    })
+fn work_of(reading: &Reading, session: &Session) -> (Nanos, u64) {
+    let (waited, calls) = reading.overview.active_waits(session);
+    (session.cpu + waited + active_wait(session).map_or(Nanos(0), |wait| wait.age), calls)
 }
 
 fn session_rows(
@@ -276,9 +279,9 @@ fn session_rows(
     let row = |session: &Session| {
         let mut figures = Figures::default();
         if let Some(earlier) = earlier {
-            let (time, calls) = work_of(session);
+            let (time, calls) = work_of(now, session);
             let (time_then, calls_then) = match earlier.session(session.id) {
-                Some(then) if then.resets == session.resets => work_of(then),
+                Some(then) if then.resets == session.resets => work_of(earlier, then),
                 Some(then) => (then.cpu, 0),
                 None => (Nanos(0), 0),
             };
@@ -366,7 +369,7 @@ fn take_off_earlier_time(rows: &mut HashMap<QueryKey, QueryRow>, then: &Session)
 
 #[cfg(test)]
 mod tests {
-    use waitscope::model::{Activity, Execution, Info};
+    use waitscope::model::{Activity, Execution, Info, Snapshot};
 
     use super::*;
     use crate::samples::{event, query, second};
@@ -385,7 +388,7 @@ mod tests {
         });
         let session = Session { wait: stuck_in.map(|_| wait), execution, ..Session::default() };
         let info = Info { running: true, at: second(at), ..Info::default() };
-        Reading::of(Snapshot { info, sessions: vec![session], totals: vec![] }, queries, true)
+        Reading::of(Snapshot { info, sessions: vec![session], totals: vec![] }.into(), queries, true)
     }
 
     fn query_millis(now: &Reading, earlier: &Reading) -> Vec<f64> {
