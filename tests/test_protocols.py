@@ -297,7 +297,7 @@ def test_a_statement_with_a_rule_is_one_execution_with_the_same_id_however_it_is
 
 
 def test_the_markers_of_a_transaction_are_as_documented(cluster, wire):
-    for sql in ("BEGIN", INSERT, "COMMIT", READ, "SELECT 1 / 0"):
+    for sql in ("BEGIN", INSERT, "COMMIT", READ, "BEGIN", "COMMIT", "SELECT 1 / 0"):
         pause(cluster, wire)
         wire.ask(query(sql))
     pause(cluster, wire)
@@ -306,7 +306,9 @@ def test_the_markers_of_a_transaction_are_as_documented(cluster, wire):
         *("idle", "execution_start", "execution_end"),
         *("idle_in_transaction", "execution_start", "execution_end"),
         *("idle_in_transaction", "execution_start", "commit_start", "commit", "execution_end"),
-        *("idle", "execution_start", "commit", "execution_end"),
+        *("idle", "execution_start", "execution_end"),
+        *("idle", "execution_start", "execution_end"),
+        *("idle_in_transaction", "execution_start", "commit", "execution_end"),
         *("idle", "execution_start", "abort", "execution_end"),
         "idle",
     ]

@@ -202,7 +202,8 @@ name_plan(QueryDesc *queryDesc)
 {
 	PlannedStmt *plan = queryDesc->plannedstmt;
 
-	if (is_unnamed())
+	/* An Execute after its Bind is known by its id, with no need to compare texts. */
+	if ((stage == STAGE_PARSED && plan->queryId != 0 && (int64) plan->queryId == query_id) || is_unnamed())
 		name_statement(plan->queryId, queryDesc->sourceText, plan->stmt_location, plan->stmt_len);
 }
 
@@ -441,18 +442,23 @@ ws_statements_activity(uint32 event)
 void
 ws_statements_transaction_event(XactEvent event)
 {
+	static bool has_written = false;
 	uint32		marker;
 
 	switch (event)
 	{
 		case XACT_EVENT_PRE_COMMIT:
-			if (!TransactionIdIsValid(GetTopTransactionIdIfAny()))
+			has_written = TransactionIdIsValid(GetTopTransactionIdIfAny());
+			if (!has_written)
 				return;
 			if ((stage == STAGE_UNCOMMITTED || stage == STAGE_COMMITTING) && debug_query_string == NULL)
 				name_late_commit();
 			marker = WAITSCOPE_RECORD_COMMIT_START;
 			break;
 		case XACT_EVENT_COMMIT:
+			/* For a statement that only read and was its own transaction, its end says it all. */
+			if (!has_written && ActivePortal == NULL && !IsTransactionBlock())
+				return;
 			marker = WAITSCOPE_RECORD_COMMIT;
 			break;
 		case XACT_EVENT_ABORT:

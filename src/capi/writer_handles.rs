@@ -12,7 +12,7 @@ use super::status::CResult;
 use super::status::waitscope_status::{self, *};
 use super::writer::waitscope_writer;
 use crate::model::Level;
-use crate::shared::slot::{Body, Slot};
+use crate::shared::slot::Body;
 use crate::sync::this_thread;
 use crate::units::SessionId;
 use crate::writer::{Writer, hooks};
@@ -25,7 +25,6 @@ pub(super) struct Entry {
     thread: AtomicUsize,
     writer: AtomicPtr<Writer>,
     /// What is needed of the writer while a hook may be using it.
-    slot: AtomicPtr<Slot>,
     body: AtomicPtr<Body>,
     session: AtomicU64,
     is_busy: AtomicBool,
@@ -37,7 +36,6 @@ static TABLE: [Entry; PLACES] = [const {
         token: AtomicUsize::new(0),
         thread: AtomicUsize::new(0),
         writer: AtomicPtr::new(ptr::null_mut()),
-        slot: AtomicPtr::new(ptr::null_mut()),
         body: AtomicPtr::new(ptr::null_mut()),
         session: AtomicU64::new(0),
         is_busy: AtomicBool::new(false),
@@ -63,7 +61,8 @@ extern "C" fn forget_all_in_child() {
 extern "C" fn forget_those_of_this_thread(rounds: *mut c_void) {
     // The host may close them in a destructor of its own, which has run by the next round.
     if rounds.addr() > 1 {
-        return watch_forks_and_this_thread(rounds.addr() - 1);
+        watch_forks_and_this_thread(rounds.addr() - 1);
+        return;
     }
     let is_ours = |entry: &&Entry| entry.thread.load(Relaxed) == this_thread();
     for entry in TABLE[..HIGH_WATER.load(Relaxed)].iter().filter(is_ours) {
@@ -75,8 +74,9 @@ extern "C" fn forget_those_of_this_thread(rounds: *mut c_void) {
     }
 }
 
-/// The thread's writers are forgotten in that round of its destructors.
-fn watch_forks_and_this_thread(rounds: usize) {
+/// The thread's writers are forgotten in that round of its destructors, since a new thread may get its pointer.
+/// Says whether that could be arranged.
+fn watch_forks_and_this_thread(rounds: usize) -> bool {
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
     // SAFETY: the fork handler only stores to atomics, which a child of a threaded program may do. The key is
     // used only if it was made, and the library is never unloaded.
@@ -86,19 +86,18 @@ fn watch_forks_and_this_thread(rounds: usize) {
             let mut key = 0;
             (libc::pthread_key_create(&mut key, Some(forget_those_of_this_thread)) == 0).then_some(key)
         });
-        if let &Some(key) = key {
-            libc::pthread_setspecific(key, ptr::without_provenance(rounds));
-        }
+        key.is_some_and(|key| libc::pthread_setspecific(key, ptr::without_provenance(rounds)) == 0)
     }
 }
 
 pub(super) fn open(writer: Box<Writer>) -> CResult<*mut waitscope_writer> {
-    watch_forks_and_this_thread(2);
+    if !watch_forks_and_this_thread(2) {
+        return Err(WAITSCOPE_OUT_OF_MEMORY.into());
+    }
     let is_won = |entry: &Entry| entry.thread.compare_exchange(0, this_thread(), Acquire, Relaxed).is_ok();
     let place = TABLE.iter().position(is_won).ok_or(WAITSCOPE_OUT_OF_MEMORY)?;
     HIGH_WATER.fetch_max(place + 1, Relaxed);
     let (entry, claim, token) = (&TABLE[place], writer.claim(), new_token(place));
-    entry.slot.store(ptr::from_ref(claim.slot).cast_mut(), Relaxed);
     entry.body.store(ptr::from_ref(claim.body).cast_mut(), Relaxed);
     entry.session.store(claim.id.0, Relaxed);
     entry.is_busy.store(false, Relaxed);
@@ -115,11 +114,7 @@ pub(super) fn entry(handle: *const waitscope_writer) -> Result<&'static Entry, w
     let is_ours = !handle.is_null()
         && entry.token.load(Acquire) == handle.addr()
         && entry.thread.load(Relaxed) == this_thread();
-    // A thread that ended without closing its writer has died, and a new thread may have its pointer.
-    // SAFETY: the writer is open, and keeps the mapping.
-    let slot = is_ours.then(|| unsafe { &*entry.slot.load(Relaxed) });
-    let is_alive = slot.is_some_and(|slot| slot.life.is_held() && slot.is_still(entry.session()));
-    if is_alive { Ok(entry) } else { Err(WAITSCOPE_INVALID_HANDLE) }
+    if is_ours { Ok(entry) } else { Err(WAITSCOPE_INVALID_HANDLE) }
 }
 
 /// Works on a writer, while the hooks and signal handlers are kept away from it.
