@@ -1,4 +1,4 @@
-"""What the command line's repeated reads cost, beside a plain copy of the statistics, and what exports hold."""
+"""What the command line's repeated reads cost beside a plain copy, and what an export holds."""
 
 import contextlib
 import ctypes
