@@ -25,7 +25,7 @@ programs += {
 foreach name, more_sources : programs
   program = executable(name, name + '.c', more_sources, link_with: support, dependencies: support_dep)
   # The runner has its own time limit for each test.
-  test(name, program, suite: name == 'every_step' ? 'steps' : 'library', timeout: 0)
+  test(name, program, suite: name in ['every_step', 'memory'] ? 'slow' : 'library', timeout: 0)
   if name in ['memory', 'random_moments', 'rings']
     test(name + '-long', program, args: '--long', suite: 'stress', timeout: 0, is_parallel: false)
   endif

@@ -132,3 +132,19 @@ def test_a_sweep_frees_and_counts_the_orphans_and_nothing_else(cluster, connect,
     memory = cluster.value("SELECT memory_bytes FROM waitscope_info")
     assert traced(cluster, connect(capture="trace").pid) == []
     assert cluster.value("SELECT memory_bytes FROM waitscope_info") < memory + 64 * 1024
+
+
+@pytest.mark.one_server
+def test_a_session_that_resets_itself_in_a_loop_does_not_keep_others_from_reading(make_cluster):
+    cluster = make_cluster(capture="stats", client_connection_check_interval="1s")
+    session = cluster.connect()
+    session.execute("SELECT pg_sleep(0.001)")
+    session.start(
+        "SELECT count(waitscope_reset()) FROM (SELECT generate_series(0, 1000000000000)) AS forever"
+    )
+    resets = "SELECT resets FROM waitscope_sessions WHERE pid = %s"
+    wait_until(lambda: cluster.value(resets, session.pid), "the loop to start")
+    seen = [cluster.value(resets, session.pid) for _ in range(1000)]
+    assert seen == sorted(seen)
+    assert seen[0] < seen[-1]
+    session.cancel()

@@ -20,7 +20,7 @@ use crate::sync::before_recheck;
 use crate::units::{Nanos, SessionId, Ticks};
 use crate::{Error, Result};
 
-/// A session is read again only when it was reset meanwhile.
+/// A session is read again only when everything was reset meanwhile.
 const ATTEMPTS: usize = 100;
 
 /// A session, with its waits still packed.
@@ -199,33 +199,31 @@ fn read_since_reset(
     cells: &mut Vec<CellReading>,
 ) -> Result<(Vitals, Option<Packed>, u32)> {
     let body = claim.body;
-    for _ in 0..ATTEMPTS {
-        let baseline = claim.slot.baseline();
-        let is_max_fresh = body.stats.max_since.acquire() == body.reset_at.get();
-        let vitals = Vitals::read(segment, claim, clearing, cells, |cell| cell)?;
-        let before = baseline.slot.and_then(|index| segment.store.row::<Body>(index)).map(|body| &body.stats);
-        let before = before.filter(|stats| stats.ledger.current().clearing == clearing.number);
-        let waits = before.map(|before| {
-            let mut waits = Packed::default();
-            for (index, cell) in cells.iter().enumerate() {
-                let Some(before) = before.cells().get(index) else {
-                    waits.push(cell.key, &cell.stats);
-                    continue;
-                };
-                let added = if is_max_fresh { cell.recent_max } else { Nanos(0) };
-                let latest = cell.latest.filter(|&(end, _)| end.0 > body.reset_at.get());
-                let max = latest.map_or(added, |(_, duration)| duration.max(added));
-                waits.push(cell.key, &Distribution { max, ..cell.stats.clone() }.since(&before.load()));
-            }
-            waits
-        });
-        // OWNER: the old baseline's slot is reused only after the session has stopped pointing to it.
-        before_recheck();
-        if claim.slot.baseline() == baseline {
-            return Ok((vitals, waits, baseline.resets));
+    let baseline = claim.slot.baseline();
+    let is_max_fresh = body.stats.max_since.acquire() == body.reset_at.get();
+    let vitals = Vitals::read(segment, claim, clearing, cells, |cell| cell)?;
+    let before = baseline.slot.and_then(|index| segment.store.row::<Body>(index)).map(|body| &body.stats);
+    let before = before.filter(|stats| stats.ledger.current().clearing == clearing.number);
+    let waits = before.map(|before| {
+        let mut waits = Packed::default();
+        for (index, cell) in cells.iter().enumerate() {
+            let Some(before) = before.cells().get(index) else {
+                waits.push(cell.key, &cell.stats);
+                continue;
+            };
+            let added = if is_max_fresh { cell.recent_max } else { Nanos(0) };
+            let latest = cell.latest.filter(|&(end, _)| end.0 > body.reset_at.get());
+            let max = latest.map_or(added, |(_, duration)| duration.max(added));
+            waits.push(cell.key, &Distribution { max, ..cell.stats.clone() }.since(&before.load()));
         }
-    }
-    Err(Error::Busy)
+        waits
+    });
+    // OWNER: the old baseline's slot is reused only after the session has stopped pointing to it.
+    before_recheck();
+    let latest = claim.slot.baseline();
+    // If it was reset meanwhile, then at that moment it had no waits. Trying again would let a session that
+    // resets itself in a loop keep everybody from reading.
+    Ok((vitals, if latest == baseline { waits } else { Some(Packed::default()) }, latest.resets))
 }
 
 fn execution_in_progress(

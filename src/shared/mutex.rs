@@ -5,6 +5,7 @@ use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use crate::clock::monotonic;
 use crate::units::{Nanos, Timestamp};
 
 const OWNER_MASK: u32 = 0x3FFF_FFFF;
@@ -50,10 +51,7 @@ impl RobustMutex {
         // SAFETY: the mutex was initialised, in memory that this process has mapped writable.
         let mut status = unsafe { libc::pthread_mutex_trylock(self.raw()) };
         if status == libc::EBUSY && patience.0 > 0 {
-            let Timestamp(limit) = Timestamp::now() + patience;
-            let deadline = libc::timespec { tv_sec: limit / 1_000_000_000, tv_nsec: limit % 1_000_000_000 };
-            // SAFETY: as above, and the deadline is a live timespec.
-            status = unsafe { libc::pthread_mutex_timedlock(self.raw(), &deadline) };
+            status = self.wait(patience);
         }
         match status {
             0 => Some(Acquired::Released),
@@ -63,6 +61,28 @@ impl RobustMutex {
                 Some(Acquired::Abandoned)
             }
             _ => None,
+        }
+    }
+
+    /// Waits by a clock that cannot be set back, where glibc is new enough (2.30) to offer that.
+    #[cold]
+    fn wait(&self, patience: Nanos) -> libc::c_int {
+        type ClockLock = unsafe extern "C" fn(
+            *mut libc::pthread_mutex_t,
+            libc::clockid_t,
+            *const libc::timespec,
+        ) -> libc::c_int;
+        let deadline = |now: i64| {
+            let limit = now.saturating_add_unsigned(patience.0);
+            libc::timespec { tv_sec: limit / 1_000_000_000, tv_nsec: limit % 1_000_000_000 }
+        };
+        // SAFETY: the symbol is null or has that type, the mutex is as in `lock`, and the deadlines are live.
+        unsafe {
+            let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"pthread_mutex_clocklock".as_ptr());
+            match std::mem::transmute::<*mut libc::c_void, Option<ClockLock>>(symbol) {
+                Some(lock) => lock(self.raw(), libc::CLOCK_MONOTONIC, &deadline(monotonic().0 as i64)),
+                None => libc::pthread_mutex_timedlock(self.raw(), &deadline(Timestamp::now().0)),
+            }
         }
     }
 
