@@ -78,7 +78,7 @@ fn since_reset(reader: &Reader) -> (u64, (u64, u64)) {
 
 #[test]
 fn a_reset_shows_whole_while_the_slot_of_its_baseline_is_reused() {
-    check(Bound::leaps(2), &[(1, (1, 2)), (2, (0, 0)), (2, (1, 4)), (3, (0, 0))], || {
+    check(Bound::leaps(3), &[(1, (1, 2)), (2, (0, 0)), (2, (1, 4)), (3, (0, 0))], || {
         let reader = segment(Room { slots: 3, ..Room::default() });
         let (mut writer, mut seen) = (open(&reader, Level::Stats).unwrap(), Vec::new());
         wait(&mut writer, READ, 1);
