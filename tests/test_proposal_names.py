@@ -68,6 +68,8 @@ def test_overflow_is_counted_apart_for_lwlocks(cluster, connect):
         " FROM pg_stat_wait_event_timing_overflow WHERE pid = pg_backend_pid()"
     )
     assert session.value(overflows) == [0, 0]
+    # A client that has always been ahead would otherwise add its first idle wait to the overflow.
+    cluster.wait_for_event(session.pid, "ClientRead")
     session.execute("SELECT emit(emitter_tranche('Filler ' || i)) FROM generate_series(1, 100) i")
     lwlocks, others = session.value(overflows)
     assert lwlocks > 0
