@@ -92,6 +92,8 @@ def test_500_custom_events_overflow_into_a_visible_row_and_lose_nothing(cluster,
     earlier = cluster.value("SELECT overflow_waits FROM waitscope_info")
     logged = len(cluster.log())
     session = connect(capture="trace")
+    # Its idle wait gets a row while there is room: one in progress is in no row yet, but counts as overflow.
+    cluster.wait_for_event(session.pid, "ClientRead")
     events = session.column("SELECT emitter_tranche('Many ' || i) FROM generate_series(1, 400) i")
     # A server has room for only 128 custom events.
     register = "emitter_custom_event" if cluster.server.major >= 17 else "emitter_tranche"
