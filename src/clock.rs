@@ -21,8 +21,7 @@ impl Scale {
         Nanos(((u128::from(end.0.saturating_sub(start.0)) * u128::from(self.0)) >> 32) as u64)
     }
 
-    /// Times the counter against the kernel's clock. quanta will not when the processor does not call its counter
-    /// invariant, and many hypervisors, like valgrind, hide that flag.
+    /// Times the counter against the kernel's clock, to a few parts in a million even if it is preempted.
     fn measure() -> Option<Self> {
         // Of many tries, the one that was least held up.
         let both_clocks = || {
@@ -49,22 +48,11 @@ pub struct Clock {
 impl Clock {
     pub const MONOTONIC: Self = Self { is_counter: false, scale: Scale::ONE };
 
-    /// The cheapest clock that is right on this machine. Takes up to 220 ms to calibrate.
+    /// The cheapest clock that is right on this machine. Takes 20 ms to calibrate.
     pub fn best() -> Self {
-        let trusted =
+        let is_trusted =
             std::fs::read_to_string(KERNEL_CLOCK_SOURCE).is_ok_and(|name| name.trim() == KERNEL_COUNTER_NAME);
-        if !trusted {
-            return Self::MONOTONIC;
-        }
-        let calibrated = quanta::Clock::new();
-        // quanta has its own reasons to fall back, and then its scale is not the counter's.
-        let (before, raw, after) = (counter().0, calibrated.raw(), counter().0);
-        const OUT_OF_ORDER: u64 = 10_000;
-        let is_counter = (before.saturating_sub(OUT_OF_ORDER)..after + OUT_OF_ORDER).contains(&raw);
-        // It is also off by percents if it was preempted between its last readings of the two clocks.
-        let quantas = calibrated.delta_as_nanos(0, 1 << 32);
-        let agrees = |measured: Scale| is_counter && quantas.abs_diff(measured.0) < measured.0 / 10_000;
-        let scale = Scale::measure().map(|measured| if agrees(measured) { Scale(quantas) } else { measured });
+        let scale = is_trusted.then(Scale::measure).flatten();
         scale.map_or(Self::MONOTONIC, |scale| Self { is_counter: true, scale })
     }
 

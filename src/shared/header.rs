@@ -1,7 +1,5 @@
 //! The first page of a segment, from which all else is found. `docs/format.md` has the offsets.
 
-use crossbeam_utils::CachePadded;
-
 use super::mutex::RobustMutex;
 use super::plain::plain_struct;
 use super::published::Published;
@@ -86,12 +84,10 @@ pub struct Guarded {
     pub next_query_row: Word,
 }
 
-/// Gives a field cache lines of its own, with the same layout on each architecture.
+/// Gives a field cache lines of its own: x86-64 fetches them in pairs, and some of aarch64's are this long.
 #[repr(C, align(128))]
 #[cfg_attr(loom, derive(Default))]
 pub struct Apart<T>(pub T);
-
-const _: () = assert!(align_of::<Apart<u8>>() >= align_of::<CachePadded<u8>>());
 
 #[repr(C, align(4096))]
 #[cfg_attr(loom, derive(Default))]
