@@ -6,16 +6,17 @@ use super::{READ, WRITE, lock, open, pass, segment, sum, totals, wait};
 use crate::Reader;
 use crate::model::Level;
 use crate::reader::census::Vitals;
+use crate::reader::packed::Packed;
 use crate::writer::Writer;
 
 /// The calls and total since the last reset, and those of the session's life.
 type Counts = ((u64, u64), (u64, u64));
 
 fn counts(reader: &Reader) -> Counts {
-    let (segment, mut cells) = (&*reader.0, Vec::new());
+    let (segment, mut cells) = (&*reader.0, Packed::default());
     let (claim, clearing) = (segment.session_at(0).unwrap(), segment.clearing().unwrap());
-    let vitals = Vitals::read(segment, &claim, &clearing, &mut cells, |cell| cell.stats).unwrap();
-    (sum(&cells), (vitals.calls, vitals.waited.0))
+    let vitals = Vitals::read(segment, &claim, &clearing, &mut cells).unwrap();
+    (sum(&cells.distributions().collect::<Vec<_>>()), (vitals.calls, vitals.waited.0))
 }
 
 fn read_twice(before: fn(&Reader, &mut Writer), during: fn(&mut Writer)) -> Vec<Counts> {

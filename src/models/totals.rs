@@ -6,6 +6,7 @@ use super::{READ, WRITE, lock, open, segment, sum, totals, wait};
 use crate::Reader;
 use crate::model::{Level, Outcome};
 use crate::reader::census::{Census, Vitals};
+use crate::reader::packed::Packed;
 use crate::shared::key::EventKey;
 use crate::units::WaitEvent;
 use crate::writer::Writer;
@@ -13,8 +14,9 @@ use crate::writer::Writer;
 /// How many sessions are yet to be folded, and the calls and total of all.
 fn census(reader: &Reader) -> (usize, (u64, u64)) {
     let census = Census::take(&reader.0, |claim, clearing| {
-        let mut cells = Vec::new();
-        Vitals::read(&reader.0, claim, clearing, &mut cells, |cell| cell.stats).map(|_| Some(cells))
+        let mut cells = Packed::default();
+        Vitals::read(&reader.0, claim, clearing, &mut cells)
+            .map(|_| Some(cells.distributions().collect::<Vec<_>>()))
     });
     let Census { sessions, totals, .. } = census.unwrap();
     let unfolded = || sessions.iter().filter(|(_, is_folded)| !is_folded).map(|(cells, _)| cells);

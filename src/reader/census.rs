@@ -3,10 +3,11 @@
 //! Slots are read first and totals last. A session that is folded in between shows in both, and the totals
 //! say so; one that is folded before its slot is reached shows in the totals alone.
 
+use super::packed::Packed;
 use crate::model::SessionState;
 use crate::segment::totals::Total;
 use crate::segment::{Claim, Segment};
-use crate::shared::stats::{CellReading, Clearing, Wait};
+use crate::shared::stats::{Clearing, Wait};
 use crate::units::{Nanos, Ticks};
 use crate::{Error, Result};
 
@@ -26,27 +27,24 @@ pub struct Vitals {
 }
 
 impl Vitals {
-    /// Reads a session's cells into `cells`, each through `keep`. The caller checks the owner afterwards.
-    pub fn read<C>(
+    /// Reads a session's cells into `cells`. The caller checks the owner afterwards.
+    pub fn read(
         segment: &Segment,
         claim: &Claim<'_>,
         clearing: &Clearing,
-        cells: &mut Vec<C>,
-        keep: impl Fn(CellReading) -> C,
+        cells: &mut Packed,
     ) -> Result<Self> {
-        let state = segment.state(claim.slot);
+        let (state, stats) = (segment.state(claim.slot), &claim.body.stats);
         let is_over = state != SessionState::Live;
         let (mut calls, mut waited) = (0u64, Nanos(0));
-        cells.clear();
-        cells.try_reserve(claim.body.stats.used())?;
-        let read = claim.body.stats.read(is_over, clearing, segment.clock, |cell| match cell {
+        let read = stats.read(is_over, clearing, segment.clock, |cell| match cell {
             Some(cell) => {
                 (calls, waited) = (calls.wrapping_add(cell.calls), waited + cell.waited);
-                cells.push(keep(cell));
+                cells.push(cell);
             }
             None => {
                 (calls, waited) = (0, Nanos(0));
-                cells.clear();
+                cells.restart(stats.used());
             }
         });
         let (sample, now) = read.ok_or(Error::Busy)?;

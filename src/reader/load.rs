@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::census::{Census, Vitals};
+use super::packed::Packed;
 use crate::Result;
 use crate::model::{EventLoad, EventName, HistoryPoint, SessionState, Snapshot, Text};
 use crate::segment::Segment;
@@ -51,14 +52,13 @@ impl<K: Ord + Clone> Sums<K> {
 impl Sums<EventKey> {
     /// Reads the sums at `now` without naming anything. Also returns the number of the last reset of everything.
     pub fn read(segment: &Segment, now: Ticks) -> Result<(Self, u64)> {
+        let mut packed = Packed::default();
         let census = Census::take(segment, |claim, clearing| {
             if segment.is_in_totals(claim) {
                 return Ok(None);
             }
-            let mut cells = Vec::new();
-            let keep =
-                |cell: crate::shared::stats::CellReading| (cell.key, cell.stats.calls(), cell.stats.total);
-            let vitals = Vitals::read(segment, claim, clearing, &mut cells, keep)?;
+            let vitals = Vitals::read(segment, claim, clearing, &mut packed)?;
+            let mut cells: Vec<_> = packed.sums().collect();
             if let Some(wait) = vitals.unfinished.filter(|_| vitals.state == SessionState::Live)
                 && let Some(cell) = cells.get_mut(wait.what.cell())
             {

@@ -7,7 +7,7 @@ pub(crate) mod census;
 pub(crate) mod cursor;
 pub(crate) mod load;
 mod names;
-mod packed;
+pub(crate) mod packed;
 mod sessions;
 mod trace;
 

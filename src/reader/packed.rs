@@ -8,34 +8,79 @@ use super::names::Names;
 use crate::Result;
 use crate::histogram::Distribution;
 use crate::model::{EventName, EventStats};
+use crate::shared::cell::{Cell, Count, calls_in};
 use crate::shared::key::EventKey;
-use crate::units::Nanos;
+use crate::shared::stats::CellReading;
+use crate::units::{Nanos, Ticks};
 
-struct Cell {
+/// A [`CellReading`] whose buckets are kept elsewhere.
+struct Head {
     key: EventKey,
     total: Nanos,
     max: Nanos,
-    first_bucket: usize,
-    /// Where the buckets from the first in use to the last are, in `counts`.
+    recent_max: Nanos,
+    latest: Option<(Ticks, Nanos)>,
     counts: Range<usize>,
 }
 
-/// The cells of one session that have any waits.
+/// The cells of one session, in their order.
 #[derive(Default)]
 pub struct Packed {
-    cells: Vec<Cell>,
-    counts: Vec<u64>,
+    heads: Vec<Head>,
+    counts: Vec<Count>,
 }
 
 impl Packed {
-    pub fn push(&mut self, key: EventKey, stats: &Distribution) {
-        let is_used = |&count: &u64| count != 0;
-        let Some(first_bucket) = stats.buckets.iter().position(is_used) else { return };
-        let last_bucket = stats.buckets.iter().rposition(is_used).unwrap_or(first_bucket);
+    /// Empties it, and makes room for so many usual cells.
+    pub fn restart(&mut self, cells: usize) {
+        self.heads.clear();
+        self.heads.reserve(cells);
+        self.counts.clear();
+        self.counts.reserve(4 * cells);
+    }
+
+    pub fn push(&mut self, cell: &CellReading) {
+        let &CellReading { key, ref stats, recent_max, latest, .. } = cell;
         let start = self.counts.len();
-        self.counts.extend_from_slice(&stats.buckets[first_bucket..=last_bucket]);
+        self.counts.extend_from_slice(stats.counts());
         let counts = start..self.counts.len();
-        self.cells.push(Cell { key, total: stats.total, max: stats.max, first_bucket, counts });
+        self.heads.push(Head { key, total: stats.total, max: stats.max, recent_max, latest, counts });
+    }
+
+    fn counts_of(&self, head: &Head) -> &[Count] {
+        &self.counts[head.counts.clone()]
+    }
+
+    /// Each cell's key, calls and time.
+    pub fn sums(&self) -> impl Iterator<Item = (EventKey, u64, Nanos)> {
+        self.heads.iter().map(|head| (head.key, calls_in(self.counts_of(head)), head.total))
+    }
+
+    pub fn distributions(&self) -> impl Iterator<Item = Distribution> {
+        self.heads.iter().map(|head| {
+            let mut stats = Distribution::default();
+            stats.merge_counts(head.total, head.max, self.counts_of(head));
+            stats
+        })
+    }
+
+    /// What the cells have gained since `baseline` was copied from them, at `reset_at`. Their recent maximums
+    /// count only if the writer has started them afresh for that reset.
+    pub fn since(&self, baseline: &[Cell], reset_at: Ticks, is_max_fresh: bool) -> Self {
+        let mut gains = Self::default();
+        for (index, (head, mut stats)) in self.heads.iter().zip(self.distributions()).enumerate() {
+            if let Some(before) = baseline.get(index) {
+                let added = if is_max_fresh { head.recent_max } else { Nanos(0) };
+                let latest = head.latest.filter(|&(end, _)| end > reset_at);
+                stats.max = latest.map_or(added, |(_, duration)| duration.max(added));
+                stats = stats.since(&before.load());
+            }
+            let start = gains.counts.len();
+            gains.counts.extend(stats.buckets.into_iter().enumerate().filter(|&(_, waits)| waits != 0));
+            let counts = start..gains.counts.len();
+            gains.heads.push(Head { total: stats.total, max: stats.max, counts, ..*head });
+        }
+        gains
     }
 
     pub fn named(&self, names: &Names) -> Result<Vec<EventStats>> {
@@ -46,9 +91,8 @@ impl Packed {
 
     /// The time and number of the waits that were not idle.
     pub fn active(&self) -> (Nanos, u64) {
-        let active = || self.cells.iter().filter(|cell| !cell.key.is_idle());
-        let counts = active().flat_map(|cell| &self.counts[cell.counts.clone()]);
-        (active().map(|cell| cell.total).sum(), counts.fold(0, |sum, &count| sum.wrapping_add(count)))
+        let active = self.sums().filter(|&(key, calls, _)| calls != 0 && !key.is_idle());
+        active.fold((Nanos(0), 0), |sum, (_, calls, time)| (sum.0 + time, sum.1.wrapping_add(calls)))
     }
 }
 
@@ -62,15 +106,8 @@ impl ByKey {
     }
 
     pub fn add_packed(&mut self, packed: &Packed) {
-        for cell in &packed.cells {
-            let sum = self.0.entry(cell.key).or_default();
-            for (count, more) in
-                sum.buckets[cell.first_bucket..].iter_mut().zip(&packed.counts[cell.counts.clone()])
-            {
-                *count = count.wrapping_add(*more);
-            }
-            sum.total += cell.total;
-            sum.max = sum.max.max(cell.max);
+        for head in packed.heads.iter().filter(|head| !head.counts.is_empty()) {
+            self.0.entry(head.key).or_default().merge_counts(head.total, head.max, packed.counts_of(head));
         }
     }
 

@@ -6,7 +6,6 @@ use super::census::{Census, Vitals};
 use super::names::Names;
 use super::packed::{ByKey, Packed};
 use super::{Legend, Reader};
-use crate::histogram::Distribution;
 use crate::model::{
     Activity, CurrentWait, Execution, Level, Outcome, Session, SessionState, Snapshot, Text, Totals,
 };
@@ -15,7 +14,7 @@ use crate::segment::{Claim, Segment};
 use crate::shared::key::EventKey;
 use crate::shared::plain::nonzero;
 use crate::shared::slot::Body;
-use crate::shared::stats::{CellReading, Clearing, What};
+use crate::shared::stats::{Clearing, What};
 use crate::sync::before_recheck;
 use crate::units::{Nanos, SessionId, Ticks};
 use crate::{Error, Result};
@@ -76,10 +75,9 @@ impl Overview {
 
 pub(super) fn overview(reader: &Reader) -> Result<Overview> {
     let segment = &*reader.0;
-    let (mut legend, now, mut scratch) = (Legend::of(segment), reader.now(), Vec::new());
-    let census = Census::take(segment, |claim, clearing| {
-        read(segment, claim, clearing, now, &legend, &mut scratch).map(Some)
-    })?;
+    let (mut legend, now) = (Legend::of(segment), reader.now());
+    let census =
+        Census::take(segment, |claim, clearing| read(segment, claim, clearing, now, &legend).map(Some))?;
     // A backend type is named by its first fold, which may have come meanwhile.
     if legend.names.is_outdated(segment) {
         legend.names = Names::of(segment);
@@ -125,7 +123,7 @@ pub(super) fn one(segment: &Segment, id: SessionId, now: Ticks, legend: &Legend)
     let claim = segment.session(id)?;
     for _ in 0..ATTEMPTS {
         let clearing = segment.clearing()?;
-        let reading = read(segment, &claim, &clearing, now, legend, &mut Vec::new());
+        let reading = read(segment, &claim, &clearing, now, legend);
         if !claim.slot.is_still(id) {
             return Err(Error::NoSuchSession(id));
         }
@@ -147,12 +145,10 @@ fn read(
     clearing: &Clearing,
     now: Ticks,
     legend: &Legend,
-    scratch: &mut Vec<CellReading>,
 ) -> Result<Reading> {
     let (slot, body) = (claim.slot, claim.body);
-    let (vitals, since_reset, resets) = read_since_reset(segment, claim, clearing, scratch)?;
     let mut cells = Packed::default();
-    scratch.iter().for_each(|cell| cells.push(cell.key, &cell.stats));
+    let (vitals, since_reset, resets) = read_since_reset(segment, claim, clearing, &mut cells)?;
     let identity = body.identity.read().ok_or(Error::Busy)?;
     let wait = vitals.unfinished.map(|wait| CurrentWait {
         event: legend.names.event(wait.what.event(), body.epoch.get() as u32),
@@ -196,28 +192,15 @@ fn read_since_reset(
     segment: &Segment,
     claim: &Claim<'_>,
     clearing: &Clearing,
-    cells: &mut Vec<CellReading>,
+    cells: &mut Packed,
 ) -> Result<(Vitals, Option<Packed>, u32)> {
     let body = claim.body;
     let baseline = claim.slot.baseline();
     let is_max_fresh = body.stats.max_since.acquire() == body.reset_at.get();
-    let vitals = Vitals::read(segment, claim, clearing, cells, |cell| cell)?;
+    let vitals = Vitals::read(segment, claim, clearing, cells)?;
     let before = baseline.slot.and_then(|index| segment.store.row::<Body>(index)).map(|body| &body.stats);
     let before = before.filter(|stats| stats.ledger.current().clearing == clearing.number);
-    let waits = before.map(|before| {
-        let mut waits = Packed::default();
-        for (index, cell) in cells.iter().enumerate() {
-            let Some(before) = before.cells().get(index) else {
-                waits.push(cell.key, &cell.stats);
-                continue;
-            };
-            let added = if is_max_fresh { cell.recent_max } else { Nanos(0) };
-            let latest = cell.latest.filter(|&(end, _)| end.0 > body.reset_at.get());
-            let max = latest.map_or(added, |(_, duration)| duration.max(added));
-            waits.push(cell.key, &Distribution { max, ..cell.stats.clone() }.since(&before.load()));
-        }
-        waits
-    });
+    let waits = before.map(|before| cells.since(before.cells(), Ticks(body.reset_at.get()), is_max_fresh));
     // OWNER: the old baseline's slot is reused only after the session has stopped pointing to it.
     before_recheck();
     let latest = claim.slot.baseline();

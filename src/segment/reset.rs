@@ -37,13 +37,13 @@ impl Locked<'_> {
 
     fn copy_counts(&self, claim: &Claim<'_>, baseline: &Body) -> Result<()> {
         let clearing = self.header().clearing.current();
-        let read = claim.body.stats.read(false, &clearing, self.clock, |cell| {
-            match cell {
-                None => baseline.stats.init(clearing.number),
-                Some(cell) => {
-                    baseline.stats.add_cell(cell.key).into_iter().for_each(|(_, to)| to.store(&cell.stats))
+        let read = claim.body.stats.read(false, &clearing, self.clock, |cell| match cell {
+            None => baseline.stats.init(clearing.number),
+            Some(cell) => {
+                if let Some((_, copy)) = baseline.stats.add_cell(cell.key) {
+                    copy.store(&cell.stats.to_distribution());
                 }
-            };
+            }
         });
         read.map(drop).ok_or(Error::Busy)
     }

@@ -13,7 +13,7 @@ use super::{Claim, Locked, Segment};
 use crate::histogram::Distribution;
 use crate::model::Counter;
 use crate::shared::key::EventKey;
-use crate::shared::stats::Clearing;
+use crate::shared::stats::{CellReading, Clearing};
 use crate::shared::tables::{Table, TotalKey, TotalRow};
 use crate::sync::{before_overwrite, before_recheck};
 use crate::units::{Nanos, Ticks};
@@ -112,12 +112,12 @@ impl Locked<'_> {
         before_overwrite();
         let stats = &claim.body.stats;
         if let Some(sample) = stats.sample(true) {
-            let mut waited = sample.ledger.waited;
+            let (mut waited, mut cell) = (sample.ledger.waited, CellReading::default());
             for index in 0..sample.used {
-                let cell = stats.read_cell(index, &sample, &clearing, self.clock.scale);
+                stats.read_cell(index, &sample, &clearing, self.clock.scale, &mut cell);
                 waited += cell.waited;
                 if cell.stats.calls() != 0 {
-                    self.add_to_total(backend_type, cell.key, cell.stats, fold, &clearing);
+                    self.add_to_total(backend_type, cell.key, cell.stats.to_distribution(), fold, &clearing);
                 }
             }
             let unfinished = sample.wait.filter(|wait| !wait.is_finished);

@@ -3,6 +3,7 @@
 
 use std::mem::offset_of;
 
+use super::cell::Cell;
 use super::header::{Guarded, Header, SharedFileId, SharedGeometry, TableEntry};
 use super::mutex::RobustMutex;
 use super::published::Published;
@@ -10,7 +11,7 @@ use super::record::{SharedRecord, SharedSubject};
 use super::ring::Place;
 use super::slot::*;
 use super::stamped::Stamped;
-use super::stats::{Cell, Pulse, SharedClearing, SharedLedger, Stats};
+use super::stats::{Pulse, SharedClearing, SharedLedger, Stats};
 use super::tables::*;
 
 /// Sizes are frozen too: a struct that had grown would not fit the rows of an older file.

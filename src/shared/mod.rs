@@ -17,6 +17,7 @@
 //! | `FOLD` | the totals against the next fold but one | `segment::totals` |
 //! | `PIN` | a query's row against eviction | `segment::queries` |
 
+pub mod cell;
 pub mod header;
 pub mod key;
 #[cfg(not(loom))]

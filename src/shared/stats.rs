@@ -11,11 +11,12 @@
 //! A reader that finds the sequence odd takes the journal's values for that cell. So it never has to wait for
 //! the writer, and a writer that dies at any step has counted the wait exactly once.
 
+use super::cell::{Cell, Sparse};
 use super::key::EventKey;
-use super::plain::{Plain, plain_struct};
+use super::plain::plain_struct;
 use super::published::Published;
 use crate::clock::{Clock, Scale};
-use crate::histogram::{BUCKETS, Distribution, bucket_of};
+use crate::histogram::{BUCKETS, bucket_of};
 use crate::model::Activity;
 use crate::sync::{Word, before_overwrite, before_recheck, sized};
 use crate::units::{Nanos, Ticks, Timestamp, WaitEvent};
@@ -30,44 +31,6 @@ const ATTEMPTS: usize = 8;
 const STEP: u64 = 1 << 16;
 /// Set in `end` for a wait that is expected to resume.
 const PAUSED: u64 = 1 << 63;
-
-/// The waits for one event.
-#[repr(C)]
-#[cfg_attr(loom, derive(Default))]
-pub struct Cell {
-    /// Nanoseconds.
-    pub(super) total: Word,
-    /// The longest since the session was last reset.
-    pub(super) max: Word,
-    /// The longest before that.
-    pub(super) earlier_max: Word,
-    pub(super) buckets: [Word; BUCKETS],
-}
-
-impl Cell {
-    pub fn load(&self) -> Distribution {
-        Distribution {
-            total: Nanos::load(&self.total),
-            // `forget_max` raises the second before it lowers the first.
-            max: Nanos(self.max.acquire().max(self.earlier_max.get())),
-            buckets: Plain::load(&self.buckets),
-        }
-    }
-
-    pub fn store(&self, stats: &Distribution) {
-        stats.total.store(&self.total);
-        stats.max.store(&self.max);
-        self.earlier_max.set(0);
-        stats.buckets.store(&self.buckets);
-    }
-
-    fn clear(&self) {
-        [&self.total, &self.max, &self.earlier_max]
-            .into_iter()
-            .chain(&self.buckets)
-            .for_each(|word| word.set(0));
-    }
-}
 
 /// Describes the latest wait. 0 means that there is none.
 ///
@@ -346,11 +309,11 @@ impl Sample {
 }
 
 /// One cell, with the latest wait added.
-#[derive(Clone, Debug)]
+#[derive(Default)]
 pub struct CellReading {
     pub key: EventKey,
     /// Its waits since the last reset of everything.
-    pub stats: Distribution,
+    pub stats: Sparse,
     /// The longest that the writer has added since [`Stats::max_since`].
     pub recent_max: Nanos,
     /// When the wait that the reader has added ended, and how long it took.
@@ -410,8 +373,9 @@ impl Stats {
         is_over: bool,
         clearing: &Clearing,
         clock: Clock,
-        mut visit: impl FnMut(Option<CellReading>),
+        mut visit: impl FnMut(Option<&CellReading>),
     ) -> Option<(Sample, Ticks)> {
+        let mut cell = CellReading::default();
         (0..2 * ATTEMPTS).find_map(|attempt| {
             let is_exact = attempt < ATTEMPTS;
             let sample = self.sample(is_over)?;
@@ -419,8 +383,13 @@ impl Stats {
             let now = clock.now();
             visit(None);
             for index in 0..sample.used {
-                let read = || self.read_cell(index, &sample, clearing, clock.scale);
-                visit(Some(if is_exact { read() } else { self.between_waits(read) }));
+                let mut read = || self.read_cell(index, &sample, clearing, clock.scale, &mut cell);
+                if is_exact {
+                    read()
+                } else {
+                    self.between_waits(read)
+                }
+                visit(Some(&cell));
             }
             let holds = if is_exact { self.is_unchanged(&sample) } else { self.is_same_ledger(&sample) };
             holds.then_some((sample, now))
@@ -428,43 +397,54 @@ impl Stats {
     }
 
     /// Tries to read one cell while no wait is being added, so that its total matches its buckets.
-    fn between_waits(&self, read: impl Fn() -> CellReading) -> CellReading {
-        let undisturbed = |_| {
+    fn between_waits(&self, mut read: impl FnMut()) {
+        for _ in 0..ATTEMPTS {
             let sequence = self.pulse.sequence.acquire();
-            let cell = read();
+            read();
             before_recheck();
-            (sequence & 1 == 0 && self.pulse.sequence.get() == sequence).then_some(cell)
-        };
-        (0..ATTEMPTS).find_map(undisturbed).unwrap_or_else(read)
+            if sequence & 1 == 0 && self.pulse.sequence.get() == sequence {
+                return;
+            }
+        }
     }
 
     /// Reads one of the sample's cells.
-    pub fn read_cell(&self, index: usize, sample: &Sample, clearing: &Clearing, scale: Scale) -> CellReading {
-        let cell = &self.cells.0[index];
-        let mut stats = if sample.ledger.zeroing == 0 { cell.load() } else { Distribution::default() };
+    pub fn read_cell(
+        &self,
+        index: usize,
+        sample: &Sample,
+        clearing: &Clearing,
+        scale: Scale,
+        into: &mut CellReading,
+    ) {
+        let (cell, stats) = (&self.cells.0[index], &mut into.stats);
+        if sample.ledger.zeroing == 0 {
+            stats.copy(cell)
+        } else {
+            stats.clear()
+        }
         if let Some((count, total)) =
             sample.journal.filter(|_| usize::from((sample.sequence >> 8) as u8) == index)
         {
-            stats.buckets[(usize::from(sample.sequence as u8) >> 1).min(BUCKETS - 1)] = count;
+            stats.correct(((usize::from(sample.sequence as u8) >> 1).min(BUCKETS - 1), count));
             stats.total = Nanos(total);
         }
-        let (mut calls, mut waited) = (stats.calls(), stats.total);
+        (into.calls, into.waited, into.latest) = (stats.calls(), stats.total, None);
         let is_stale = sample.ledger.clearing != clearing.number;
         if is_stale {
-            stats = Distribution::default();
+            stats.clear();
         }
-        let mut latest = None;
         if let Some(&Wait { start, end: Some(end), .. }) =
             sample.wait.as_ref().filter(|wait| wait.is_finished && wait.what.cell() == index)
         {
             let duration = scale.between(start, end);
-            (calls, waited) = (calls.wrapping_add(1), waited + duration);
+            (into.calls, into.waited) = (into.calls.wrapping_add(1), into.waited + duration);
             if !is_stale || end > clearing.at {
                 stats.record(duration);
-                latest = Some((end, duration));
+                into.latest = Some((end, duration));
             }
         }
-        let recent_max = if is_stale { Nanos(0) } else { Nanos(cell.max.get()) };
-        CellReading { key: self.key(index), stats, recent_max, latest, calls, waited }
+        into.recent_max = if is_stale { Nanos(0) } else { Nanos(cell.max.get()) };
+        into.key = self.key(index);
     }
 }

@@ -1,12 +1,12 @@
 //! The segment's tables, and the rows of those that all sessions share.
 
+use super::cell::Cell;
 use super::plain::{FixedText, Label, plain_struct};
 use super::published::Published;
 use super::record::Subject;
 use super::ring::Place;
 use super::slot::{Body, QueryKey, SharedQueryKey, Slot};
 use super::stamped::Stamped;
-use super::stats::Cell;
 use crate::clock::Scale;
 use crate::sync::{Word, sized};
 use crate::units::{Nanos, SessionId, Ticks, Timestamp};

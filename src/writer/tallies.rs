@@ -1,8 +1,9 @@
 //! The writer's private view of its cells: which is for which event, and what each has gained since the last
 //! boundary between executions.
 
+use crate::shared::cell::Cell;
 use crate::shared::key::EventKey;
-use crate::shared::stats::{CELLS, Cell, Stats, What};
+use crate::shared::stats::{CELLS, Stats, What};
 use crate::shared::tables::Tally;
 use crate::units::{Nanos, WaitEvent};
 

@@ -7,10 +7,11 @@ use super::Writer;
 use super::context::Context;
 use crate::clock::{Clock, counter};
 use crate::model::{Activity, Counter, Level};
+use crate::shared::cell::Cell;
 use crate::shared::key::EventKey;
 use crate::shared::record::{Record, Subject};
 use crate::shared::slot::Episode;
-use crate::shared::stats::{Cell, Pulse, Stats, What};
+use crate::shared::stats::{Pulse, Stats, What};
 use crate::shared::tables::BlockerRow;
 use crate::units::{Nanos, Ticks, WaitEvent};
 
