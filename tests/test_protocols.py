@@ -136,18 +136,34 @@ def test_a_lock_wait_in_a_bind_that_is_never_executed_goes_to_its_query(cluster,
     assert (count, times["relation"] > 0) == (0, True)
 
 
-def test_portals_that_are_bound_ahead_keep_their_own_waits(cluster, wire):
+@pytest.mark.parametrize("locked", [READ, INSERT])
+def test_portals_that_are_bound_ahead_keep_their_own_waits(cluster, wire, locked):
     holder = cluster.connect()
-    wire.ask(parse(SLEEP, "sleep"), parse(READ, "read"), SYNC)
+    wire.ask(parse(SLEEP, "sleep"), parse(locked, "locked"), SYNC)
     holder.execute("BEGIN; LOCK items")
-    wire.send(bind("sleep", "one"), bind("read", "two"), execute("one"), execute("two"), SYNC)
+    wire.send(bind("sleep", "one"), bind("locked", "two"), execute("one"), execute("two"), SYNC)
     cluster.wait_for_event(wire.pid, "relation")
     holder.execute("COMMIT")
     wire.read()
     executions_of(cluster, wire.pid)
-    for sql, event in ((SLEEP, "pgsleep"), (READ, "relation")):
+    for sql, event in ((SLEEP, "pgsleep"), (locked, "relation")):
         count, times = totals_of(cluster, planned_id(cluster, sql))
         assert (count, {"pgsleep", "relation"} & set(times)) == (1, {event})
+
+
+def test_a_write_that_waits_in_its_bind_is_one_execution_with_its_text(cluster, wire):
+    holder = cluster.connect()
+    wire.ask(parse(INSERT, "it"), SYNC)
+    cluster.execute("SELECT waitscope_reset_all()")
+    holder.execute("BEGIN; LOCK items")
+    wire.send(bind("it"), execute(), SYNC)
+    cluster.wait_for_event(wire.pid, "relation")
+    holder.execute("COMMIT")
+    wire.read()
+    queryid = planned_id(cluster, INSERT)
+    assert summaries(executions_of(cluster, wire.pid)) == [(queryid, "prepared"), (queryid, "ok")]
+    texts = cluster.column("SELECT DISTINCT query FROM waitscope_query_waits WHERE queryid = %s", queryid)
+    assert texts == ["INSERT INTO items VALUES (?)"]
 
 
 @pytest.mark.parametrize(

@@ -293,7 +293,8 @@ impl Writer {
             && tracker.query == query
         {
             tracker.phase = Phase::Running;
-            return true;
+            let is_pinned = tracker.destination == Destination::Pinned;
+            return !has_text || !is_pinned || tracker.row.is_some_and(|row| row.has_text());
         }
         if self.level == Level::Off {
             return true;
