@@ -105,14 +105,9 @@ static void fill_with_orphans(void) {
     }
 }
 
-static void describe_lock(uint32_t event, waitscope_wait_context *context, void *argument) {
-    (void) argument;
-    context->subject_type = event == ROW_LOCK;
-}
-
 static void wrap_the_ring(void) {
     attach();
-    OK(waitscope_writer_set_context(writer, describe_lock, NULL, 1 << (ROW_LOCK >> 24), 0));
+    describe_row_locks(writer);
     /* A longest wait that the later ones do not beat, so that each run makes the same stores. */
     OK(waitscope_writer_begin(writer, READ));
     usleep(uses_counter ? 2000 : 0);

@@ -131,11 +131,6 @@ static void read_every_view(void) {
     }));
 }
 
-static void describe_lock(uint32_t event, waitscope_wait_context *context, void *argument) {
-    (void) argument;
-    context->subject_type = event == ROW_LOCK;
-}
-
 #define OK_OR_NO_SPACE(call) \
     ({ \
         waitscope_status status_ = call; \
@@ -152,7 +147,7 @@ static void use_every_table(waitscope_writer *writer) {
     uint64_t sleep_ns;
     uint32_t waiter;
 
-    OK(waitscope_writer_set_context(writer, describe_lock, NULL, 1 << (ROW_LOCK >> 24), 0));
+    describe_row_locks(writer);
     OK_OR_NO_SPACE(waitscope_writer_set_level(writer, WAITSCOPE_LEVEL_TRACE));
     OK(waitscope_monitor_open(segment, &monitor));
     OK(waitscope_writer_begin(writer, ROW_LOCK));

@@ -16,7 +16,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-CHECKOUT = Path(__file__).resolve().parent.parent
+from tooling.shell import CHECKOUT
+
 FOLDERS = ["shared", "segment", "writer", "reader", "monitor"]
 
 # Why no model fails without these. A key is a prefix of the names that this prints.

@@ -24,10 +24,8 @@ def main() -> None:
     )
     parser.add_argument("name", choices=servers.NAMES)
     parser.add_argument("--source", type=Path, metavar="TARBALL|FOLDER", help="build from this source")
-    parser.add_argument("--regress", action="store_true", help="print the folder of its regression suite")
     arguments = parser.parse_args()
-    pg_config = servers.pg_config(arguments.name, arguments.source)
-    print(servers.regress_folder(pg_config) if arguments.regress else pg_config)
+    print(servers.pg_config(arguments.name, arguments.source))
 
 
 if __name__ == "__main__":

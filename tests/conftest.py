@@ -69,11 +69,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def matches(
-    server: Server, min_major: int = 0, max_major: int = 99, source: str = "", name: str = ""
+    server: Server, min_major: int = 0, source: str = "", name: str = "", sanitized: bool | None = None
 ) -> bool:
     assert source in ("", "hooks", "calls"), f"only(source={source!r}): the sources are hooks and calls"
     return (
-        min_major <= server.major <= max_major and source in ("", server.source) and name in ("", server.name)
+        server.major >= min_major
+        and source in ("", server.source)
+        and name in ("", server.name)
+        and sanitized in (None, server.sanitized)
     )
 
 

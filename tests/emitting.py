@@ -12,12 +12,12 @@ def with_emitter(cluster: Cluster) -> Cluster:
 
 
 def emit(session: Session, count: int, microseconds: int = 0) -> None:
-    session.execute(f"SELECT emit(emitter_other_event(), {count}, {microseconds})")
+    session.execute(f"SELECT emit(emitter_event(), {count}, {microseconds})")
 
 
 def calls(cluster: Cluster, pid: int, event: str = EVENT) -> int:
-    """One process's count."""
-    sql = "SELECT sum(calls)::int8 FROM waitscope_session_waits WHERE pid = %s AND wait_event = %s"
+    """One process's count. The event's case, which differs between versions, does not matter."""
+    sql = "SELECT sum(calls)::int8 FROM waitscope_session_waits WHERE pid = %s AND wait_event ILIKE %s"
     return cluster.value(sql, pid, event) or 0
 
 

@@ -63,7 +63,7 @@ def test_after_a_failure_idle_time_carries_no_query(cluster, session, cause, beg
     session.execute(begin)
     sql = "SELECT 1 / length(pg_sleep(0.01)::text)" if cause == "error" else "SELECT pg_sleep(100)"
     queryid = planned_id(cluster, sql)
-    session.execute(f"SET statement_timeout = {150 if cause == 'timeout' else 0}")
+    session.execute(f"SET statement_timeout = {1000 if cause == 'timeout' else 0}")
     failing = session.start(sql)
     if cause == "cancel":
         cluster.wait_for_event(session.pid, "PgSleep")

@@ -1,22 +1,16 @@
 """Memory stays within its limit, clusters keep to their own segments, and a large trace is streamed."""
 
 import os
-import re
 import signal
-from pathlib import Path
 
 import psycopg
 import pytest
 
 from emitting import calls, emit, session_row, total_calls, traced, with_emitter
-from harness import wait_until
+from harness import memory_kb, wait_until
 
 MIB = 1024 * 1024
 RECORDS = 500_000
-
-
-def segment_of(cluster):
-    return Path(cluster.value("SELECT segment FROM waitscope_info"))
 
 
 def bytes_held(segment):
@@ -33,15 +27,15 @@ def test_short_tracing_connections_stay_within_the_limit_and_lose_no_wait(make_c
     emit(keeper, 7)
     cluster.pgbench(
         *("--connect", "-c", 5, "-j", 5, "-t", connections // 5),
-        script="SELECT emit(emitter_other_event(), 3)",
+        script="SELECT emit(emitter_event(), 3)",
         env={"PGOPTIONS": "-c waitscope.capture=trace"},
     )
     assert total_calls(cluster) == 7 + 3 * connections
     assert len(traced(cluster, keeper.pid)) == 7
 
     info = cluster.row("SELECT * FROM waitscope_info")
-    assert 8 * MIB < bytes_held(segment_of(cluster)) <= info["max_memory_bytes"] == 16 * MIB
-    assert info["memory_bytes"] == pytest.approx(bytes_held(segment_of(cluster)), rel=0.02)
+    assert 8 * MIB < bytes_held(cluster.segment) <= info["max_memory_bytes"] == 16 * MIB
+    assert info["memory_bytes"] == pytest.approx(bytes_held(cluster.segment), rel=0.02)
     assert info["sessions_refused"] == info["rings_refused"] == 0
     kept = cluster.column("SELECT session_id FROM waitscope_sessions")
     assert len(kept) + info["orphans_reused"] == max(kept) > connections
@@ -57,7 +51,7 @@ def test_at_the_limit_sessions_lose_their_ring_then_their_statistics_but_never_t
     assert {(2, 2), (0, 0)} <= set(got) <= {(2, 2), (2, 0), (0, 0)}
     info = cluster.row("SELECT * FROM waitscope_info")
     assert (info["rings_refused"], info["sessions_refused"]) == (got.count((2, 0)), got.count((0, 0)))
-    assert bytes_held(segment_of(cluster)) <= MIB
+    assert bytes_held(cluster.segment) <= MIB
 
 
 @pytest.mark.one_server
@@ -81,7 +75,7 @@ def test_memory_follows_the_collectors_and_not_max_connections(make_cluster):
     emit(session, 40_000)
     assert calls(cluster, session.pid) == 40_000
     cluster.cli("waits")
-    assert MIB < bytes_held(segment_of(cluster)) < 3 * MIB
+    assert MIB < bytes_held(cluster.segment) < 3 * MIB
 
 
 @pytest.mark.parametrize("is_standby", [False, True], ids=["stranger", "standby"])
@@ -93,11 +87,11 @@ def test_clusters_that_share_a_directory_keep_to_their_own_segments(make_cluster
         with_emitter(second)
     emit(second.connect(capture="stats"), 10)
 
-    segment = segment_of(first)
-    assert set(first.segment_dir.iterdir()) == {segment, segment_of(second)} != {segment}
+    segment = first.segment
+    assert set(first.segment_dir.iterdir()) == {segment, second.segment} != {segment}
     for cluster, count in [(first, 3), (second, 10)]:
         assert total_calls(cluster) == count
-        assert cluster.cli("info")[0]["segment"] == str(segment_of(cluster))
+        assert cluster.cli("info")[0]["segment"] == str(cluster.segment)
 
     second.execute("SELECT waitscope_reset_all(), waitscope_sweep()")
     second.restart("immediate")
@@ -109,7 +103,7 @@ def test_clusters_that_share_a_directory_keep_to_their_own_segments(make_cluster
     others = set(first.segment_dir.iterdir()) - {segment}
     first.stop()
     assert set(first.segment_dir.iterdir()) == others
-    assert segment_of(second) in others
+    assert second.segment in others
 
 
 @pytest.fixture(scope="module")
@@ -120,18 +114,14 @@ def large(make_module_cluster):
     return cluster, writer, session_row(cluster, writer.pid)["session_id"]
 
 
-def private_bytes(pid):
-    return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
-
-
 def test_a_large_trace_is_streamed_and_holds_no_lock(large):
     cluster, writer, session_id = large
     with cluster.connect() as reader:
         reader.execute("SELECT * FROM waitscope_trace(0)")
-        at_rest = private_bytes(reader.pid)
+        at_rest = memory_kb(reader.pid)
         reader.execute(f"BEGIN; DECLARE ring NO SCROLL CURSOR FOR SELECT waitscope_trace({session_id})")
         assert reader.connection.execute("MOVE 100000 IN ring").rowcount == 100_000
-        assert private_bytes(reader.pid) - at_rest < 4 * MIB
+        assert memory_kb(reader.pid) - at_rest < 4096 or cluster.server.sanitized
 
         os.kill(reader.pid, signal.SIGSTOP)
         try:
@@ -151,7 +141,8 @@ def test_a_large_trace_can_be_cancelled_in_the_middle(large):
     cluster.execute("CREATE SEQUENCE progress")
     with cluster.connect() as reader:
         reading = reader.start(
-            f"SELECT count(nextval('progress')) FROM (SELECT waitscope_trace({session_id})) ring"
+            "SELECT count(CASE WHEN nextval('progress') % 1000 = 0 THEN pg_sleep(0.05)::text END)"
+            f" FROM (SELECT waitscope_trace({session_id})) ring"
         )
         wait_until(lambda: cluster.value("SELECT is_called FROM progress"), "the first row")
         reader.cancel()

@@ -72,9 +72,9 @@ def test_a_functions_setting_covers_only_its_call(cluster, connect):
     session = connect()
     session.execute(
         "CREATE FUNCTION pg_temp.watched() RETURNS void LANGUAGE sql SET waitscope.capture = trace"
-        " AS 'SELECT emit(emitter_other_event(), 2)'"
+        " AS 'SELECT emit(emitter_event(), 2)'"
     )
-    session.execute("SELECT pg_temp.watched(), emit(emitter_other_event(), 100) FROM generate_series(1, 5)")
+    session.execute("SELECT pg_temp.watched(), emit(emitter_event(), 100) FROM generate_series(1, 5)")
     assert calls(cluster, session.pid) == len(traced(cluster, session.pid)) == 10
 
 
@@ -91,7 +91,7 @@ def test_a_roles_or_databases_setting_applies_to_a_plain_role(cluster, connect, 
 
 def test_pgoptions_applies_from_the_first_statement(cluster):
     environment = {"PGOPTIONS": "-c waitscope.capture=trace"}
-    pid = cluster.psql("-c", "SELECT pg_backend_pid() FROM emit(emitter_other_event(), 3)", env=environment)
+    pid = cluster.psql("-c", "SELECT pg_backend_pid() FROM emit(emitter_event(), 3)", env=environment)
     assert calls(cluster, int(pid)) == len(traced(cluster, int(pid))) == 3
 
 
@@ -123,14 +123,14 @@ def test_counts_stay_exact_while_sessions_flip_their_capture(cluster, rounds):
     earlier = total_calls(cluster)
     script = """
         SET waitscope.capture = stats;
-        SELECT emit(emitter_other_event(), 1);
+        SELECT emit(emitter_event(), 1);
         SET waitscope.capture = off;
-        SELECT emit(emitter_other_event(), 100);
+        SELECT emit(emitter_event(), 100);
         BEGIN;
         SET LOCAL waitscope.capture = trace;
-        SELECT pg_advisory_xact_lock(1), emit(emitter_other_event(), 2);
+        SELECT pg_advisory_xact_lock(1), emit(emitter_event(), 2);
         ROLLBACK;
-        SELECT set_config('waitscope.capture', level, true), emit(emitter_other_event(), 1)
+        SELECT set_config('waitscope.capture', level, true), emit(emitter_event(), 1)
         FROM unnest('{trace,off,stats,off,trace}'::text[]) level;
     """
     cluster.pgbench("-c", 4, "-j", 2, "-t", rounds, script=script)
@@ -168,7 +168,7 @@ def test_concurrent_startups_with_capture_in_pgoptions_all_collect(cluster, star
     earlier, logged = total_calls(cluster), len(cluster.log())
     report = cluster.pgbench(
         *("--connect", "-c", 10, "-j", 10, "-t", startups // 10),
-        script="SELECT emit(emitter_other_event(), 3)",
+        script="SELECT emit(emitter_event(), 3)",
         env={"PGOPTIONS": "-c waitscope.capture=trace"},
     )
     assert f"processed: {startups}/{startups}" in report

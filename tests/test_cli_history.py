@@ -7,8 +7,8 @@ from datetime import timedelta, timezone
 import psycopg
 import pytest
 
-from cli_support import LockChain
 from harness import wait_until
+from scenes import LockChain
 
 pytestmark = pytest.mark.one_server
 

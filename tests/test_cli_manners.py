@@ -7,8 +7,9 @@ import re
 
 import pytest
 
-from cli_support import ACTIVE_CHARACTER, HOSTILE, Terminal, hostile_session
 from harness import as_server_user, need, run, wait_until
+from scenes import ACTIVE_CHARACTER, HOSTILE, hostile_session
+from terminal import Terminal
 
 pytestmark = pytest.mark.one_server
 

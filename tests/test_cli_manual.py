@@ -9,8 +9,9 @@ import urllib.request
 
 import pytest
 
-from cli_support import LockChain, Terminal
 from harness import CHECKOUT, run
+from scenes import LockChain
+from terminal import Terminal
 
 pytestmark = pytest.mark.one_server
 

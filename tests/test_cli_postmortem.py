@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from cli_support import LockChain, kill_everything
 from harness import wait_until
+from scenes import LockChain, kill_everything
 
 pytestmark = pytest.mark.one_server
 

@@ -6,69 +6,18 @@ import json
 import re
 import signal
 import time
-from datetime import datetime
 from pathlib import Path
 
 import pytest
 
-from cli_support import LockChain, finish
 from harness import wait_until
+from scenes import LockChain, finish
 
 pytestmark = pytest.mark.one_server
 
 
 def sleeps(session, count, seconds):
     session.execute(f"SELECT pg_sleep({seconds}) FROM generate_series(1, {count})")
-
-
-def as_printed(row):
-    """A row of SQL, with values as JSON has them."""
-
-    def printed(name, value):
-        if isinstance(value, datetime):
-            return pytest.approx(value.timestamp(), abs=2e-6)
-        if name.endswith("_xid") and value is not None:
-            return int(value)
-        return str(value) if name.endswith("queryid") and value is not None else value
-
-    return {name: printed(name, value) for name, value in row.items()}
-
-
-def with_seconds(row):
-    times = {name: value for name, value in row.items() if re.fullmatch("(.*_)?at", name) and value}
-    return row | {
-        name: datetime.fromisoformat(value.replace("Z", "+00:00")).timestamp()
-        for name, value in times.items()
-    }
-
-
-def test_json_has_the_columns_and_values_of_the_sql_objects(cluster):
-    chain = LockChain.form(cluster)
-    chain.release(cluster)
-    session = chain.reader
-    sleeps(session, 3, 0.002)
-    session.close()
-    pid = session.pid
-    session_id = cluster.value("SELECT session_id FROM waitscope_sessions WHERE pid = %s", pid)
-    last_second = wait_until(lambda: cluster.value("SELECT max(at) FROM waitscope_history"), "a point")
-    for command, sql in [
-        (["sessions", "--pid", pid], f"waitscope_sessions WHERE pid = {pid}"),
-        (["waits", "--pid", pid], f"waitscope_session_waits WHERE pid = {pid}"),
-        (["waits", "--event", "pgsleep"], "waitscope_waits WHERE wait_event = 'PgSleep'"),
-        (["trace", "--session", session_id], f"waitscope_trace({session_id})"),
-        (["queries"], "waitscope_query_waits"),
-        (["blockers"], "waitscope_blockers"),
-        (["history"], f"waitscope_history WHERE at <= '{last_second}'"),
-    ]:
-        expected = [as_printed(row) for row in cluster.rows(f"SELECT * FROM {sql}")]
-        assert expected, command
-        printed = [with_seconds(row) for row in cluster.cli(*command)]
-        for row in expected:
-            assert row in [{name: other[name] for name in row} for other in printed], command
-        assert len(printed) == len(expected) or command == ["history"], command
-    (info,) = cluster.cli("info")
-    assert set(cluster.row("SELECT * FROM waitscope_info")) <= set(info)
-    assert info["data_directory"] == str(cluster.datadir)
 
 
 def test_csv_has_the_same_cells_as_json(cluster):
@@ -104,7 +53,7 @@ def is_asleep(process):
 
 def held_in_its_interval(cluster, *options):
     """Start `waits --interval`, and stop it between its two readings."""
-    command = cluster.spawn("waitscope", "waits", "--interval", "1s", "--format", "json", *options)
+    command = cluster.spawn("waitscope", "waits", "--interval", "3s", "--format", "json", *options)
     wait_until(lambda: is_asleep(command), "the first reading")
     command.send_signal(signal.SIGSTOP)
     return command

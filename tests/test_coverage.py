@@ -153,7 +153,7 @@ def test_parallel_workers_record_under_their_leader(primary):
     with primary.connect(options="-c parallel_setup_cost=0 -c min_parallel_table_scan_size=0") as leader:
         leader.execute("SET parallel_leader_participation = off; SET parallel_tuple_cost = 0")
         rows = leader.value("SELECT count(*) FROM t")
-        leader.execute("SELECT count(emit(emitter_other_event() + 0 * i)::text) FROM t")
+        leader.execute("SELECT count(emit(emitter_event() + 0 * i)::text) FROM t")
         workers = primary.rows(
             "SELECT s.backend_type, s.has_ring, s.usename, w.calls FROM waitscope_sessions s"
             " JOIN waitscope_session_waits w USING (session_id) WHERE leader_pid = %s AND w.wait_event = %s",
@@ -168,7 +168,7 @@ def test_parallel_workers_record_under_their_leader(primary):
 
 @pytest.mark.parametrize("connects", [False, True])
 def test_another_extensions_worker_records_exactly(primary, connects):
-    primary.execute(f"SELECT emit_in_worker(emitter_other_event(), 37, {connects})")
+    primary.execute(f"SELECT emit_in_worker(emitter_event(), 37, {connects})")
     worker = primary.row(
         "SELECT * FROM waitscope_sessions WHERE backend_type = 'emitter' ORDER BY session_id DESC LIMIT 1"
     )

@@ -18,7 +18,7 @@ def chained(request, make_module_cluster):
 @pytest.fixture
 def session(chained):
     with chained.connect(capture="trace") as session:
-        session.execute("SELECT emitter_watch(emitter_other_event())")
+        session.execute("SELECT emitter_watch(emitter_event())")
         yield session
 
 
@@ -30,7 +30,7 @@ def of_event(rows):
 def test_sql_the_command_line_and_a_second_consumer_each_report_every_wait(chained, capture, count):
     earlier = total_calls(chained)
     with chained.connect(capture=capture) as session:
-        session.execute("SELECT emitter_watch(emitter_other_event())")
+        session.execute("SELECT emitter_watch(emitter_event())")
         emit(session, count)
 
         assert chained.value("SELECT source FROM waitscope_info") == chained.server.source
@@ -49,7 +49,7 @@ def test_sql_the_command_line_and_a_second_consumer_each_report_every_wait(chain
 
 def test_a_finished_wait_shows_before_its_process_waits_again(chained, session):
     seen = session.value(
-        "SELECT emit(emitter_other_event(), 3);"
+        "SELECT emit(emitter_event(), 3);"
         f"SELECT calls FROM waitscope_session_waits WHERE pid = pg_backend_pid() AND wait_event = '{EVENT}'"
     )
     assert seen == 3
@@ -58,8 +58,7 @@ def test_a_finished_wait_shows_before_its_process_waits_again(chained, session):
 def assert_the_next_wait_is_right(cluster, session, earlier):
     """One sleep of 20 ms is one wait, which lies between two readings of the server's clock."""
     clock = session.row(
-        "SELECT clock_timestamp() AS before, emit(emitter_other_event(), 1, 20000),"
-        " clock_timestamp() AS after"
+        "SELECT clock_timestamp() AS before, emit(emitter_event(), 1, 20000), clock_timestamp() AS after"
     )
     ring = traced(cluster, session.pid)
     assert len(ring) == calls(cluster, session.pid) == earlier + 1
@@ -72,23 +71,23 @@ def assert_the_next_wait_is_right(cluster, session, earlier):
 
 def test_an_error_in_mid_wait_counts_it_once_and_leaves_the_next_wait_right(chained, session):
     with pytest.raises(psycopg.errors.InternalError_, match="failing in mid-wait"):
-        session.execute("SELECT emit_and_fail(emitter_other_event())")
+        session.execute("SELECT emit_and_fail(emitter_event())")
     assert_the_next_wait_is_right(chained, session, earlier=1)
 
 
 def test_a_caught_error_in_mid_wait_leaves_the_next_wait_right(chained, session):
     session.execute(
         "DO $$ BEGIN FOR i IN 1..5 LOOP"
-        " BEGIN PERFORM emit_and_fail(emitter_other_event()); EXCEPTION WHEN internal_error THEN NULL; END;"
+        " BEGIN PERFORM emit_and_fail(emitter_event()); EXCEPTION WHEN internal_error THEN NULL; END;"
         " END LOOP; END $$"
     )
     assert_the_next_wait_is_right(chained, session, earlier=5)
 
 
 def test_an_end_without_a_begin_changes_nothing(chained, session):
-    session.execute("SELECT emit(emitter_other_event()), emit_end_only(), emit_end_only()")
+    session.execute("SELECT emit(emitter_event()), emit_end_only(), emit_end_only()")
     clock = session.row(
-        "SELECT clock_timestamp() AS before, emit(emitter_other_event()), clock_timestamp() AS after,"
+        "SELECT clock_timestamp() AS before, emit(emitter_event()), clock_timestamp() AS after,"
         " (SELECT count(*) FROM generate_series(1, 50000)), emit_end_only()"
     )
     elapsed_ms = (clock["after"] - clock["before"]).total_seconds() * 1000
@@ -97,7 +96,7 @@ def test_an_end_without_a_begin_changes_nothing(chained, session):
 
 
 def test_a_wait_inside_a_hook_is_not_counted_and_leaves_the_next_wait_right(chained, session):
-    session.execute("SELECT emitter_watch(emitter_other_event(), nested => emitter_event())")
+    session.execute("SELECT emitter_watch(emitter_event(), nested => emitter_nested_event())")
     emit(session, 7)
     assert_the_next_wait_is_right(chained, session, earlier=7)
     assert calls(chained, session.pid, "Extension") == 0

@@ -1,10 +1,12 @@
 """`export`, read by the Perfetto UI and by flamegraph.pl."""
 
 import contextlib
+import fcntl
 import functools
 import http.server
 import importlib.util
 import json
+import os
 import shutil
 import threading
 from pathlib import Path
@@ -12,8 +14,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from cli_support import ACTIVE_CHARACTER, LockChain, browser, finish, hostile_session, peak_memory
-from harness import need, run
+from chromium import browser
+from harness import memory_kb, need, run
+from scenes import ACTIVE_CHARACTER, LockChain, finish, hostile_session
 
 pytestmark = pytest.mark.one_server
 
@@ -109,6 +112,23 @@ def test_flamegraph_renders_the_folded_stacks_with_the_right_widths(cluster):
     for found in (frames(), frames("--pid", session.pid)):
         assert ("PgSleep", pytest.approx(slept["total_ms"])) in found
         assert any(name.startswith("SELECT pg_sleep") for name, _ in found)
+
+
+def peak_memory(*command):
+    """The most kB, mapped files left out, that a command is seen to hold while its output is read."""
+    read_end, write_end = os.pipe()
+    # So small that the command cannot finish before it is looked at.
+    fcntl.fcntl(write_end, fcntl.F_SETPIPE_SZ, 4096)
+    words = [str(word) for word in command]
+    pid = os.posix_spawn(words[0], words, os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, write_end, 1)])
+    os.close(write_end)
+    peak = 0
+    with open(read_end, "rb", buffering=0) as output:
+        while output.read(1 << 16):
+            peak = max(peak, memory_kb(pid))
+    assert os.waitpid(pid, 0)[1] == 0
+    assert peak > 0, "it ended before it could be measured"
+    return peak
 
 
 def test_memory_does_not_grow_with_the_trace(make_cluster, product, tmp_path):

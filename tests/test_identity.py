@@ -80,7 +80,7 @@ def test_a_session_without_a_ring_leaves_only_its_share_of_the_totals(cluster, c
 def test_a_terminated_sessions_last_waits_are_readable(cluster, connect):
     connect().execute("SELECT pg_advisory_lock(1)")
     session = connect(capture="trace")
-    stuck = session.start("SELECT emit(emitter_other_event(), 4), pg_advisory_lock(1)")
+    stuck = session.start("SELECT emit(emitter_event(), 4), pg_advisory_lock(1)")
     cluster.wait_for_event(session.pid, "advisory")
     wait_until(lambda: (session_row(cluster, session.pid)["waiting_ms"] or 0) > 20, "the wait to age")
     before = cluster.value("SELECT clock_timestamp() FROM pg_terminate_backend(%s)", session.pid)
@@ -101,7 +101,7 @@ def test_a_killed_session_shows_as_died_with_its_unfinished_wait(cluster, connec
     earlier = total_calls(cluster)
     victims = [connect(capture="stats"), connect(capture="trace")]
     for victim in victims:
-        victim.start("SELECT emit(emitter_other_event(), 4), pg_sleep(600)")
+        victim.start("SELECT emit(emitter_event(), 4), pg_sleep(600)")
         wait_until(lambda pid=victim.pid: session_row(cluster, pid)["wait_event"] == "PgSleep", "its sleep")
     cluster.crash_backend(victims[0].pid)
 

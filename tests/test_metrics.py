@@ -10,8 +10,8 @@ import urllib.request
 
 import pytest
 
-from cli_support import LockChain, hostile_session
-from harness import CHECKOUT, need, run, wait_until
+from harness import CHECKOUT, PATIENCE, need, run, wait_until
+from scenes import LockChain, hostile_session
 
 pytestmark = pytest.mark.one_server
 
@@ -25,9 +25,9 @@ def tool(name):
     return shutil.which(name)
 
 
-def fetch(address):
+def fetch(address, timeout=PATIENCE):
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-        f"http://{address}", timeout=5
+        f"http://{address}", timeout=timeout
     ) as answer:
         return answer.read().decode()
 
@@ -125,7 +125,7 @@ def test_slow_and_oversized_requests_keep_nobody_out(cluster, product):
     host, port = address.split(":")
 
     def answer_to(request):
-        with socket.create_connection((host, port), timeout=5) as client:
+        with socket.create_connection((host, port), timeout=PATIENCE) as client:
             client.sendall(request)
             return b"".join(iter(lambda: client.recv(1 << 16), b""))
 
@@ -133,7 +133,7 @@ def test_slow_and_oversized_requests_keep_nobody_out(cluster, product):
         for request in [b"", b"GET /metr", b"GET /metrics HTTP/1.1\r\n\r\n"] * 40:
             held.enter_context(socket.create_connection((host, port))).sendall(request)
         # The fetch gives up before their deadline.
-        assert scrape(address)["waitscope_up"] == 1
+        assert samples(fetch(f"{address}/metrics", timeout=5))["waitscope_up"] == 1
     assert answer_to(b"GET /metrics HTTP/1.1\r\nX: " + b"x" * 100_000).startswith(b"HTTP/1.1 431")
     assert answer_to(b"\x16\x03\x01\x02\x00").startswith(b"HTTP/1.1 400")
     assert answer_to(b"POST /metrics HTTP/1.1\r\nContent-Length: 9999999999\r\n\r\n").startswith(

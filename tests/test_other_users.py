@@ -3,7 +3,6 @@
 import json
 import os
 import stat
-from pathlib import Path
 
 import pytest
 
@@ -30,10 +29,6 @@ def cluster(make_cluster):
     return cluster
 
 
-def segment(cluster):
-    return Path(cluster.value("SELECT segment FROM waitscope_info"))
-
-
 def can_open(path, redirection, user):
     return run("sh", "-c", f': {redirection} "$0"', path, check=False, **user).returncode == 0
 
@@ -58,7 +53,7 @@ KINDS = ("copy", "link", "pipe", "folder", "empty")
 
 
 def test_only_the_servers_user_can_open_the_segment(cluster, product):
-    path = segment(cluster)
+    path = cluster.segment
     assert (stat.S_IMODE(path.stat().st_mode), path.stat().st_uid) == (0o600, SERVER_USER.pw_uid)
     for user in (STRANGER, GROUP_MEMBER):
         assert not can_open(path, "<", user)
@@ -70,7 +65,7 @@ def test_only_the_servers_user_can_open_the_segment(cluster, product):
 
 def test_group_access_lets_the_group_read_and_no_more(make_cluster):
     cluster = make_cluster(capture="stats", initdb=["--allow-group-access"])
-    path = segment(cluster)
+    path = cluster.segment
     assert (stat.S_IMODE(path.stat().st_mode), path.stat().st_gid) == (0o640, SERVER_USER.pw_gid)
     session = cluster.connect()
     assert session.pid in [row["pid"] for row in cluster.cli("sessions", **GROUP_MEMBER)]
@@ -79,7 +74,7 @@ def test_group_access_lets_the_group_read_and_no_more(make_cluster):
 
 
 def test_files_planted_under_the_clusters_names_are_neither_trusted_nor_touched(cluster, product):
-    first = segment(cluster)
+    first = cluster.segment
     cluster.stop("immediate")
     # Out of the server's sight, so that only a planted file could lead to it.
     genuine = cluster.segment_dir / "hidden"
@@ -90,7 +85,7 @@ def test_files_planted_under_the_clusters_names_are_neither_trusted_nor_touched(
         plant(kind, path, genuine)
 
     cluster.start()
-    current = segment(cluster)
+    current = cluster.segment
     assert current not in planted
     assert "there is a previous one only after" in cluster.cli_raw("info", "--previous", check=False).stderr
     assert [row["segment"] for row in product.rows("info", "--directory", cluster.segment_dir)] == [
@@ -104,7 +99,7 @@ def test_files_planted_under_the_clusters_names_are_neither_trusted_nor_touched(
 
 
 def test_a_file_planted_where_a_removed_segment_was_is_refused(cluster, product):
-    path = segment(cluster)
+    path = cluster.segment
     cluster.stop("immediate")
     genuine = cluster.segment_dir / "hidden"
     path.rename(genuine)
@@ -122,7 +117,7 @@ def test_a_file_planted_where_a_removed_segment_was_is_refused(cluster, product)
     path.unlink()
     plant("copy", path, genuine)
     cluster.start()
-    assert segment(cluster) != path
+    assert cluster.segment != path
     assert "there is a previous one only after" in cluster.cli_raw("info", "--previous", check=False).stderr
 
 

@@ -1,19 +1,16 @@
 """A process that cannot get memory fails its own query, and restarts nobody else."""
 
-import re
-from pathlib import Path
-
 import psycopg
 import pytest
 
-from harness import as_server_user, run
+from harness import as_server_user, memory_kb, run
 
-pytestmark = pytest.mark.one_server
+pytestmark = [pytest.mark.one_server, pytest.mark.only(sanitized=False)]
 
 
 def allow_only(pid, more_bytes):
     """Limit a process's address space to what it has and so much more."""
-    size = int(re.search(r"VmSize:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+    size = memory_kb(pid, "VmSize") * 1024
     run("prlimit", f"--pid={pid}", f"--as={size + more_bytes}:", **as_server_user())
 
 

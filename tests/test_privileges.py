@@ -50,7 +50,7 @@ def owned(module_cluster):
             holder.execute("SELECT pg_advisory_unlock_all()")
             waiting.result()
     for session in (live, orphan):
-        session.execute("SELECT emit(emitter_other_event(), 3) AS private_column")
+        session.execute("SELECT emit(emitter_event(), 3) AS private_column")
     orphan.close()
     wait_until(lambda: cluster.rows("SELECT 1 FROM waitscope_history"), "a second of history")
     rows = [session_row(cluster, session.pid) for session in (live, orphan)]

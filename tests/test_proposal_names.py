@@ -62,7 +62,7 @@ def test_the_timing_view_agrees_with_the_waits_in_the_ring(cluster, connect):
 
 def test_overflow_is_counted_apart_for_lwlocks(cluster, connect):
     session = connect(capture="stats")
-    session.execute("SELECT emit(emitter_other_event(), 0), count(*) FROM pg_stat_wait_event_timing_overflow")
+    session.execute("SELECT emit(emitter_event(), 0), count(*) FROM pg_stat_wait_event_timing_overflow")
     overflows = (
         "SELECT ARRAY[lwlock_overflow_count, flat_overflow_count]"
         " FROM pg_stat_wait_event_timing_overflow WHERE pid = pg_backend_pid()"
@@ -73,20 +73,20 @@ def test_overflow_is_counted_apart_for_lwlocks(cluster, connect):
     session.execute("SELECT emit(emitter_tranche('Filler ' || i)) FROM generate_series(1, 100) i")
     lwlocks, others = session.value(overflows)
     assert lwlocks > 0
-    session.execute("SELECT emit(emitter_tranche('Late'), 5), emit(emitter_other_event(), 70)")
+    session.execute("SELECT emit(emitter_tranche('Late'), 5), emit(emitter_event(), 70)")
     now_lwlocks, now_others = session.value(overflows)
     assert now_lwlocks == lwlocks + 5
     assert now_others == others + 70
     for reset in ("waitscope_reset", "waitscope_reset_all"):
         session.execute(f"SELECT {reset}()")
         assert session.value(overflows) == [0, 0]
-        session.execute("SELECT emit(emitter_tranche('Later'), 2), emit(emitter_other_event(), 9)")
+        session.execute("SELECT emit(emitter_tranche('Later'), 2), emit(emitter_event(), 9)")
         assert session.value(overflows) == [2, 9]
 
 
 def test_a_trace_has_the_waits_with_their_time_and_query(cluster, connect):
     session = connect(capture="trace")
-    statement = "SELECT emit(emitter_other_event(), 3, 2000)"
+    statement = "SELECT emit(emitter_event(), 3, 2000)"
     queryid = session.value(f"EXPLAIN (VERBOSE, FORMAT JSON) {statement}")[0]["Query Identifier"]
     now = "SELECT (extract(epoch FROM clock_timestamp()) * 1e9)::int8"
     before = session.value(now)

@@ -34,7 +34,7 @@ def module_cluster(make_module_cluster):
 def segment_bytes(cluster):
     """The committed parts only: reading a hole would commit it."""
     parts = []
-    with open(cluster.value("SELECT segment FROM waitscope_info"), "rb", buffering=0) as file:
+    with open(cluster.segment, "rb", buffering=0) as file:
         end = 0
         with contextlib.suppress(OSError):
             while True:

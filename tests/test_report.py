@@ -5,8 +5,9 @@ import stat
 
 import pytest
 
-from cli_support import ACTIVE_CHARACTER, LockChain, browser, hostile_session
+from chromium import browser
 from harness import wait_until
+from scenes import ACTIVE_CHARACTER, LockChain, hostile_session
 
 pytestmark = pytest.mark.one_server
 

@@ -53,7 +53,7 @@ def test_an_idle_sessions_reset_shows_at_once_and_touches_nothing_else(cluster, 
 )
 def test_null_resets_ones_own_session(cluster, connect, call):
     session = connect(capture="stats")
-    session.execute(f"SELECT emit(emitter_other_event(), 9), {call}, emit(emitter_other_event(), 2)")
+    session.execute(f"SELECT emit(emitter_event(), 9), {call}, emit(emitter_event(), 2)")
     assert calls(cluster, session.pid) == 2
 
 

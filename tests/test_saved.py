@@ -10,8 +10,8 @@ import zlib
 
 import pytest
 
-from cli_support import LockChain, finish, hostile_session, kill_everything
 from harness import CHECKOUT
+from scenes import LockChain, finish, hostile_session, kill_everything
 
 pytestmark = pytest.mark.one_server
 

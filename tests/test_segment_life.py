@@ -45,7 +45,7 @@ def assert_has_evidence(cluster, path, *options):
 
 
 def postgres(cluster, *arguments, **options):
-    env = os.environ | {"PGDATA": str(cluster.datadir)}
+    env = os.environ | cluster.env | {"PGDATA": str(cluster.datadir)}
     return run(cluster.bindir / "postgres", *arguments, env=env, **options, **as_server_user())
 
 

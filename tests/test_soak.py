@@ -17,7 +17,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from harness import is_running, need, wait_until
+from harness import is_running, memory_kb, need, wait_until
 
 MB = 1 << 20
 RINGS = pytest.mark.parametrize(
@@ -203,12 +203,6 @@ class Soak:
         cluster.close_clients(earlier_clients)
 
 
-def postmasters_private_memory(cluster):
-    """In kB. It alone lives through the crashes."""
-    status = Path(f"/proc/{cluster.pid}/status").read_text()
-    return int(re.search(r"RssAnon:\s+(\d+)", status)[1])
-
-
 def run_soak(make_cluster, ring_size, limit, rounds, seconds, late_growth):
     need(shutil.disk_usage("/dev/shm").free > 2 * limit, f"/dev/shm has less than {2 * limit // MB} MB free")
     cluster = make_cluster(
@@ -232,7 +226,8 @@ def run_soak(make_cluster, ring_size, limit, rounds, seconds, late_growth):
             for _ in range(rounds):
                 soak.run_round(seconds / rounds, check=lambda: auditing.done() and auditing.result())
                 memory.append(cluster.value("SELECT memory_bytes FROM waitscope_info"))
-                private.append(postmasters_private_memory(cluster))
+                # The postmaster alone lives through the crashes.
+                private.append(memory_kb(cluster.pid))
         finally:
             auditor.is_done.set()
         auditing.result()
@@ -244,7 +239,7 @@ def run_soak(make_cluster, ring_size, limit, rounds, seconds, late_growth):
     assert info["crash_restarts"] == rounds
     assert auditor.comparisons >= rounds
     assert memory[-1] - memory[rounds // 2] <= late_growth
-    assert private[-1] - private[rounds // 2] <= 256
+    assert private[-1] - private[rounds // 2] <= 256 or cluster.server.sanitized
     live = "SELECT pid FROM waitscope_sessions WHERE state = 'live'"
     wait_until(lambda: all(map(is_running, cluster.column(live))), "only running processes to be live")
     assert [path.name for path in cluster.segment_dir.iterdir()] == [Path(info["segment"]).name]

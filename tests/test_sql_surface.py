@@ -5,6 +5,8 @@ from datetime import datetime
 import pytest
 
 from emitting import EVENT, emit, session_row, with_emitter
+from harness import wait_until
+from scenes import LockChain
 
 STATISTICS = "backend_type wait_event_type wait_event calls total_ms max_ms p50_ms p95_ms p99_ms"
 PROMISED = {
@@ -66,6 +68,8 @@ def comparable(rows):
             value = datetime.fromisoformat(value.replace("Z", "+00:00"))
         if isinstance(value, datetime):
             return value.timestamp()
+        if name.endswith("_xid") and value is not None:
+            return int(value)
         return str(value) if name.endswith("queryid") and value is not None else value
 
     spelt = [{name: spelled(name, row[name]) for name in sorted(row)} for row in rows]
@@ -75,6 +79,10 @@ def comparable(rows):
 
 
 def test_sql_and_the_command_line_give_the_same_columns_and_rows(cluster, connect):
+    chain = LockChain.form(cluster)
+    chain.release(cluster)
+    for locker in (chain.holder, chain.alter, chain.reader):
+        locker.close()
     with connect(capture="trace") as session:
         emit(session, 20, microseconds=100)
         session.execute("CREATE TABLE written AS SELECT generate_series(1, 1000)")
@@ -84,12 +92,18 @@ def test_sql_and_the_command_line_give_the_same_columns_and_rows(cluster, connec
         (["waits"], "waitscope_waits"),
         (["waits", "--pid", session.pid], f"waitscope_session_waits WHERE pid = {session.pid}"),
         (["trace", "--session", session_id], f"waitscope_trace({session_id})"),
+        (["waits", "--event", "relation"], "waitscope_waits WHERE wait_event = 'relation'"),
         (["queries"], "waitscope_query_waits"),
+        (["blockers"], "waitscope_blockers"),
     ]:
         in_sql, printed = cluster.rows(f"SELECT * FROM {place}"), cluster.cli(*command)
         assert in_sql, place
         assert comparable(printed) == comparable(in_sql), place
         assert list(printed[0]) == list(in_sql[0]), place
+    # History grows in between.
+    in_sql = comparable(wait_until(lambda: cluster.rows("SELECT * FROM waitscope_history"), "a point"))
+    printed = comparable(cluster.cli("history"))
+    assert [row for row in in_sql if row not in printed] == []
     # These two move with time.
     moving = {"at": None, "memory_bytes": None}
     assert comparable([cluster.cli("info")[0] | moving]) == comparable(

@@ -7,14 +7,10 @@ import struct
 import psycopg
 import pytest
 
+from emitting import calls
 from harness import StartError, need, run, wait_until
 
 pytestmark = pytest.mark.only(source="calls")
-
-
-def calls_of(cluster, pid, event):
-    sql = "SELECT sum(calls)::int8 FROM waitscope_session_waits WHERE pid = %s AND wait_event ILIKE %s"
-    return cluster.value(sql, pid, event) or 0
 
 
 def own_mappings(session):
@@ -82,7 +78,7 @@ def test_pg_stat_activity_shows_the_same_with_and_without_wrappers(cluster, conn
     pending.result()
 
     assert session.row(sql, session.pid) == {"state": "active", "wait_event_type": None, "wait_event": None}
-    assert (calls_of(cluster, session.pid, "advisory") > 0) == (capture != "off")
+    assert (calls(cluster, session.pid, "advisory") > 0) == (capture != "off")
     session.start("SELECT pg_sleep(600)")
     comes_to_show("active", "Timeout", "PgSleep")
 
@@ -101,7 +97,7 @@ def test_wal_syncs_equal_what_strace_sees(make_cluster):
 
     seen = re.findall(rf"\[pid +{session.pid}\] fdatasync\(\d+<[^>]*/pg_wal/[0-9A-F]{{24}}>", cluster.log())
     assert len(seen) > 100
-    assert calls_of(cluster, session.pid, "WalSync") == len(seen)
+    assert calls(cluster, session.pid, "WalSync") == len(seen)
 
 
 @pytest.mark.only(min_major=18)

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from cli_support import LockChain, Terminal, hostile_session
 from harness import CHECKOUT, wait_until
+from scenes import LockChain, hostile_session
+from terminal import Terminal
 
 pytestmark = pytest.mark.one_server
 

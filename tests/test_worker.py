@@ -105,6 +105,7 @@ def test_pg_upgrade_works_with_it_loaded_on_both_sides(make_cluster, server):
         *("--old-bindir", server.bindir, "--new-bindir", server.bindir, "--username", "postgres"),
         *("--old-datadir", old.datadir, "--new-datadir", new.datadir, "--socketdir", new.socket_dir),
         *(["--no-sync"] if server.major >= 15 else []),
+        env=os.environ | server.environment,
         **(as_server_user() | {"cwd": new.folder}),
     )
     new.start()

@@ -5,7 +5,6 @@ import ctypes
 import fcntl
 import os
 import pty
-import re
 import statistics
 import struct
 import subprocess
@@ -16,7 +15,7 @@ import urllib.request
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from harness import Product
+from harness import Product, memory_kb
 from suite.lab import Lab
 from suite.tables import Table, verdict
 
@@ -129,8 +128,7 @@ def export_memory(product: Product, waits: int) -> int:
             assert export.stdout
             most = 0
             while export.stdout.read(1 << 18):
-                found = re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{export.pid}/status").read_text())
-                most = max(most, int(found[1]) if found else 0)
+                most = max(most, memory_kb(export.pid))
             return most
 
 

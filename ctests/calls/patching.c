@@ -148,9 +148,13 @@ static void wrapping_twice_fires_once(void) {
     CHECK_WAIT(fsync(-1) == -1);
 }
 
+static void a_call_is_a_wait(void) {
+    CHECK_WAIT(fsync(-1) == -1);
+}
+
 static void wrapping_is_inherited_by_fork(void) {
     wrap(plain_config());
-    CHECK(RUN(wrapping_twice_fires_once) == 0);
+    CHECK(RUN(a_call_is_a_wait) == 0);
 }
 
 /* Lists the protection of each page of the executable. */
@@ -221,6 +225,8 @@ static void a_bad_config_is_refused(void) {
 static void a_preloaded_library_stays_in_the_chain(void) {
     if (arguments[1]) {
         CHECK(setenv("LD_PRELOAD", arguments[1], 1) == 0);
+        /* AddressSanitizer would otherwise insist on being the first library. */
+        CHECK(setenv("ASAN_OPTIONS", "verify_asan_link_order=0", 1) == 0);
         CHECK(execl("/proc/self/exe", arguments[0], NULL) == 0);
     }
     wrap(plain_config());

@@ -52,6 +52,15 @@ void wait_times(waitscope_writer *writer, uint32_t event, int64_t times) {
     }
 }
 
+static void describe_lock(uint32_t event, waitscope_wait_context *context, void *argument) {
+    (void) argument;
+    context->subject_type = event == ROW_LOCK;
+}
+
+void describe_row_locks(waitscope_writer *writer) {
+    OK(waitscope_writer_set_context(writer, describe_lock, NULL, 1 << (ROW_LOCK >> 24), 0));
+}
+
 void start_query(waitscope_writer *writer, int64_t queryid) {
     static const char sql[] = "SELECT a FROM t WHERE b = 'secret'";
     waitscope_status status = waitscope_execution_identify(writer, queryid, 5, 10, true);

@@ -112,6 +112,8 @@ waitscope_status try_open_writer(const char *backend_type, waitscope_writer **wr
 waitscope_writer *open_writer(const char *backend_type, uint32_t level);
 uint64_t session_of(waitscope_writer *writer);
 void wait_times(waitscope_writer *writer, uint32_t event, int64_t times);
+/* Gives waits for ROW_LOCK a context. */
+void describe_row_locks(waitscope_writer *writer);
 /* Starts an execution, and gives its query a row if it has none. */
 void start_query(waitscope_writer *writer, int64_t queryid);
 uint64_t sweep(void);

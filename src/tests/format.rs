@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use super::damage::sample;
+use super::sample::sample;
 use super::*;
 use crate::Error;
 use crate::shared::header::{FORMAT_VERSION, Header, TableEntry};

@@ -8,6 +8,7 @@ mod limits;
 mod queries;
 mod resets;
 mod rings;
+mod sample;
 mod traces;
 mod vandal;
 

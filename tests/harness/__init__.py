@@ -30,7 +30,7 @@ through a method of `Cluster`. The report of a failure has the end of each serve
 
 Markers. A test is deselected, not skipped, on the servers that it does not apply to.
 
-    @pytest.mark.only(min_major=17)    also max_major=15, source="hooks" or "calls", name="cassert"
+    @pytest.mark.only(min_major=17)    also source="hooks" or "calls", name="cassert", sanitized=False
     @pytest.mark.one_server            the server makes no difference, so run on the first one only
     @pytest.mark.stress                a long form, for `make stress`
 """
@@ -40,11 +40,12 @@ from harness.postmaster import StartError
 from harness.product import Product
 from harness.server import Server
 from harness.session import Pending, Session
-from harness.system import as_server_user, is_running, need, run, wait_until
+from harness.system import PATIENCE, as_server_user, is_running, memory_kb, need, run, wait_until
 from tooling.shell import CHECKOUT
 
 __all__ = [
     "CHECKOUT",
+    "PATIENCE",
     "Cluster",
     "Pending",
     "Product",
@@ -53,6 +54,7 @@ __all__ = [
     "StartError",
     "as_server_user",
     "is_running",
+    "memory_kb",
     "need",
     "run",
     "wait_until",

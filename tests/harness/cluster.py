@@ -15,7 +15,7 @@ import psycopg
 from harness.postmaster import PORT, Postmaster
 from harness.server import Server
 from harness.session import Row, Session
-from harness.system import as_server_user, give_to_server_user, is_running, run, wait_until
+from harness.system import as_server_user, give_to_server_user, is_running, run, state_of, wait_until
 from tooling.shell import CHECKOUT
 
 DEFAULT_SETTINGS = {
@@ -38,7 +38,7 @@ class Cluster(Postmaster):
     preload            shared_preload_libraries; "" gives an unloaded server
     extension          whether to CREATE EXTENSION at the first start; by default, if it is preloaded
     initdb             options for initdb, such as ["--allow-group-access"]
-    env, wrapper       more environment for the server, and a command to run it under
+    wrapper            a command to run the server under
     start              False leaves it stopped
     standby_of         makes it a streaming standby of that cluster, from a base backup
     """
@@ -53,7 +53,6 @@ class Cluster(Postmaster):
         preload: str = "waitscope",
         extension: bool | None = None,
         initdb: Sequence[str] = (),
-        env: Mapping[str, object] | None = None,
         wrapper: Sequence[object] = (),
         start: bool = True,
         standby_of: "Cluster | None" = None,
@@ -64,8 +63,7 @@ class Cluster(Postmaster):
         """Scratch space that the server's user can write and any user can enter."""
         self.segment_dir = Path(tempfile.mkdtemp(prefix="waitscope-test-", dir="/dev/shm"))
         """The default of `waitscope.directory`."""
-        more_env = server.environment | {name: str(value) for name, value in (env or {}).items()}
-        super().__init__(server.bindir, self.folder, more_env, wrapper)
+        super().__init__(server.bindir, self.folder, server.environment, wrapper)
         self.settings: dict[str, object] = {
             **DEFAULT_SETTINGS,
             "unix_socket_directories": self.socket_dir,
@@ -222,9 +220,17 @@ class Cluster(Postmaster):
             return False
 
     def wait_for_event(self, pid: int, event: str) -> None:
-        """Wait until pg_stat_activity shows a process in a wait event, whose case does not matter."""
+        """Wait until a process sleeps in a wait event, whose case does not matter.
+
+        pg_stat_activity shows the event a moment before any hook or wrapper has seen it begin.
+        """
         sql = "SELECT 1 FROM pg_stat_activity WHERE pid = %s AND lower(wait_event) = lower(%s)"
-        wait_until(lambda: self.rows(sql, pid, event), f"process {pid} to wait in {event}")
+        wait_until(lambda: self.rows(sql, pid, event) and state_of(pid) == "S", f"{pid} to wait in {event}")
+
+    @property
+    def segment(self) -> Path:
+        """The running server's."""
+        return Path(self.value("SELECT segment FROM waitscope_info"))
 
     def create_module_functions(self, module: str) -> None:
         """Run tests/modules/MODULE.sql, which declares that module's functions."""

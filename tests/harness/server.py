@@ -36,7 +36,7 @@ class Server:
             root=root,
             bindir=builds.stage(name, pg_config, root, rebuild),
         )
-        if name.endswith(builds.SANITIZED):
+        if server.sanitized:
             # Otherwise ASan starts inside some library's call of bindtextdomain, and the next one hangs.
             flags = ("-shared", "-fPIC", "-fsanitize=address", "-Wl,-z,initfirst")
             run("cc", *flags, "-xc", "-", "-o", root / "start_asan.so", input="int start_asan;")
@@ -49,9 +49,14 @@ class Server:
         return "hooks" if self.hooked else "calls"
 
     @property
+    def sanitized(self) -> bool:
+        """Whether it runs under AddressSanitizer, which holds on to freed memory and reserves terabytes."""
+        return self.name.endswith(builds.SANITIZED)
+
+    @property
     def environment(self) -> dict[str, str]:
         """What its processes need in order to load this build of the extension."""
-        if not self.name.endswith(builds.SANITIZED):
+        if not self.sanitized:
             return {}
         return {
             "LD_PRELOAD": f"{output('cc', '-print-file-name=libasan.so')} {self.root}/start_asan.so",

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 import shlex
 import subprocess
 import time
@@ -43,13 +44,24 @@ def need(condition: object, reason: str) -> None:
     pytest.skip(reason)
 
 
-def is_running(pid: int) -> bool:
-    """A zombie does not count: in a container, nothing may ever reap it."""
+def state_of(pid: int) -> str:
+    """The kernel's letter for a process's state. One that is gone has "X"."""
     try:
         status = Path(f"/proc/{pid}/stat").read_bytes()
     except (FileNotFoundError, ProcessLookupError):
-        return False
-    return status.rpartition(b")")[2].split()[0] not in (b"Z", b"X")
+        return "X"
+    return status.rpartition(b")")[2].split()[0].decode()
+
+
+def is_running(pid: int) -> bool:
+    """A zombie does not count: in a container, nothing may ever reap it."""
+    return state_of(pid) not in "ZX"
+
+
+def memory_kb(pid: int, kind: str = "RssAnon") -> int:
+    """A line of /proc/PID/status: by default, the private memory. A zombie has none."""
+    found = re.search(rf"^{kind}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)
+    return int(found[1]) if found else 0
 
 
 def as_server_user() -> dict[str, Any]:

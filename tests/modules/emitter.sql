@@ -1,7 +1,7 @@
 -- An event is a wait_event_info. A client backend waits for these two only when it is told to.
-CREATE FUNCTION emitter_event() RETURNS int LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE FUNCTION emitter_nested_event() RETURNS int LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN x'07000000'::int;  -- Extension:Extension
-CREATE FUNCTION emitter_other_event() RETURNS int LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE FUNCTION emitter_event() RETURNS int LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN x'09000000'::int;  -- Timeout:BaseBackupThrottle
 
 -- `count` waits, each a sleep of that many microseconds or, with 0, a system call that returns at once.
