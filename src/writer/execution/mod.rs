@@ -12,23 +12,21 @@
 //! completed one stays open because its commit may be still to come. Each wait and marker that is not the next
 //! statement's moves its end; whatever closes it does so at that end, so nothing needs to be split afterwards.
 
+mod destination;
+mod nested;
+mod slow;
+
+use destination::{Destination, GUESSES};
+use nested::NAMED_DEPTH;
+use slow::Slow;
+
 use super::Writer;
-use crate::Result;
-use crate::model::{Activity, Counter, Level, Outcome, TraceKind};
-use crate::segment::PATIENCE;
+use crate::model::{Activity, Level, Outcome, TraceKind};
 use crate::segment::queries::QueryRow;
 use crate::shared::key::EventKey;
 use crate::shared::record::{EndedExecution, Record};
-use crate::shared::slot::{Nesting, Progress, QueryKey};
-use crate::shared::stats::CELLS;
-use crate::shared::tables::{StatementText, Tally};
+use crate::shared::slot::{Progress, QueryKey};
 use crate::units::{Nanos, Ticks};
-
-/// Nested statements this deep are still marked, but the slot does not name them once one inside has ended.
-const NAMED_DEPTH: usize = 32;
-
-/// How many queries' rows a writer remembers, to spare itself the segment's index.
-const GUESSES: usize = 32;
 
 // With a tag of its own, a phase is told by one comparison.
 #[repr(u8)]
@@ -38,27 +36,6 @@ enum Phase {
     Between,
     Running,
     Completed(Outcome),
-}
-
-/// Where the execution's totals will go.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Destination {
-    #[default]
-    Unidentified,
-    /// Its query is known, and has no row yet.
-    Unplaced,
-    /// To `row`, which is pinned.
-    Pinned,
-    /// No row was to be had.
-    Spilled,
-}
-
-/// An execution that took longer than the host's threshold.
-pub struct Slow {
-    pub threshold: Nanos,
-    pub ended: Option<EndedExecution>,
-    pub waits: Vec<Tally>,
-    pub text: StatementText,
 }
 
 /// What every statement touches comes first.
@@ -242,21 +219,6 @@ impl Writer {
         ended
     }
 
-    #[cold]
-    fn spill(&self) -> Option<QueryRow<'static>> {
-        self.segment.counter(Counter::QueriesFolded).add(1);
-        self.segment.spill_row(&self.tracker.query)
-    }
-
-    #[cold]
-    fn keep_slow_details(&mut self, row: Option<QueryRow<'_>>) {
-        let Some(slow) = &mut self.tracker.slow else { return };
-        slow.text = row.and_then(|row| self.segment.query_text(&row)).unwrap_or_default();
-        slow.waits.clear();
-        // There is room for every cell, so this does not allocate.
-        slow.waits.extend(self.tallies.gains().take(CELLS));
-    }
-
     /// Makes sure that an execution is running. Says whether that opened one.
     #[inline(always)]
     fn ensure_running(&mut self) -> bool {
@@ -301,77 +263,6 @@ impl Writer {
         }
         self.ensure_running();
         self.place_query(query, has_text)
-    }
-
-    #[inline(always)]
-    fn place_query(&mut self, query: QueryKey, has_text: bool) -> bool {
-        self.tracker.query = query;
-        self.publish_progress();
-        let clearing = self.segment.header().clearing.version();
-        match self.tracker.guesses[query.queryid as usize % GUESSES] {
-            Some(row) if row.pin(self.claim.slot, &query, clearing) => self.use_row(row, has_text),
-            _ => self.look_up_row(clearing, has_text),
-        }
-    }
-
-    #[inline(always)]
-    fn use_row(&mut self, row: QueryRow<'static>, has_text: bool) -> bool {
-        (self.tracker.row, self.tracker.destination) = (Some(row), Destination::Pinned);
-        !has_text || row.has_text()
-    }
-
-    #[cold]
-    fn look_up_row(&mut self, clearing: u64, has_text: bool) -> bool {
-        let query = self.tracker.query;
-        let row = self
-            .segment
-            .find_query(&query, clearing)
-            .filter(|row| row.pin(self.claim.slot, &query, clearing));
-        self.tracker.guesses[query.queryid as usize % GUESSES] = row;
-        (self.tracker.row, self.tracker.destination) = (None, Destination::Unplaced);
-        row.is_some_and(|row| self.use_row(row, has_text))
-    }
-
-    /// Gives the execution's query a row. Takes the lock.
-    #[cold]
-    pub fn add_query(&mut self, text: Option<&StatementText>) {
-        let tracker = &mut self.tracker;
-        if tracker.execution == 0 || tracker.destination == Destination::Unidentified {
-            return;
-        }
-        let locked = self.segment.lock(PATIENCE);
-        match locked.and_then(|locked| locked.pin_query(self.claim.slot, &tracker.query, text)) {
-            Ok(row) => (tracker.row, tracker.destination) = (Some(row), Destination::Pinned),
-            Err(_) if tracker.destination == Destination::Pinned => {}
-            Err(_) => tracker.destination = Destination::Spilled,
-        }
-    }
-
-    /// Makes sure that the totals have somewhere to go, while that may still take the lock.
-    #[inline(always)]
-    fn secure_destination(&mut self) {
-        let Tracker { destination, row, query, .. } = &self.tracker;
-        let clearing = self.segment.header().clearing.version();
-        if *destination != Destination::Pinned || !row.is_some_and(|row| row.dates_from(clearing)) {
-            self.find_destination(*query);
-        }
-    }
-
-    #[cold]
-    fn find_destination(&mut self, query: QueryKey) {
-        match (self.tracker.destination, self.tracker.row) {
-            (Destination::Spilled, _) => {}
-            (Destination::Unidentified, _) => {
-                let identity = self.claim.body.identity.current();
-                let database_and_role = identity.dbid << 32 | identity.userid;
-                if !self.place_query(QueryKey { database_and_role, ..query }, false) {
-                    self.add_query(None);
-                }
-            }
-            // Everything was reset while it ran. The pin has kept the old row's text.
-            (Destination::Pinned, Some(row)) => self.add_query(self.segment.query_text(&row).as_ref()),
-            _ => self.add_query(None),
-        }
     }
 
     /// Starts an execution as a parallel worker, with the query that its leader is running.
@@ -426,57 +317,5 @@ impl Writer {
             }
             self.trace(|execution| Record::marker(execution, kind, now));
         }
-    }
-
-    pub fn begin_nested(&mut self, queryid: u64) {
-        if self.tracker.execution != 0 {
-            if let Some(place) = self.tracker.nested.get_mut(self.tracker.depth) {
-                *place = queryid;
-            }
-            self.tracker.depth += 1;
-            self.trace_nested(TraceKind::NestedStart, queryid, self.tracker.depth, queryid);
-        }
-    }
-
-    pub fn end_nested(&mut self, queryid: u64) {
-        let tracker = &mut self.tracker;
-        if tracker.execution != 0 && tracker.depth != 0 {
-            tracker.depth -= 1;
-            let outer = tracker.nested.get(tracker.depth.wrapping_sub(1)).copied().unwrap_or(0);
-            self.trace_nested(TraceKind::NestedEnd, queryid, self.tracker.depth + 1, outer);
-        }
-    }
-
-    fn trace_nested(&mut self, kind: TraceKind, queryid: u64, depth: usize, innermost: u64) {
-        if self.ring.is_some() {
-            self.settle();
-            let now = self.clock().now();
-            self.trace(|execution| Record::nested(execution, kind, now, queryid, depth as u32));
-            let Tracker { execution, depth, .. } = self.tracker;
-            self.claim.body.nesting.publish(&Nesting { execution, depth: depth as u64, queryid: innermost });
-        }
-    }
-
-    /// Keeps the details of each execution that takes at least `threshold`, for [`Writer::take_slow`].
-    pub fn set_slow_threshold(&mut self, threshold: Option<Nanos>) -> Result<()> {
-        match (threshold, &mut self.tracker.slow) {
-            (None, slow) => *slow = None,
-            (Some(threshold), Some(slow)) => slow.threshold = threshold,
-            (Some(threshold), slow) => {
-                crate::headroom::ensure()?;
-                let waits = Vec::with_capacity(CELLS);
-                *slow =
-                    Some(Box::new(Slow { threshold, ended: None, waits, text: StatementText::default() }));
-            }
-        }
-        Ok(())
-    }
-
-    /// The latest slow execution, once, with its longest waits first.
-    pub fn take_slow(&mut self) -> Option<(EndedExecution, &Slow)> {
-        let slow = self.tracker.slow.as_mut()?;
-        let ended = slow.ended.take()?;
-        slow.waits.sort_unstable_by_key(|wait| std::cmp::Reverse(wait.time));
-        Some((ended, slow))
     }
 }

@@ -1,0 +1,40 @@
+//! Marks the statements that run inside an execution.
+
+use super::{Tracker, Writer};
+use crate::model::TraceKind;
+use crate::shared::record::Record;
+use crate::shared::slot::Nesting;
+
+/// Nested statements this deep are still marked, but the slot does not name them once one inside has ended.
+pub(super) const NAMED_DEPTH: usize = 32;
+
+impl Writer {
+    pub fn begin_nested(&mut self, queryid: u64) {
+        if self.tracker.execution != 0 {
+            if let Some(place) = self.tracker.nested.get_mut(self.tracker.depth) {
+                *place = queryid;
+            }
+            self.tracker.depth += 1;
+            self.trace_nested(TraceKind::NestedStart, queryid, self.tracker.depth, queryid);
+        }
+    }
+
+    pub fn end_nested(&mut self, queryid: u64) {
+        let tracker = &mut self.tracker;
+        if tracker.execution != 0 && tracker.depth != 0 {
+            tracker.depth -= 1;
+            let outer = tracker.nested.get(tracker.depth.wrapping_sub(1)).copied().unwrap_or(0);
+            self.trace_nested(TraceKind::NestedEnd, queryid, self.tracker.depth + 1, outer);
+        }
+    }
+
+    fn trace_nested(&mut self, kind: TraceKind, queryid: u64, depth: usize, innermost: u64) {
+        if self.ring.is_some() {
+            self.settle();
+            let now = self.clock().now();
+            self.trace(|execution| Record::nested(execution, kind, now, queryid, depth as u32));
+            let Tracker { execution, depth, .. } = self.tracker;
+            self.claim.body.nesting.publish(&Nesting { execution, depth: depth as u64, queryid: innermost });
+        }
+    }
+}
