@@ -78,5 +78,7 @@ take waitscope usr/bin
 install -D -m 644 -t "$work/waitscope/usr/lib/systemd/system" packaging/waitscope-serve@.service
 install -D -m 644 -t "$work/waitscope/usr/share/waitscope" packaging/alerts.yml packaging/grafana-dashboard.json
 mkdir -p "$work/waitscope/usr/share/doc/waitscope"
-cp -r README.md docs "$work/waitscope/usr/share/doc/waitscope"
+# The manual, and what it links to.
+cp -r --parents README.md LICENSE docs examples/host.c examples/reader.py include "$work/waitscope/usr/share/doc/waitscope"
+ln -s ../../waitscope "$work/waitscope/usr/share/doc/waitscope/packaging"
 finish waitscope database "" "command line for PostgreSQL's exact wait times"

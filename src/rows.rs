@@ -148,12 +148,21 @@ fn overflow_waits(session: &Session) -> u64 {
     rows.fold(0, |sum, waits| sum.saturating_add(waits.stats.calls()))
 }
 
+/// The part of a row's waits that were no load on the server.
+#[derive(Clone, Debug, Default)]
+struct Idle {
+    calls: u64,
+    total: Nanos,
+}
+
 /// Idle and active waits for the same event as one row. `waits` is sorted by name.
-fn by_event(waits: &[EventStats]) -> impl Iterator<Item = (EventName, Distribution)> {
+fn by_event(waits: &[EventStats]) -> impl Iterator<Item = (EventName, Distribution, Idle)> {
     waits.chunk_by(|a, b| a.event == b.event).map(|same| {
         let mut stats = Distribution::default();
         same.iter().for_each(|part| stats.merge(&part.stats));
-        (same[0].event.clone(), stats)
+        let idle = same.iter().find(|part| part.idle);
+        let idle = idle.map(|part| Idle { calls: part.stats.calls(), total: part.stats.total });
+        (same[0].event.clone(), stats, idle.unwrap_or_default())
     })
 }
 
@@ -171,6 +180,8 @@ macro_rules! wait_columns {
             "p95_ms" => $row.stats.quantile(0.95),
             "p99_ms" => $row.stats.quantile(0.99),
             "histogram" => Value::Counts($row.stats.octaves().into()),
+            "idle_calls" => $row.idle.calls,
+            "idle_ms" => $row.idle.total,
             $($last)*
         });
     };
@@ -185,6 +196,7 @@ pub struct SessionWaits {
     userid: Option<u32>,
     state: SessionState,
     backend_type: Text,
+    idle: Idle,
     /// What was waited for.
     pub event: EventName,
     /// How long.
@@ -195,9 +207,9 @@ impl SessionWaits {
     /// One row for each event that the session has waited for.
     pub fn of(session: &Session) -> impl Iterator<Item = Self> {
         let &Session { id: session_id, pid, procnumber, userid, state, .. } = session;
-        by_event(&session.waits).map(move |(event, stats)| {
+        by_event(&session.waits).map(move |(event, stats, idle)| {
             let backend_type = session.backend_type.clone();
-            Self { session_id, pid, procnumber, userid, state, backend_type, event, stats }
+            Self { session_id, pid, procnumber, userid, state, backend_type, idle, event, stats }
         })
     }
 }
@@ -212,6 +224,7 @@ wait_columns!(SessionWaits, |row| { "session_id" => row.session_id, "pid" => row
 #[derive(Clone, Debug)]
 pub struct ClusterWaits {
     backend_type: Text,
+    idle: Idle,
     /// What was waited for.
     pub event: EventName,
     /// How long.
@@ -221,7 +234,8 @@ pub struct ClusterWaits {
 impl ClusterWaits {
     /// One row for each event that this type of process has waited for.
     pub fn of(totals: &Totals) -> impl Iterator<Item = Self> {
-        by_event(&totals.waits).map(|(event, stats)| Self {
+        by_event(&totals.waits).map(|(event, stats, idle)| Self {
+            idle,
             backend_type: totals.backend_type.clone(),
             event,
             stats,
@@ -275,6 +289,7 @@ pub struct QueryWaits {
     queryid: Option<i64>,
     text: Option<Text>,
     worker: bool,
+    other: bool,
     executions: u64,
     event: EventName,
     calls: Option<u64>,
@@ -284,10 +299,21 @@ pub struct QueryWaits {
 impl QueryWaits {
     /// The query's `CPU*`, then one row for each event that it has waited for.
     pub fn of(query: &Query) -> impl Iterator<Item = Self> {
-        let &Query { dbid, userid, queryid, worker, executions, .. } = query;
+        let &Query { dbid, userid, queryid, worker, other, executions, .. } = query;
         let waits = query.waits.iter().map(|wait| (wait.event.clone(), Some(wait.calls), wait.total));
         std::iter::once((EventName::cpu(), None, query.cpu)).chain(waits).map(move |(event, calls, total)| {
-            Self { dbid, userid, queryid, text: query.text.clone(), worker, executions, event, calls, total }
+            Self {
+                dbid,
+                userid,
+                queryid,
+                text: query.text.clone(),
+                worker,
+                other,
+                executions,
+                event,
+                calls,
+                total,
+            }
         })
     }
 }
@@ -298,6 +324,7 @@ columns!(QueryWaits, |row| {
     "queryid" => row.queryid.map(Value::QueryId),
     "query" => row.text.clone(),
     "worker" => row.worker,
+    "other" => row.other,
     "executions" => row.executions,
     "wait_event_type" => row.event.class.clone(),
     "wait_event" => row.event.name.clone(),

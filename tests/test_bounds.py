@@ -69,6 +69,16 @@ def test_a_refused_session_collects_once_there_is_room(make_cluster):
     assert calls(cluster, refused.pid) == 2
 
 
+@pytest.mark.one_server
+def test_asking_to_trace_again_gets_a_ring_once_there_is_one(make_cluster):
+    cluster = make_cluster(max_memory="4MB", ring_size="2MB", fsync="off")
+    first, second = cluster.connect(capture="trace"), cluster.connect(capture="trace")
+    assert not session_row(cluster, second.pid)["has_ring"]
+    first.close()
+    second.execute("SET waitscope.capture = trace")
+    assert session_row(cluster, second.pid)["has_ring"]
+
+
 def test_memory_follows_the_collectors_and_not_max_connections(make_cluster):
     cluster = with_emitter(make_cluster(max_connections=5000, max_locks_per_transaction=10, fsync="off"))
     session = cluster.connect(capture="trace")

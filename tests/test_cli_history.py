@@ -77,7 +77,7 @@ def test_blockers_draws_the_tree_while_it_lasts_and_at_a_time_after(cluster):
     ]
     for elsewhen in (["--at", "now"], ["--at", "1h"], ["--until", "10m"]):
         printed = cluster.cli_raw("blockers", *elsewhen)
-        assert (printed.stdout, "nobody was blocked" in printed.stderr) == ("", True)
+        assert (printed.stdout, "no lock wait is on record for" in printed.stderr) == ("", True)
 
 
 def drawn_pids(cluster, waits):

@@ -51,3 +51,6 @@ def test_each_session_is_shown_as_it_was_killed_and_again_after_a_restart(make_c
         return product.rows("info", "--directory", cluster.segment_dir, *options)[0]["running"]
 
     assert (found(), found("--previous")) == (True, False)
+    assert cluster.cli_raw("info", "--previous").stderr == ""
+    cluster.stop("immediate")
+    assert "leave out --previous" in cluster.cli_raw("info", "--previous").stderr

@@ -120,6 +120,15 @@ def test_serve_waits_for_its_server_and_follows_a_restart(make_cluster):
         cluster.stop()
 
 
+def test_a_collectors_file_says_so_when_the_server_has_gone(make_cluster, tmp_path):
+    cluster, file = make_cluster(), tmp_path / "waitscope.prom"
+    cluster.cli_raw("metrics", "-o", file)
+    assert samples(file.read_text())["waitscope_up"] == 1
+    cluster.stop()
+    assert cluster.cli_raw("metrics", "-o", file, check=False).returncode == 1
+    assert samples(file.read_text()) == {"waitscope_up": 0}
+
+
 def test_slow_and_oversized_requests_keep_nobody_out(cluster, product):
     address = serve(cluster)
     host, port = address.split(":")

@@ -185,6 +185,15 @@ def test_nobody_resets_an_auxiliary_process(cluster, connect, role):
     assert session_row(cluster, pid)["resets"] == 0
 
 
+@pytest.mark.parametrize("function", ["waitscope_sweep", "pg_stat_clear_orphaned_wait_event_rings"])
+def test_one_grant_lets_a_role_call_a_superusers_function(cluster, connect, function):
+    cluster.execute(f"GRANT EXECUTE ON FUNCTION {function} TO owner")
+    try:
+        assert connect(user="owner").value(f"SELECT {function}()") >= 0
+    finally:
+        cluster.execute(f"REVOKE EXECUTE ON FUNCTION {function} FROM owner")
+
+
 @pytest.mark.parametrize("role", ["owner", "monitor", "signaller"])
 def test_what_concerns_the_whole_cluster_is_for_superusers(connect, role):
     session = connect(user=role)

@@ -16,6 +16,8 @@ def module_cluster(make_module_cluster):
     cluster = make_module_cluster(autovacuum="off", wal_writer_delay="10s")
     cluster.execute("""
         CREATE TABLE items AS SELECT 1 AS n;
+        CREATE FUNCTION looped() RETURNS int IMMUTABLE LANGUAGE plpgsql AS
+            'DECLARE found record; BEGIN FOR found IN SELECT pg_sleep(0.01) LOOP END LOOP; RETURN 1; END';
         CREATE TABLE claims (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)""")
     return cluster
 
@@ -149,6 +151,14 @@ def test_portals_that_are_bound_ahead_keep_their_own_waits(cluster, wire, locked
     for sql, event in ((SLEEP, "pgsleep"), (locked, "relation")):
         count, times = totals_of(cluster, planned_id(cluster, sql))
         assert (count, {"pgsleep", "relation"} & set(times)) == (1, {event})
+
+
+def test_a_cursor_that_the_planner_opens_in_bind_does_not_name_the_statement(cluster, wire):
+    sql = "SELECT looped()"
+    send_prepared(wire, [sql])
+    queryid, last = last_id(cluster, wire.pid), executions_of(cluster, wire.pid)[-1]
+    assert last.summary == (queryid, "ok") == (planned_id(cluster, sql), "ok")
+    assert last.waits_in("PgSleep")
 
 
 def test_a_write_that_waits_in_its_bind_is_one_execution_with_its_text(cluster, wire):

@@ -108,7 +108,7 @@ def test_rare_queries_fold_into_other_and_a_late_heavy_one_gets_a_row(make_clust
         session.execute(numbered(number))
 
     rows, found = cluster.rows(CPU_ROWS), executions_of(cluster, session.pid)
-    (other,) = (row for row in rows if row["queryid"] is None)
+    (other,) = (row for row in rows if row["other"])
     assert (other["query"], other["dbid"], other["userid"]) == ("<other>", None, None)
     assert len(rows) <= 21
     assert sum(row["executions"] for row in rows) == len(found) == 202
@@ -120,6 +120,21 @@ def test_rare_queries_fold_into_other_and_a_late_heavy_one_gets_a_row(make_clust
     assert info["queries_folded"] >= 180
     # The history may grow by a chunk, but a hundred more rows would take 200 kB.
     assert info["memory_bytes"] - memory < 100_000
+
+
+@pytest.mark.one_server
+def test_diff_counts_exactly_what_ran_in_between_while_queries_fold_and_come_back(make_cluster, tmp_path):
+    cluster = make_cluster(max_queries=10)
+    session = cluster.connect(capture="stats")
+    for name, rounds in (("before", 2), ("after", 3)):
+        for number in [*range(1, 31)] * rounds:
+            session.execute(numbered(number))
+        cluster.wait_for_event(session.pid, "ClientRead")
+        cluster.cli_raw("save", tmp_path / name)
+    rows = cluster.server.product.rows("diff", tmp_path / "before", tmp_path / "after")
+    whole, *queries = (row for row in rows if row["wait_event"] == "CPU*")
+    assert (whole["before_executions"], whole["after_executions"]) == (60, 90)
+    assert sum(row["after_executions"] for row in queries) == 90
 
 
 @pytest.mark.one_server

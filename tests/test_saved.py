@@ -145,10 +145,14 @@ def test_diff_compares_per_execution_and_notices_a_reset_or_a_restart(make_clust
     def compare(name, executions, mean, between):
         rows = product.rows("diff", tmp_path / "before", tmp_path / name)
         by_event, by_query = (row for row in rows if row["wait_event"] == "PgSleep")
-        assert (by_event["scope"], by_query["scope"], by_query["between"]) == ("event", "query", between)
+        assert (by_event["scope"], by_query["scope"], by_query["discontinuity"]) == (
+            "cluster",
+            "query",
+            between,
+        )
         assert (by_query["before_executions"], by_query["after_executions"]) == (10, executions)
         assert by_query["before_per_execution_ms"] == pytest.approx(before, rel=1e-3)
-        assert by_query["change_ms"] == pytest.approx(mean - before, abs=0.01)
+        assert by_query["change_per_execution_ms"] == pytest.approx(mean - before, abs=0.01)
         assert by_event["after_total_ms"] == pytest.approx(mean * executions, rel=1e-3)
         return product.run("diff", tmp_path / "before", tmp_path / name)
 

@@ -60,6 +60,18 @@ def test_a_session_that_is_unknown_or_has_no_ring_has_an_empty_trace(cluster, co
     assert session.notices == []
 
 
+def test_only_waiting_for_the_next_statement_is_idle(cluster, connect):
+    session = connect(capture="stats")
+    cluster.wait_for_event(session.pid, "ClientRead")
+    emit(session, 3)
+    rows = cluster.rows("SELECT * FROM waitscope_session_waits WHERE pid = %s", session.pid)
+    by_event = {row["wait_event"]: row for row in rows}
+    active, idle = by_event[EVENT], by_event["ClientRead"]
+    assert (active["calls"], active["idle_calls"], active["idle_ms"]) == (3, 0, 0)
+    assert idle["idle_calls"] == idle["calls"] > 0
+    assert idle["idle_ms"] == idle["total_ms"] > 0
+
+
 def comparable(rows):
     """Rows of SQL or of JSON, in one spelling and one order."""
 

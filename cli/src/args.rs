@@ -278,7 +278,7 @@ pub enum ExportFormat {
 #[derive(Args)]
 pub struct Export {
     /// What to write
-    #[arg(long)]
+    #[arg(long, ignore_case = true)]
     pub format: ExportFormat,
     /// The file to write, or - for standard output
     #[arg(short, long, default_value = "-", value_name = "FILE", value_hint = ValueHint::FilePath)]

@@ -32,7 +32,8 @@ COMMENT ON VIEW waitscope_sessions IS 'Each process that collects, and each that
 CREATE FUNCTION waitscope_read_session_waits(
     OUT session_id int8, OUT pid int4, OUT backend_type text, OUT wait_event_type text, OUT wait_event text,
     OUT calls int8, OUT total_ms float8, OUT max_ms float8, OUT p50_ms float8, OUT p95_ms float8,
-    OUT p99_ms float8, OUT histogram int8[], OUT procnumber int4, OUT userid oid, OUT state text)
+    OUT p99_ms float8, OUT histogram int8[], OUT idle_calls int8, OUT idle_ms float8,
+    OUT procnumber int4, OUT userid oid, OUT state text)
 RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_session_waits_1_0' LANGUAGE C PARALLEL RESTRICTED;
 CREATE VIEW waitscope_session_waits AS SELECT * FROM waitscope_read_session_waits();
 COMMENT ON FUNCTION waitscope_read_session_waits IS 'The rows of waitscope_session_waits.';
@@ -41,7 +42,7 @@ COMMENT ON VIEW waitscope_session_waits IS 'Finished waits by session and event,
 CREATE FUNCTION waitscope_read_waits(
     OUT backend_type text, OUT wait_event_type text, OUT wait_event text,
     OUT calls int8, OUT total_ms float8, OUT max_ms float8, OUT p50_ms float8, OUT p95_ms float8,
-    OUT p99_ms float8, OUT histogram int8[])
+    OUT p99_ms float8, OUT histogram int8[], OUT idle_calls int8, OUT idle_ms float8)
 RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_waits_1_0' LANGUAGE C PARALLEL RESTRICTED ROWS 100;
 CREATE VIEW waitscope_waits AS SELECT * FROM waitscope_read_waits();
 COMMENT ON FUNCTION waitscope_read_waits IS 'The rows of waitscope_waits.';
@@ -61,8 +62,8 @@ RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_executions_1_0' LANGUAGE C
 COMMENT ON FUNCTION waitscope_executions IS 'The executions in one session''s ring, and the one in progress.';
 
 CREATE FUNCTION waitscope_read_query_waits(
-    OUT dbid oid, OUT userid oid, OUT queryid int8, OUT query text, OUT worker bool, OUT executions int8,
-    OUT wait_event_type text, OUT wait_event text, OUT calls int8, OUT total_ms float8)
+    OUT dbid oid, OUT userid oid, OUT queryid int8, OUT query text, OUT worker bool, OUT other bool,
+    OUT executions int8, OUT wait_event_type text, OUT wait_event text, OUT calls int8, OUT total_ms float8)
 RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_query_waits_1_0' LANGUAGE C PARALLEL RESTRICTED;
 CREATE VIEW waitscope_query_waits AS SELECT * FROM waitscope_read_query_waits();
 COMMENT ON FUNCTION waitscope_read_query_waits IS 'The rows of waitscope_query_waits.';
@@ -145,7 +146,8 @@ BEGIN ATOMIC
           WHERE s.procnumber = pg_get_wait_event_trace.procnumber AND s.has_ring
           ORDER BY s.session_id DESC LIMIT 1) AS owner,
          waitscope_trace(owner.session_id) AS t
-    WHERE t.kind NOT IN ('commit_start', 'lost', 'unfinished_wait', 'unfinished_execution');
+    WHERE t.kind IN ('wait', 'execution_start', 'execution_end', 'nested_start', 'nested_end',
+                     'commit', 'abort', 'idle', 'idle_in_transaction');
 END;
 COMMENT ON FUNCTION pg_get_wait_event_trace IS 'The ring of the latest session that traced under a process number, live or orphaned.';
 
@@ -159,12 +161,13 @@ CREATE FUNCTION pg_stat_reset_wait_event_timing(pid int4 DEFAULT NULL) RETURNS v
 BEGIN ATOMIC SELECT waitscope_reset(pid); END;
 COMMENT ON FUNCTION pg_stat_reset_wait_event_timing IS 'Another name for waitscope_reset().';
 
-CREATE FUNCTION pg_stat_reset_wait_event_timing_all() RETURNS void LANGUAGE sql
-BEGIN ATOMIC SELECT waitscope_reset_all(); END;
+-- These two do not call their namesakes, so that granting one is enough.
+CREATE FUNCTION pg_stat_reset_wait_event_timing_all() RETURNS void
+AS 'MODULE_PATHNAME', 'waitscope_reset_all_1_0' LANGUAGE C;
 COMMENT ON FUNCTION pg_stat_reset_wait_event_timing_all IS 'Another name for waitscope_reset_all().';
 
-CREATE FUNCTION pg_stat_clear_orphaned_wait_event_rings() RETURNS int8 LANGUAGE sql
-RETURN waitscope_sweep();
+CREATE FUNCTION pg_stat_clear_orphaned_wait_event_rings() RETURNS int8
+AS 'MODULE_PATHNAME', 'waitscope_sweep_1_0' LANGUAGE C;
 COMMENT ON FUNCTION pg_stat_clear_orphaned_wait_event_rings IS 'Another name for waitscope_sweep().';
 
 GRANT SELECT ON

@@ -27,6 +27,8 @@ pub struct Query {
     pub worker: bool,
     /// Whether this is the row that rare queries are folded into. There is one for leaders, one for workers.
     pub other: bool,
+    /// Tells this row from an earlier one of the same query, which was folded away. 0 for the "other" row.
+    pub serial: u64,
     /// The statement, without its literals and comments.
     pub text: Option<Text>,
     /// How many executions.

@@ -35,6 +35,7 @@ pub(super) fn queries(segment: &Segment) -> Result<Vec<Query>> {
             queryid: Some(key.queryid as i64).filter(|&id| id != 0),
             worker: reading.is_worker,
             other: reading.key.is_none(),
+            serial: reading.serial,
             text,
             executions: reading.totals.executions,
             cpu: sums.cpu,

@@ -104,6 +104,7 @@ impl QueryTotals {
 /// A query's row as a reader finds it. Without a key, it is the sum of the queries that have no row.
 pub struct QueryReading {
     pub key: Option<QueryKey>,
+    pub serial: u64,
     pub is_worker: bool,
     pub totals: QueryTotals,
     pub text: Option<StatementText>,
@@ -166,7 +167,8 @@ impl Segment {
                 before_recheck();
                 if row.head.serial.get() == serial {
                     readings.try_reserve(1)?;
-                    readings.push(QueryReading { key: Some(key), is_worker: key.worker != 0, totals, text });
+                    let is_worker = key.worker != 0;
+                    readings.push(QueryReading { key: Some(key), serial, is_worker, totals, text });
                 }
             }
             for (worker, evicted) in other.totals.iter().enumerate() {
@@ -175,7 +177,13 @@ impl Segment {
                 if other.clearing == clearing {
                     totals.merge(evicted);
                 }
-                readings.push(QueryReading { key: None, is_worker: worker != 0, totals, text: None });
+                readings.push(QueryReading {
+                    key: None,
+                    serial: 0,
+                    is_worker: worker != 0,
+                    totals,
+                    text: None,
+                });
             }
             before_recheck();
             if folded.version() == version && self.clearing()?.number == clearing {

@@ -11,8 +11,16 @@ use crate::when::Span;
 /// Deeper levels are drawn at this one.
 const MAX_INDENT: usize = 24;
 
-pub fn span_of(entry: &Blocker) -> Span {
+/// What to say in place of no trees. That nobody was blocked is more than can be known.
+pub const NONE_ON_RECORD: &str = "no lock wait is on record. One is logged if its session collects and it outlasts waitscope.blockers_after";
+
+fn span_of(entry: &Blocker) -> Span {
     Span::starting(entry.started_at, entry.duration)
+}
+
+/// Whether a wait went on at some time in `span`.
+pub fn reaches_into(entry: &Blocker, span: Span) -> bool {
+    span.overlaps(span_of(entry)) || entry.ongoing && entry.started_at <= span.to
 }
 
 /// Whether two waits went on together. A wait ends only when its process next runs, a little after the lock

@@ -1,9 +1,8 @@
 //! Queries: their identity, their text, and their time by event.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use waitscope::Nanos;
 use waitscope::model::{EventName, Query, QueryWait, Session, Text};
 
 /// What tells one row of the query totals from another.
@@ -51,35 +50,36 @@ pub fn label(query: &Query) -> String {
     format!("{}{}", if query.worker { "[workers] " } else { "" }, title(query.text.as_ref(), query.queryid))
 }
 
-/// The executions that finished between two readings, for each query that had any.
+/// The executions that finished between two readings with no reset in between, for each query that had any.
+/// Those of a query that was folded away meanwhile are in the "other" row.
 pub fn added(later: &[Query], earlier: &[Query]) -> Vec<Query> {
-    let earlier: HashMap<_, _> = earlier.iter().map(|query| (QueryKey::of(query), query)).collect();
-    let since = |now: &Query| match earlier.get(&QueryKey::of(now)) {
-        Some(then) if then.executions == now.executions && then.elapsed() == now.elapsed() => None,
-        Some(then) if then.executions <= now.executions && then.cpu <= now.cpu => Some(subtract(now, then)),
-        // It is new, or was folded into the "other" row and has started afresh.
-        _ => Some(now.clone()),
+    let row_of = |query: &Query| (QueryKey::of(query), query.serial);
+    let mut gains: BTreeMap<_, _> = later.iter().map(|query| (row_of(query), query.clone())).collect();
+    for then in earlier {
+        let other = Query { worker: then.worker, other: true, ..Query::default() };
+        // Folding a row moves all of its past to the "other" row.
+        let heir = if gains.contains_key(&row_of(then)) { then } else { &other };
+        if let Some(now) = gains.get_mut(&row_of(heir)) {
+            take_off(now, then);
+        }
+    }
+    let has_gained = |mut query: Query| {
+        query.waits.retain(|wait| wait.calls > 0 || wait.total.0 > 0);
+        (query.executions > 0 || query.elapsed().0 > 0).then_some(query)
     };
-    later.iter().filter_map(since).collect()
+    gains.into_values().filter_map(has_gained).collect()
 }
 
-fn subtract(now: &Query, then: &Query) -> Query {
-    let wait_since = |wait: &QueryWait| {
-        let before =
-            then.waits.binary_search_by(|before| before.event.cmp(&wait.event)).map(|at| &then.waits[at]);
-        let (calls, total) = before.map_or((0, Nanos(0)), |before| (before.calls, before.total));
-        QueryWait {
-            event: wait.event.clone(),
-            calls: wait.calls.saturating_sub(calls),
-            total: wait.total - total,
+fn take_off(now: &mut Query, then: &Query) {
+    now.executions = now.executions.saturating_sub(then.executions);
+    now.cpu = now.cpu - then.cpu;
+    for before in &then.waits {
+        let find = |event: &EventName| now.waits.binary_search_by(|wait| wait.event.cmp(event));
+        // The "other" row may have had no room for the event.
+        if let Ok(at) = find(&before.event).or_else(|_| find(&EventName::overflow())) {
+            let wait = &mut now.waits[at];
+            (wait.calls, wait.total) = (wait.calls.saturating_sub(before.calls), wait.total - before.total);
         }
-    };
-    Query {
-        executions: now.executions - then.executions,
-        cpu: now.cpu - then.cpu,
-        waits: now.waits.iter().map(wait_since).filter(|wait| wait.calls > 0 || wait.total.0 > 0).collect(),
-        text: now.text.clone(),
-        ..*now
     }
 }
 

@@ -19,16 +19,15 @@ pub fn run(source: &Source, options: &Blockers) -> Result<()> {
         None => options.period.at(now)?,
     };
     let mut entries = source.blockers()?;
-    let in_all = entries.len();
-    // The duration of an ongoing wait is that of the worker's last look.
-    entries.retain(|entry| {
-        span.overlaps(blocking::span_of(entry))
-            || entry.ongoing && span.overlaps(Span { from: entry.started_at, to: now })
-    });
+    let oldest = entries.iter().map(|entry| entry.started_at).min();
+    entries.retain(|entry| blocking::reaches_into(entry, span));
     if entries.is_empty() && options.layout.format == Format::Table {
-        note(match in_all {
-            0 => "no lock wait has lasted longer than waitscope.blockers_after",
-            _ => "nobody was blocked at that time; leave out the time to see all that is on record",
+        note(match oldest {
+            None => blocking::NONE_ON_RECORD.into(),
+            Some(oldest) => format!(
+                "no lock wait is on record for that time; the oldest on record began at {}",
+                human::moment(oldest)
+            ),
         });
     }
     if options.layout.is_brief() { draw(&entries) } else { Ok(options.layout.print(&[], entries)?) }

@@ -79,15 +79,15 @@ impl Subject {
 }
 
 struct Comparison {
-    between: Option<Break>,
+    discontinuity: Option<Break>,
     cluster: Subject,
     queries: Vec<(QueryKey, Subject)>,
 }
 
 impl Comparison {
     fn new(before: (&Snapshot, &[Query]), after: (&Snapshot, &[Query])) -> Self {
-        let between = Break::between(&before.0.info, &after.0.info);
-        let (totals, queries) = match between {
+        let discontinuity = Break::between(&before.0.info, &after.0.info);
+        let (totals, queries) = match discontinuity {
             None => (events::added_totals(after.0, before.0), queries::added(after.1, before.1)),
             Some(_) => (after.0.totals.clone(), after.1.into()),
         };
@@ -112,7 +112,7 @@ impl Comparison {
         }
         let mut queries = Vec::from_iter(by_query);
         queries.sort_by(|a, b| b.1.whole.weight().total_cmp(&a.1.whole.weight()));
-        Self { between, cluster, queries }
+        Self { discontinuity, cluster, queries }
     }
 }
 
@@ -127,7 +127,7 @@ pub fn run(options: &Diff) -> Result<()> {
     );
     let comparison = Comparison::new((&before, &queries_before), (&after, &queries_after));
     let grew = |count: fn(&Snapshot) -> u64| count(&after) > count(&before);
-    match comparison.between {
+    match comparison.discontinuity {
         Some(Break::Reset) => {
             note("the statistics were reset between the files, so \"after\" starts at that reset")
         }
@@ -138,14 +138,15 @@ pub fn run(options: &Diff) -> Result<()> {
         }
         None => {}
     }
-    if comparison.between.is_none() && grew(|snapshot| snapshot.info.counter(Counter::QueriesFolded)) {
-        note("rare queries were folded into <other> between the files, so their rows lack some executions");
+    if comparison.discontinuity.is_none() && grew(|snapshot| snapshot.info.counter(Counter::QueriesFolded)) {
+        note("rare queries were folded into <other> between the files, and it has their latest executions");
     }
     if !options.layout.is_brief() {
         return print(&comparison, &options.layout);
     }
     let start = |snapshot: &Snapshot| snapshot.info.reset_at.unwrap_or(snapshot.info.created_at);
-    let from = [start(&before), if comparison.between.is_some() { start(&after) } else { before.info.at }];
+    let from =
+        [start(&before), if comparison.discontinuity.is_some() { start(&after) } else { before.info.at }];
     let mut out = console::stdout();
     for (side, (name, to)) in [("before", before.info.at), ("after ", after.info.at)].into_iter().enumerate()
     {
@@ -164,13 +165,14 @@ pub fn run(options: &Diff) -> Result<()> {
 fn print(comparison: &Comparison, layout: &Layout) -> Result<()> {
     let names = "scope dbid userid queryid query worker wait_event_type wait_event \
         before_executions before_calls before_total_ms before_p99_ms before_per_execution_ms \
-        after_executions after_calls after_total_ms after_p99_ms after_per_execution_ms change_ms between";
+        after_executions after_calls after_total_ms after_p99_ms after_per_execution_ms \
+        change_per_execution_ms discontinuity";
     let mut printer = layout.printer(names.split(' ').collect(), &[])?;
     let of_queries = comparison.queries.iter().map(|(key, subject)| (Some(key), subject));
     for (key, subject) in std::iter::once((None, &comparison.cluster)).chain(of_queries) {
         for (event, pair) in subject.events() {
             let named: [Value; 8] = [
-                if key.is_some() { "query" } else { "event" }.into(),
+                if key.is_some() { "query" } else { "cluster" }.into(),
                 key.and_then(|key| key.dbid).into(),
                 key.and_then(|key| key.userid).into(),
                 key.and_then(|key| key.queryid).map(Value::QueryId).into(),
@@ -188,7 +190,7 @@ fn print(comparison: &Comparison, layout: &Layout) -> Result<()> {
                     side.per_execution().into(),
                 ]
             });
-            let last = [pair.change().into(), comparison.between.map(Break::name).into()];
+            let last = [pair.change().into(), comparison.discontinuity.map(Break::name).into()];
             printer.push(named.into_iter().chain(figures).chain(last))?;
         }
     }
@@ -248,7 +250,7 @@ mod tests {
             Comparison::new((&Snapshot::default(), &[query(1, 10, "IO:WalSync", 10)]), (later, &[after]));
         let events = comparison.queries[0].1.events();
         let (_, pair) = events.iter().find(|(name, _)| **name == event("IO:WalSync")).unwrap();
-        (comparison.between, pair.0.map(Side::per_execution))
+        (comparison.discontinuity, pair.0.map(Side::per_execution))
     }
 
     #[test]
@@ -274,6 +276,24 @@ mod tests {
 
     #[test]
     fn a_query_that_was_folded_and_came_back_starts_afresh() {
-        assert_eq!(compared(&Snapshot::default(), query(1, 2, "IO:WalSync", 8)).1, [Some(1.0), Some(4.0)]);
+        for (executions, millis) in [(2, 8), (20, 80)] {
+            let again = Query { serial: 2, ..query(1, executions, "IO:WalSync", millis) };
+            assert_eq!(compared(&Snapshot::default(), again).1, [Some(1.0), Some(4.0)]);
+        }
+    }
+
+    #[test]
+    fn the_past_of_a_folded_query_does_not_count_as_after() {
+        let other = |executions, millis| Query {
+            queryid: None,
+            other: true,
+            ..query(0, executions, "IO:WalSync", millis)
+        };
+        let before = [query(1, 500, "IO:WalSync", 500), query(2, 400, "IO:WalSync", 400), other(100, 100)];
+        let after = [query(1, 1490, "IO:WalSync", 1490), other(510, 530)];
+        let comparison = Comparison::new((&Snapshot::default(), &before), (&Snapshot::default(), &after));
+        assert_eq!(comparison.cluster.whole.0.map(|side| side.executions), [1000, 1000]);
+        let (_, other) = comparison.queries.iter().find(|(key, _)| key.other).unwrap();
+        assert_eq!(other.whole.0.map(Side::per_execution), [Some(1.0), Some(3.0)]);
     }
 }

@@ -100,7 +100,7 @@ fn draw(found: &Explained, workers: &[Part], blockers: &[Blocker], texts: &Texts
     let during = executions::span_of(execution);
     for entry in blockers
         .iter()
-        .filter(|entry| entry.session_id == session.id && during.overlaps(blocking::span_of(entry)))
+        .filter(|entry| entry.session_id == session.id && blocking::reaches_into(entry, during))
     {
         let last = entry.blocker_query.as_ref().map(|query| format!(": {query}")).unwrap_or_default();
         fact("blocked by", format!("{}{last}", blocking::blocker(entry)))?;

@@ -41,7 +41,7 @@ pub fn run(Arguments { command, place }: Arguments) -> Result<()> {
         Command::Save(options) => save::run(&place.open()?, &options),
         Command::Export(options) => export::run(&place.open()?, &options),
         Command::Report(options) => report::run(&place.open()?, &options),
-        Command::Metrics(options) => metrics::print(&place.open()?, &options),
+        Command::Metrics(options) => metrics::print(&place, &options),
         Command::Serve(options) => metrics::serve(place, &options),
         Command::Top(options) => top::run(place, &options),
         Command::Diff(options) if place == Place::default() => diff::run(&options),

@@ -28,12 +28,26 @@ fn page_of(snapshot: &Snapshot, source: &Source, queries: u16) -> Result<Page> {
     Ok(page)
 }
 
-pub fn print(source: &Source, options: &Metrics) -> Result<()> {
-    let snapshot = source.overview()?.snapshot;
-    source::note_if_empty(&snapshot);
-    let text = page_of(&snapshot, source, options.series.queries)?.encode()?;
+fn page_of_failure() -> Page {
+    let mut page = Page::default();
+    page.up(false);
+    page
+}
+
+pub fn print(place: &Place, options: &Metrics) -> Result<()> {
     // A collector that runs as another user has to read it, and it holds no name or query text.
-    file::write(&options.output, 0o644, |out| Ok(out.write_all(text.as_bytes())?))
+    let write =
+        |page: Page| file::write(&options.output, 0o644, |out| Ok(out.write_all(page.encode()?.as_bytes())?));
+    let read = place.open().and_then(|source| {
+        let snapshot = source.overview()?.snapshot;
+        source::note_if_empty(&snapshot);
+        page_of(&snapshot, &source, options.series.queries)
+    });
+    // Otherwise the collector would go on serving the last file, which says that the server is up.
+    if read.is_err() && options.output.is_file() && !file::is_stdout(&options.output) {
+        write(page_of_failure())?;
+    }
+    write(read?)
 }
 
 pub fn serve(place: Place, options: &Serve) -> Result<()> {
@@ -77,11 +91,7 @@ impl Exporter {
             note(trouble.as_deref().unwrap_or("reading the segment again"));
             self.trouble = trouble;
         }
-        let mut page = read.unwrap_or_else(|_| {
-            let mut page = Page::default();
-            page.up(false);
-            page
-        });
+        let mut page = read.unwrap_or_else(|_| page_of_failure());
         page.active_time(&self.active.by_event, self.active.observed);
         page.encode()
     }

@@ -1,6 +1,6 @@
 //! Output files, which appear whole or not at all.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, FileType, Permissions};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 /// The mode of a file that holds names and queries.
 pub const PRIVATE: u32 = 0o600;
 
-fn is_stdout(path: &Path) -> bool {
+pub fn is_stdout(path: &Path) -> bool {
     path == Path::new("-") || path == Path::new("/dev/stdout")
 }
 
@@ -19,8 +19,13 @@ pub fn is_terminal(path: &Path) -> bool {
     is_stdout(path) && io::stdout().is_terminal()
 }
 
-/// Replaces `path` with what `fill` writes. `-`, a pipe and a character device are written in place. A link
-/// is replaced, never followed.
+/// Whether the links in a folder are the system's, as `/dev/stderr` and `/dev/fd/3` are.
+fn has_descriptor_links(folder: &Path) -> bool {
+    folder == Path::new("/dev") || folder == Path::new("/dev/fd") || folder == Path::new("/proc/self/fd")
+}
+
+/// Replaces `path` with what `fill` writes. `-`, a pipe, a character device and an open descriptor are written
+/// in place. Any other link is replaced, never followed.
 pub fn write(path: &Path, mode: u32, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let through = |sink: &mut dyn Write| {
         let mut out = BufWriter::with_capacity(64 << 10, sink);
@@ -32,15 +37,17 @@ pub fn write(path: &Path, mode: u32, fill: impl FnOnce(&mut dyn Write) -> Result
     }
     let written = || {
         let existing = fs::symlink_metadata(path).map(|found| found.file_type()).ok();
-        let is_stream = existing.is_some_and(|kind| kind.is_fifo() || kind.is_char_device());
-        if is_stream || path.starts_with("/dev/fd") {
-            return through(&mut File::options().write(true).open(path)?);
+        let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+        let is_stream = |kind: FileType| {
+            kind.is_fifo() || kind.is_char_device() || kind.is_symlink() && has_descriptor_links(folder)
+        };
+        if existing.is_some_and(is_stream) {
+            return through(&mut File::options().append(true).open(path)?);
         }
         ensure!(
             existing.is_none_or(|kind| kind.is_file() || kind.is_symlink()),
             "it is not a file; name one"
         );
-        let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
         let mut draft = tempfile::Builder::new()
             .prefix(".waitscope-")
             .permissions(Permissions::from_mode(mode))
@@ -68,6 +75,17 @@ mod tests {
         assert!(write(&path, PRIVATE, failing).is_err());
         assert_eq!(fs::read(&path).unwrap(), b"old");
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn an_open_descriptor_keeps_what_it_holds() {
+        let mut log = tempfile::NamedTempFile::new().unwrap();
+        log.write_all(b"old ").unwrap();
+        for folder in ["/dev/fd", "/proc/self/fd"] {
+            let path = format!("{folder}/{}", std::os::fd::AsRawFd::as_raw_fd(log.as_file()));
+            write(path.as_ref(), PRIVATE, |out| Ok(out.write_all(b"new")?)).unwrap();
+        }
+        assert_eq!(fs::read(log.path()).unwrap(), b"old newnew");
     }
 
     #[test]

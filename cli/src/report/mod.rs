@@ -39,7 +39,7 @@ pub fn run(source: &Source, options: &Report) -> Result<()> {
     let span = options.period.at(snapshot.info.at)?;
     let (queries, points) = (source.queries()?, history::within(source.history()?, span));
     let mut blockers = source.blockers()?;
-    blockers.retain(|entry| span.overlaps(blocking::span_of(entry)));
+    blockers.retain(|entry| blocking::reaches_into(entry, span));
     let wanted = |execution: &Execution| span.overlaps(executions::span_of(execution));
     let (slowest, _) = executions::slowest(source, &snapshot.sessions, ROWS, wanted)?;
     let info = &snapshot.info;
@@ -235,7 +235,7 @@ fn blocker_trees(entries: &[Blocker]) -> Markup {
     };
     html! {
         @if trees.is_empty() {
-            p { "No lock wait in this period lasted longer than waitscope.blockers_after." }
+            p { "In this period, " (blocking::NONE_ON_RECORD) "." }
         } @else {
             p { "Who blocked whom, the most waiting first: " (trees.len()) " of " (all) " incidents." }
         }

@@ -188,6 +188,7 @@ impl Saved {
             records
                 .into_iter()
                 .flatten()
+                .filter(|record| record.as_ref().map_or(true, |(record, _)| record.is_of_known_kind()))
                 .chain(failure)
                 .map(|record| record.and_then(|(record, _)| record.load()).context(DAMAGED))
         })

@@ -181,6 +181,13 @@ fn list_bytes<Owner, Saved, Model: Field<Saved>>(_: fn(&Owner) -> &Model, saved:
     Model::list_bytes(saved)
 }
 
+impl TraceEntry {
+    /// A later release may have more kinds of marker.
+    pub fn is_of_known_kind(&self) -> bool {
+        TraceKind::from_name(&self.kind).is_some()
+    }
+}
+
 records! {
     Info {
         clock: Text, segment: Text, segment_id: Text, format_version: u32, running: bool, created_at: i64,
@@ -212,7 +219,7 @@ records! {
     Query {
         executions: u64, cpu: u64, waits: Vec<QueryWait>;
         optional dbid: Option<u32>, userid: Option<u32>, queryid: Option<i64>, worker: bool, other: bool,
-        text: Option<Text>,
+        serial: u64, text: Option<Text>,
     }
     QueryWait {
         event: (Text, Text), calls: u64, total: u64;

@@ -148,6 +148,13 @@ fn unknown_blocks_fields_and_counters_are_skipped() {
 }
 
 #[test]
+fn a_marker_of_a_later_release_is_skipped() {
+    let trace = plain(kind::TRACE, "{\"seq\":1,\"kind\":\"new\"}\n{\"seq\":2,\"kind\":\"abort\"}\n");
+    let read = Saved::decode(&file_of(&[plain(kind::INFO, INFO), trace])).unwrap();
+    assert_eq!(Vec::from_iter(read.trace(SessionId(0)).map(|entry| entry.unwrap().seq)), [2]);
+}
+
+#[test]
 fn a_bomb_is_refused_whether_or_not_it_states_its_size() {
     let spaces = " ".repeat(MAX_BLOCK_BYTES);
     let bomb = |stated| refusal(&file_of(&[block(kind::INFO, &spaces, 1, stated)]));

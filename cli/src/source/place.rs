@@ -10,6 +10,7 @@ use waitscope::model::{Info, Text};
 use waitscope::{Error, Generation, Overview, Reader};
 
 use super::Source;
+use crate::output::console::note;
 use crate::output::text;
 use crate::saved::Saved;
 
@@ -22,7 +23,7 @@ pub struct Place {
     /// A saved file, or a segment
     #[arg(long, global = true, id = "file", value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub file: Option<PathBuf>,
-    /// The segment from before the last crash or immediate stop
+    /// The segment that the last start kept, after an immediate stop or the postmaster's death
     #[arg(long, global = true)]
     pub previous: bool,
     /// Where to look for segments: the server's waitscope.directory [default: /dev/shm]
@@ -41,7 +42,16 @@ impl Place {
     }
 
     pub fn open(&self) -> Result<Source> {
-        self.open_cluster(None)
+        let source = self.open_cluster(None)?;
+        let current = Self { previous: false, ..self.clone() };
+        if self.previous
+            && let Ok(newest) = current.open().and_then(|newest| newest.info())
+            && !newest.running
+            && source.info().is_ok_and(|info| info.segment_id != newest.segment_id)
+        {
+            note("the server has stopped uncleanly again since; leave out --previous to see that time");
+        }
+        Ok(source)
     }
 
     /// The data directory that is to be read, if one is named.
@@ -103,8 +113,11 @@ impl Place {
             generations.pop();
         }
         let newest = generations.pop().filter(|(info, _)| !(self.previous && info.running));
-        let missing =
-            || anyhow!("{name:?} has no previous segment: only a crash or an immediate stop leaves one");
+        let missing = || {
+            anyhow!(
+                "{name:?} has no previous segment: only an immediate stop or the postmaster's death leaves one"
+            )
+        };
         newest.map(|(_, reader)| reader).ok_or_else(missing)
     }
 }

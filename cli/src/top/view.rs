@@ -313,8 +313,7 @@ fn running_key(session: &Session, queryid: Option<i64>) -> QueryKey {
 fn query_rows(now: &Reading, earlier: Option<&Reading>, interval: Nanos) -> Vec<QueryRow> {
     let mut rows = HashMap::<_, QueryRow>::new();
     if let Some(earlier) = earlier {
-        // What the "other" row gains is mostly the past of the queries that were folded into it.
-        for query in queries::added(&now.queries, &earlier.queries).iter().filter(|query| !query.other) {
+        for query in &queries::added(&now.queries, &earlier.queries) {
             let figures = Figures { time: query.elapsed(), calls: query.executions, ..Figures::default() };
             let by_event = queries::parts(query).into_iter().map(|part| (part.event, part.total)).collect();
             rows.insert(
