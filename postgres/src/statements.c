@@ -127,8 +127,9 @@ message_sent(char type, const char *body, size_t length)
 			end_execution(ws_statement.stage == STAGE_COMMITTING ?
 						  WAITSCOPE_OUTCOME_COMMIT : WAITSCOPE_OUTCOME_PREPARED);
 			break;
-		case 'S':				/* ParameterStatus, perhaps application_name */
-			ws_session_refresh_identity();
+		case 'S':				/* ParameterStatus; this one is sent at the start too */
+			if (strncmp(body, "application_name", length) == 0)
+				ws_session_refresh_identity();
 			return;
 		default:
 			return;
