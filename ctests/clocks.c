@@ -25,6 +25,13 @@ static void the_default_clock_agrees_with_the_kernel(void) {
     check_against_the_kernel();
 }
 
+static void a_slew_at_the_start_does_not_stay_in_the_scale(void) {
+    slew_monotonic_clock(5);
+    CREATE_SEGMENT();
+    slew_monotonic_clock(0);
+    check_against_the_kernel();
+}
+
 static void the_default_clock_is_right_even_if_its_calibration_is_held_up(void) {
     pid_t hosts[24];
 
@@ -147,6 +154,7 @@ static void a_wall_clock_jump_does_not_lengthen_a_wait(void) {
 }
 
 MAIN(TEST(the_default_clock_agrees_with_the_kernel),
+     TEST(a_slew_at_the_start_does_not_stay_in_the_scale),
      TEST(the_default_clock_is_right_even_if_its_calibration_is_held_up),
      TEST(the_fallback_clock_agrees_with_the_kernel),
      TEST(a_backward_step_counts_as_zero),

@@ -21,11 +21,12 @@ impl Scale {
         Nanos(((u128::from(end.0.saturating_sub(start.0)) * u128::from(self.0)) >> 32) as u64)
     }
 
-    /// Times the counter against the kernel's clock, to a few parts in a million even if it is preempted.
+    /// Times the counter against the kernel's clock, even if it is preempted. That is the raw clock: time
+    /// synchronisation may be slewing the other by several percent, above all at boot.
     fn measure() -> Option<Self> {
         // Of many tries, the one that was least held up.
         let both_clocks = || {
-            let tries = (0..100).map(|_| (counter().0, monotonic().0, counter().0));
+            let tries = (0..100).map(|_| (counter().0, read(libc::CLOCK_MONOTONIC_RAW).0, counter().0));
             let (before, nanos, after) =
                 tries.min_by_key(|(before, _, after)| after.wrapping_sub(*before))?;
             Some((before.midpoint(after), nanos))
@@ -87,9 +88,13 @@ pub fn counter() -> Ticks {
 /// `CLOCK_MONOTONIC`, in nanoseconds.
 #[inline(never)]
 pub fn monotonic() -> Ticks {
+    read(libc::CLOCK_MONOTONIC)
+}
+
+fn read(clock: libc::clockid_t) -> Ticks {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is to a live timespec. With this clock the call cannot fail, so `errno` is kept.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    // SAFETY: the pointer is to a live timespec. With these clocks the call cannot fail, so `errno` is kept.
+    unsafe { libc::clock_gettime(clock, &mut time) };
     Ticks((time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64))
 }
 

@@ -161,6 +161,14 @@ def test_a_cursor_that_the_planner_opens_in_bind_does_not_name_the_statement(clu
     assert last.waits_in("PgSleep")
 
 
+def test_a_write_that_is_bound_behind_another_keeps_the_waits_of_its_planning(cluster, wire):
+    planned = "INSERT INTO items VALUES (looped())"
+    wire.ask(extended(SLEEP), parse(INSERT, "plain"), parse(planned, "planned"), SYNC)
+    wire.ask(bind("plain", "one"), bind("planned", "two"), execute("one"), execute("two"), SYNC)
+    slept = [totals_of(cluster, planned_id(cluster, sql))[1]["pgsleep"] > 0 for sql in (INSERT, planned)]
+    assert slept == [False, True]
+
+
 def test_a_write_that_waits_in_its_bind_is_one_execution_with_its_text(cluster, wire):
     holder = cluster.connect()
     wire.ask(parse(INSERT, "it"), SYNC)

@@ -12,7 +12,7 @@ static struct {
     _Atomic int64_t wall_shift;
 } *fake;
 
-static int stall_period, readings_made;
+static int stall_period, readings_made, slew_percent;
 
 int clock_gettime(clockid_t clock, struct timespec *time) {
     int64_t now = fake ? fake->frozen : 0;
@@ -22,6 +22,8 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
             return -1;
         now = time->tv_sec * SECOND + time->tv_nsec;
     }
+    if (clock == CLOCK_MONOTONIC)
+        now += now / 100 * slew_percent;
     if (fake && clock == CLOCK_REALTIME)
         now += fake->wall_shift;
     *time = (struct timespec){now / SECOND, now % SECOND};
@@ -32,6 +34,10 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
 
 void stall_after_every(int readings) {
     stall_period = readings;
+}
+
+void slew_monotonic_clock(int percent) {
+    slew_percent = percent;
 }
 
 void shift_wall_clock(int64_t nanoseconds) {

@@ -20,5 +20,7 @@ void shift_wall_clock(int64_t nanoseconds);
 int64_t wall_clock(void);
 /* From now on this process sleeps for 5 ms just after every so many readings, as if it were preempted. */
 void stall_after_every(int readings);
+/* In this process, CLOCK_MONOTONIC runs so many percent fast, as time synchronisation can make it. */
+void slew_monotonic_clock(int percent);
 
 #endif

@@ -5,8 +5,9 @@
  * A process may attach once it is "ready": it has forgotten the postmaster's
  * exit callbacks and, if it has a client, has authenticated it.  Deleting
  * PostmasterContext marks that point in every kind of process, even those
- * that run no extension hook.  Attaching uses nothing of the server's, so from
- * then on the assign hook can do it, and it makes no wait of its own.
+ * that run no extension hook; try_to_attach() has the one exception.  Attaching
+ * uses nothing of the server's, so from then on the assign hook can do it, and
+ * it makes no wait of its own.
  */
 #include "postgres.h"
 

@@ -96,8 +96,13 @@ message_sent(char type, const char *body, size_t length)
 	{
 		case '1':				/* ParseComplete */
 		case '2':				/* BindComplete */
-			/* A write meets no hook until it runs, and another portal may run first. */
-			if (type == '2' && !ws_statement.is_named && ws_statement.has_waited)
+
+			/*
+			 * A write meets no hook until it runs, and another portal may run
+			 * first.  In a running execution, we do not hear of every wait.
+			 */
+			if (type == '2' && !ws_statement.is_named &&
+				(ws_statement.has_waited || ws_statement.stage == STAGE_RUNNING))
 				ws_name_as_reported();
 			if (ws_statement.stage == STAGE_RUNNING && (ws_statement.is_named || type == '1'))
 			{

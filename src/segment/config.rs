@@ -77,8 +77,8 @@ impl Config {
         // No table that fills by itself may crowd out the sessions.
         let within_an_eighth = |rows: u64, row_bytes: u64| rows.min(max_bytes / 8 / row_bytes);
         let slots = self.max_sessions.min(max_bytes / size(Table::Bodies));
-        let queries = within_an_eighth(self.max_queries, size(Table::QueryTotals) + size(Table::QueryTexts))
-            + super::queries::FIRST_ROW as u64;
+        let query_bytes = size(Table::QueryHeads) + size(Table::QueryTotals) + size(Table::QueryTexts);
+        let queries = within_an_eighth(self.max_queries, query_bytes) + super::queries::FIRST_ROW as u64;
         let capacity = |table| match table {
             Table::Slots | Table::Bodies => slots,
             Table::RingOwners | Table::Rings => {

@@ -4,7 +4,7 @@
 //! value. Nothing here knows where in the file it lies. Each protocol must hold when its writer is stopped or
 //! killed between any two stores.
 //!
-//! The ordering pairs, each named at both of its ends:
+//! The ordering pairs. Those in capitals span functions, and are named at both of their ends.
 //!
 //! | Pair | Guards | Where |
 //! |---|---|---|
@@ -16,6 +16,11 @@
 //! | `OWNER` | a slot against its successor | [`slot`] |
 //! | `FOLD` | the totals against the next fold but one | `segment::totals` |
 //! | `PIN` | a query's row against eviction | `segment::queries` |
+//! | serial | a query's row against its next query | `segment::queries` |
+//! | requests | that a writer sees a reset before it adds a later wait | `segment::reset` |
+//! | maximum | that a cell's longest wait never falls at a reset | [`stats`], [`cell`] |
+//! | until | a blocker's end against the next lap | `monitor::blockers` |
+//! | grant | a new chunk against the death of the lock's holder | `segment::store` |
 
 pub mod cell;
 pub mod header;

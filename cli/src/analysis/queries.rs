@@ -74,11 +74,14 @@ fn take_off(now: &mut Query, then: &Query) {
     now.executions = now.executions.saturating_sub(then.executions);
     now.cpu = now.cpu - then.cpu;
     for before in &then.waits {
-        let find = |event: &EventName| now.waits.binary_search_by(|wait| wait.event.cmp(event));
-        // The "other" row may have had no room for the event.
-        if let Ok(at) = find(&before.event).or_else(|_| find(&EventName::overflow())) {
-            let wait = &mut now.waits[at];
-            (wait.calls, wait.total) = (wait.calls.saturating_sub(before.calls), wait.total - before.total);
+        let (mut calls, mut total) = (before.calls, before.total);
+        // The "other" row may have had no room for the event when these came.
+        for event in [&before.event, &EventName::overflow()] {
+            if let Ok(at) = now.waits.binary_search_by(|wait| wait.event.cmp(event)) {
+                let wait = &mut now.waits[at];
+                (wait.calls, calls) = (wait.calls.saturating_sub(calls), calls.saturating_sub(wait.calls));
+                (wait.total, total) = (wait.total - total, total - wait.total);
+            }
         }
     }
 }

@@ -217,9 +217,9 @@ records! {
         optional cpu: u64,
     }
     Query {
-        executions: u64, cpu: u64, waits: Vec<QueryWait>;
+        serial: u64, executions: u64, cpu: u64, waits: Vec<QueryWait>;
         optional dbid: Option<u32>, userid: Option<u32>, queryid: Option<i64>, worker: bool, other: bool,
-        serial: u64, text: Option<Text>,
+        text: Option<Text>,
     }
     QueryWait {
         event: (Text, Text), calls: u64, total: u64;
