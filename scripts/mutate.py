@@ -55,6 +55,7 @@ EXCUSED = {
     "writer/waits.rs apply_resets_before": EARLY_RESET,
     "reader/cursor.rs written": COVERED + "the head's load in `read`",
     "shared/stats.rs forget_max release": COVERED + "the sequence",
+    "reader/sessions.rs read acquire": COVERED + "reading the ledger, just after",
     "reader/sessions.rs read_since_reset acquire": COVERED + "the sequence",
 }
 
