@@ -124,19 +124,18 @@ def test_rare_queries_fold_into_other_and_a_late_heavy_one_gets_a_row(make_clust
 
 @pytest.mark.one_server
 def test_diff_counts_exactly_what_ran_in_between_while_queries_fold_and_come_back(make_cluster, tmp_path):
-    cluster = make_cluster(max_queries=10)
+    cluster = make_cluster(max_queries=1)
     session = cluster.connect(capture="stats")
-    # Heavier queries push the first five out, and then one of those comes back.
-    for name, numbers in (("before", [*range(1, 6)] * 3), ("after", [*sorted([*range(6, 26)] * 30), 1])):
+    for name, numbers in (("before", [3, 1, 1, 1]), ("after", [2, 2, 2, 2, 1])):
         for number in numbers:
             session.execute(numbered(number))
         cluster.wait_for_event(session.pid, "ClientRead")
         cluster.cli_raw("save", tmp_path / name)
     rows = cluster.server.product.rows("diff", tmp_path / "before", tmp_path / "after")
     whole, *queries = (row for row in rows if row["wait_event"] == "CPU*")
-    assert (whole["before_executions"], whole["after_executions"]) == (15, 601)
-    assert sum(row["after_executions"] for row in queries) == 601
-    assert sorted(row["after_executions"] for row in queries if row["before_executions"]) == [0, 0, 0, 0, 1]
+    assert (whole["before_executions"], whole["after_executions"]) == (4, 5)
+    counts = {row["query"]: (row["before_executions"], row["after_executions"]) for row in queries}
+    assert (counts.pop("<other>"), *counts.values()) == ((1, 4), (3, 1))
 
 
 @pytest.mark.one_server

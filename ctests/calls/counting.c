@@ -294,6 +294,11 @@ static void *wrap_and_be_cancelled(void *unused) {
     return unused;
 }
 
+/* AddressSanitizer does not see a cancellation unwind, and would trip over its own marks as the thread ends. */
+const char *__asan_default_options(void) {
+    return "use_sigaltstack=0";
+}
+
 static void the_wrapping_thread_can_be_cancelled_in_a_wait(void) {
     pthread_t thread;
     void *result;
