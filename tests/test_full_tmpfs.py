@@ -35,7 +35,9 @@ def dockers_shm():
 def fill(folder, leaving=0):
     filler = folder / "filler"
     filler.unlink(missing_ok=True)
-    filler.write_bytes(bytes(shutil.disk_usage(folder).free - leaving))
+    # A running server may take some of the room meanwhile, and then this writes what fits.
+    with filler.open("wb", buffering=0) as file:
+        file.write(bytes(shutil.disk_usage(folder).free - leaving))
     assert shutil.disk_usage(folder).free == leaving
     return filler
 

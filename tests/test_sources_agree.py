@@ -12,7 +12,8 @@ import pytest
 
 from harness import wait_until
 
-pytestmark = pytest.mark.only(source="hooks")
+# Under a sanitizer, reading the counters takes longer than they ever stand still.
+pytestmark = pytest.mark.only(source="hooks", sanitized=False)
 
 COUNT_TOLERANCE = 0.01
 TIME_TOLERANCE = 0.03

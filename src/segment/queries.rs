@@ -59,7 +59,12 @@ impl QueryRow<'_> {
         slot.pinned_query.release(self.index as u64 + 1);
         // PIN: pairs with the fence in `evict`.
         store_then_load();
-        self.serves(key, clearing)
+        let is_pinned = self.serves(key, clearing);
+        if !is_pinned {
+            // Otherwise this would spare the very row that may have to make room for `key`.
+            slot.pinned_query.set(0);
+        }
+        is_pinned
     }
 
     pub fn has_text(&self) -> bool {
