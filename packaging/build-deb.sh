@@ -79,6 +79,6 @@ install -D -m 644 -t "$work/waitscope/usr/lib/systemd/system" packaging/waitscop
 install -D -m 644 -t "$work/waitscope/usr/share/waitscope" packaging/alerts.yml packaging/grafana-dashboard.json
 mkdir -p "$work/waitscope/usr/share/doc/waitscope"
 # The manual, and what it links to.
-cp -r --parents README.md LICENSE docs examples/host.c examples/reader.py include "$work/waitscope/usr/share/doc/waitscope"
+cp -r --parents --no-preserve=mode README.md LICENSE docs examples/host.c examples/reader.py include "$work/waitscope/usr/share/doc/waitscope"
 ln -s ../../waitscope "$work/waitscope/usr/share/doc/waitscope/packaging"
 finish waitscope database "" "command line for PostgreSQL's exact wait times"
