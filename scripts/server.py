@@ -9,6 +9,7 @@
   cassert     hooked, with --enable-cassert
 
 Servers are kept in $WAITSCOPE_CACHE: by default /var/cache/waitscope for root, else ~/.cache/waitscope.
+They are compiled with -O2, or with $WAITSCOPE_SERVER_CFLAGS; each choice is kept apart.
 """
 
 import argparse

@@ -113,7 +113,7 @@ def compile_tree(tree: Path, prefix: Path, flags: tuple[str, ...]) -> None:
     env = {name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "MFLAGS"))}
     env.pop("DESTDIR", None)
     make = ("make", "--silent", f"--jobs={len(os.sched_getaffinity(0))}")
-    output("./configure", f"--prefix={prefix}", *flags, "CFLAGS=-O2 -pipe", cwd=tree, env=env)
+    output("./configure", f"--prefix={prefix}", "CFLAGS=-O2 -pipe", *flags, cwd=tree, env=env)
     for folder in BUILT_FOLDERS:
         output(*make, "-C", folder, "install", cwd=tree, env=env)
     ignore = shutil.ignore_patterns("*.o", "*.c", "*.h")
@@ -131,6 +131,8 @@ def from_source(name: str, given: Path | None) -> Path:
     recipe = RECIPES[name]
     origin = given or default_source(name)
     flags = CONFIGURE_FLAGS + recipe.flags
+    if cflags := os.environ.get("WAITSCOPE_SERVER_CFLAGS"):
+        flags += (f"CFLAGS={cflags}",)
     added = output(*ADD_HOOKS, "--show") if recipe.hooks else ""
     inputs = repr((source.fingerprint(origin), flags, BUILT_FOLDERS, added))
 
