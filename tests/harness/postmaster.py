@@ -129,10 +129,17 @@ class Postmaster:
     def crash_backend(self, pid: int, with_signal: int = signal.SIGKILL) -> None:
         """Kill one child of the postmaster, and wait until the server has restarted after it."""
         assert pid in self.pids(), f"{pid} is not a process of this cluster"
-        logged = len(self.log())
+        logged, postmaster = len(self.log()), self.pid
         self.expect_crash(rf"\(PID {pid}\) was terminated by signal {int(with_signal)}\b")
         os.kill(pid, with_signal)
-        self.wait_for_log("ready to accept (read-only )?connections", logged)
+
+        def has_restarted() -> re.Match[str] | None:
+            # Before 16 the postmaster restarts inside a signal handler. On a busy machine that can happen
+            # just before it sleeps, and then it starts no checkpointer for a minute, or until it is woken.
+            os.kill(postmaster, signal.SIGCHLD)
+            return re.search("ready to accept (read-only )?connections", self.log()[logged:])
+
+        wait_until(has_restarted, "the server to restart")
 
     def kill_postmaster(self) -> None:
         """Kill the postmaster alone, and wait until its children have noticed and gone."""
