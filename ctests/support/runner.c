@@ -13,7 +13,12 @@
 
 /* Meson's exit status for a test that was skipped. */
 #define SKIPPED 77
+/* These limits only end a test that hangs. AddressSanitizer makes the tests that fork up to five times slower. */
+#ifdef __SANITIZE_ADDRESS__
+#define QUICK_SECONDS 500
+#else
 #define QUICK_SECONDS 100
+#endif
 #define LONG_SECONDS 1500
 
 char circumstances[128];
