@@ -13,6 +13,8 @@ pytestmark = pytest.mark.one_server
 def test_each_session_is_shown_as_it_was_killed_and_again_after_a_restart(make_cluster, product):
     cluster = make_cluster()
     chain = LockChain.form(cluster)
+    long_wait = f"SELECT 1 FROM waitscope_sessions WHERE pid = {chain.alter.pid} AND waiting_ms >= 100"
+    wait_until(lambda: cluster.rows(long_wait), "the lock wait to last 100 ms")
     untraced = cluster.connect(capture="stats")
     untraced.start("SELECT pg_sleep(600)")
     cluster.wait_for_event(untraced.pid, "PgSleep")
