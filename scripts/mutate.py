@@ -18,7 +18,7 @@ from pathlib import Path
 
 from tooling.shell import CHECKOUT
 
-FOLDERS = ["shared", "segment", "writer", "reader", "monitor"]
+FOLDERS = ["format", "segment", "writer", "reader", "monitor"]
 
 # Why no model fails without these. A key is a prefix of the names that this prints.
 NO_MAPPING = "orders the grant of a chunk, against a kill or a reader, and models have no mapping"
@@ -29,13 +29,13 @@ EXCUSED = {
     "segment/store.rs": NO_MAPPING,
     "segment/mod.rs furnish": NO_MAPPING,
     "segment/slots.rs claim_ring release": NO_MAPPING,
-    "shared/slot.rs ring acquire": NO_MAPPING,
+    "format/slot.rs ring acquire": NO_MAPPING,
     "monitor/": NO_MONITOR,
     "reader/activity.rs blockers": NO_MONITOR,
     "segment/anchors.rs": NO_MONITOR,
     "segment/lock.rs log_positions": NO_MONITOR,
     "writer/waits.rs close_blockers": NO_MONITOR,
-    "shared/stats.rs between_waits": "runs only after eight failed attempts, which is past any model's bound",
+    "format/stats.rs between_waits": "runs only after eight failed attempts, which is past any model's bound",
     "segment/reset.rs reset_all store_then_load": "orders a store against the clock, which is no atomic",
     "segment/reset.rs change_requests": COVERED + "the fence after a reset of everything is published",
     "segment/totals.rs is_in_totals": "matters only after a kill in mid-fold",
@@ -49,12 +49,12 @@ EXCUSED = {
     "segment/queries.rs read_queries before_recheck 2": COVERED
     + "each row's fence, and reading the clearing",
     "segment/slots.rs claim_ring before_overwrite": COVERED + "publishing the level, just after",
-    "shared/slot.rs baseline acquire": COVERED + "reading the ledger, just after",
+    "format/slot.rs baseline acquire": COVERED + "reading the ledger, just after",
     "writer/waits.rs settle_with_care acquire": COVERED + "reading the clearing, just after",
     "segment/reset.rs reset release": EARLY_RESET,
     "writer/waits.rs apply_resets_before": EARLY_RESET,
     "reader/cursor.rs written": COVERED + "the head's load in `read`",
-    "shared/stats.rs forget_max release": COVERED + "the sequence",
+    "format/stats.rs forget_max release": COVERED + "the sequence",
     "reader/sessions.rs read acquire": COVERED + "reading the ledger, just after",
     "reader/sessions.rs read_since_reset acquire": COVERED + "the sequence",
 }
@@ -152,7 +152,7 @@ def copy_tree(tree: Path) -> list[str]:
     sites = [site for path in paths for site in add_switches(path, str(path.relative_to(source)))]
     with (source / "sync.rs").open("a") as sync:
         sync.write(SWITCH)
-    stamped = source / "shared/stamped.rs"
+    stamped = source / "format/stamped.rs"
     parity = f'(if crate::sync::is_off("exact stamp") {{ before & 1 == 0 }} else {{ {EXACT_STAMP} }})'
     stamped.write_text(stamped.read_text().replace(EXACT_STAMP, parity))
     return sites

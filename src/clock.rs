@@ -1,7 +1,7 @@
 //! The clock: the processor's counter where the kernel trusts it, `CLOCK_MONOTONIC` elsewhere.
 
 #[cfg(loom)]
-pub use crate::loom_models::counter;
+pub use crate::loom::counter;
 use crate::units::{Nanos, Ticks};
 
 const COUNTER_NAME: &str = if cfg!(target_arch = "x86_64") { "tsc" } else { "cntvct" };

@@ -20,7 +20,7 @@
 //! |---|---|
 //! | `units`, `error`, `headroom`, `clock`, `sync` | Types for ids and time, failures, the clock, and the atomics |
 //! | [`histogram`], [`model`], [`rows`], `sql_text` | Plain values and the rules over them |
-//! | `shared` | The structures in a segment, each with its protocol |
+//! | `format` | The structures in a segment, each with its protocol |
 //! | `segment` | The file, its tables, and all that takes its lock |
 //! | `writer`, `reader` | One session's hooks and executions; consistent copies for anyone |
 //! | `monitor`, `calls` | A background worker's chores; hooks for a host that has none |
@@ -39,17 +39,16 @@ mod calls;
 mod capi;
 mod clock;
 mod error;
+mod format;
 mod headroom;
 pub mod histogram;
 #[cfg(loom)]
-#[path = "models/mod.rs"]
-mod loom_models;
+mod loom;
 pub mod model;
 mod monitor;
 mod reader;
 pub mod rows;
 mod segment;
-mod shared;
 mod sql_text;
 mod sync;
 #[cfg(all(test, not(loom)))]

@@ -1,7 +1,7 @@
 //! The atomics that every protocol is written over. Building with `--cfg loom` swaps in the model checker's.
 
 #[cfg(loom)]
-use crate::loom_models::memory::{AtomicU64, Ordering, fence};
+use crate::loom::memory::{AtomicU64, Ordering, fence};
 #[cfg(not(loom))]
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 

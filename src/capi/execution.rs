@@ -7,10 +7,10 @@ use super::pointers::{SizedOutput, buffer, slice};
 use super::status::waitscope_status::{self, *};
 use super::writer::{infallibly, waitscope_writer};
 use super::writer_handles::with;
+use crate::format::key::EventKey;
+use crate::format::slot::QueryKey;
+use crate::format::tables::StatementText;
 use crate::model::{Outcome, TraceKind};
-use crate::shared::key::EventKey;
-use crate::shared::slot::QueryKey;
-use crate::shared::tables::StatementText;
 use crate::units::Nanos;
 
 /// It ran to its end.

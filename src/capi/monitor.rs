@@ -9,9 +9,9 @@ use super::pointers::{Output, read_sized, slice, text};
 use super::segment::waitscope_segment;
 use super::status::CResult;
 use super::status::waitscope_status::{self, WAITSCOPE_END};
+use crate::format::plain::Label;
+use crate::format::tables::{Blocking, Party, ShortStatement};
 use crate::monitor::Monitor;
-use crate::shared::plain::Label;
-use crate::shared::tables::{Blocking, Party, ShortStatement};
 use crate::units::Nanos;
 
 /// Writes a segment's history, blocker log and clock anchors, and folds its dead sessions. A segment has one at

@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{PERIOD, append};
+use crate::format::slot::BLOCKERS_PER_WAIT;
+use crate::format::tables::{BlockerRow, Blocking, Party, ShortStatement, Table};
 use crate::model::Counter;
 use crate::segment::{Claim, Segment};
-use crate::shared::slot::BLOCKERS_PER_WAIT;
-use crate::shared::tables::{BlockerRow, Blocking, Party, ShortStatement, Table};
 use crate::sync::before_overwrite;
 use crate::units::{Nanos, SessionId, Ticks};
 

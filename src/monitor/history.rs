@@ -1,12 +1,12 @@
 //! Writing the load history: one point for each second of the wall clock.
 
 use super::append;
+use crate::format::key::EventKey;
+use crate::format::stamped::Stamped;
+use crate::format::tables::{Point, PointEvent, Table};
 use crate::model::Counter;
 use crate::reader::load::Sums;
 use crate::segment::Segment;
-use crate::shared::key::EventKey;
-use crate::shared::stamped::Stamped;
-use crate::shared::tables::{Point, PointEvent, Table};
 use crate::units::{Nanos, Ticks, Timestamp};
 
 /// A longer interval is left out, rather than shown as its average.

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use blockers::Watcher;
 use history::Historian;
 
+use crate::format::tables::{Row, Table};
 use crate::segment::{PATIENCE, Segment};
-use crate::shared::tables::{Row, Table};
 use crate::units::{Nanos, Timestamp};
 use crate::{Error, Result};
 

@@ -6,12 +6,12 @@ use super::Legend;
 use super::load::Sums;
 use super::names::Names;
 use crate::Result;
+use crate::format::key::EventKey;
+use crate::format::plain::nonzero;
+use crate::format::tables::{BlockerRow, Blocking, Point, PointEvent, Table};
 use crate::model::{Blocker, EventName, HistoryPoint, Query, QueryWait, SessionState};
 use crate::segment::names::NameKind;
 use crate::segment::{Claim, Segment};
-use crate::shared::key::EventKey;
-use crate::shared::plain::nonzero;
-use crate::shared::tables::{BlockerRow, Blocking, Point, PointEvent, Table};
 use crate::units::{Ticks, WaitEvent};
 
 pub(super) fn queries(segment: &Segment) -> Result<Vec<Query>> {

@@ -4,10 +4,10 @@
 //! say so; one that is folded before its slot is reached shows in the totals alone.
 
 use super::packed::Packed;
+use crate::format::stats::{Clearing, Wait};
 use crate::model::SessionState;
 use crate::segment::totals::Total;
 use crate::segment::{Claim, Segment};
-use crate::shared::stats::{Clearing, Wait};
 use crate::units::{Nanos, Ticks};
 use crate::{Error, Result};
 

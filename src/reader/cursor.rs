@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::format::record::Record;
+use crate::format::ring::{Place, read_run};
+use crate::format::stats::What;
 use crate::model::{Activity, SessionState};
 use crate::segment::{Claim, Segment};
-use crate::shared::record::Record;
-use crate::shared::ring::{Place, read_run};
-use crate::shared::stats::What;
 use crate::units::SessionId;
 use crate::{Error, Result};
 

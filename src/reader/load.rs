@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 use super::census::{Census, Vitals};
 use super::packed::Packed;
 use crate::Result;
+use crate::format::key::EventKey;
 use crate::model::{EventLoad, EventName, HistoryPoint, SessionState, Snapshot, Text};
 use crate::segment::Segment;
-use crate::shared::key::EventKey;
 use crate::units::{Nanos, Ticks, Timestamp};
 
 /// Running sums of calls and time, by event.

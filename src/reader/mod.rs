@@ -19,13 +19,13 @@ pub use sessions::Overview;
 pub use trace::Trace;
 
 use crate::Result;
+use crate::format::plain::readable;
+use crate::format::tables::Table;
 use crate::model::{Blocker, Counter, HistoryPoint, Info, Query, Session, Snapshot};
 use crate::segment::anchors::Timeline;
 use crate::segment::home::{self, Generation};
 use crate::segment::names::{NameKind, Property};
 use crate::segment::{Segment, queries};
-use crate::shared::plain::readable;
-use crate::shared::tables::Table;
 use crate::units::{SessionId, Ticks};
 use names::Names;
 

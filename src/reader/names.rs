@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use crate::format::key::EventKey;
+use crate::format::plain::Plain;
+use crate::format::record::Subject;
+use crate::format::tables::{Name, NameKey, NameText, Table};
 use crate::model::{EventName, Text};
 use crate::segment::Segment;
 use crate::segment::names::{NameKind, event_number};
-use crate::shared::key::EventKey;
-use crate::shared::plain::Plain;
-use crate::shared::record::Subject;
-use crate::shared::tables::{Name, NameKey, NameText, Table};
 use crate::units::WaitEvent;
 
 /// A copy of a segment's names.

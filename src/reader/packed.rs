@@ -6,11 +6,11 @@ use std::ops::Range;
 
 use super::names::Names;
 use crate::Result;
+use crate::format::cell::{Cell, Count, calls_in};
+use crate::format::key::EventKey;
+use crate::format::stats::CellReading;
 use crate::histogram::Distribution;
 use crate::model::{EventName, EventStats};
-use crate::shared::cell::{Cell, Count, calls_in};
-use crate::shared::key::EventKey;
-use crate::shared::stats::CellReading;
 use crate::units::{Nanos, Ticks};
 
 /// A [`CellReading`] whose buckets are kept elsewhere.

@@ -6,15 +6,15 @@ use super::census::{Census, Vitals};
 use super::names::Names;
 use super::packed::{ByKey, Packed};
 use super::{Legend, Reader};
+use crate::format::key::EventKey;
+use crate::format::plain::nonzero;
+use crate::format::slot::Body;
+use crate::format::stats::{Clearing, What};
 use crate::model::{
     Activity, CurrentWait, Execution, Level, Outcome, Session, SessionState, Snapshot, Text, Totals,
 };
 use crate::segment::names::NameKind;
 use crate::segment::{Claim, Segment};
-use crate::shared::key::EventKey;
-use crate::shared::plain::nonzero;
-use crate::shared::slot::Body;
-use crate::shared::stats::{Clearing, What};
 use crate::sync::before_recheck;
 use crate::units::{Nanos, SessionId, Ticks};
 use crate::{Error, Result};

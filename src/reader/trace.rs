@@ -9,9 +9,9 @@ use std::ops::ControlFlow;
 
 use super::cursor::Cursor;
 use super::{Legend, Reader, sessions};
+use crate::format::record::{Record, SUBJECT, TOTALS};
+use crate::format::slot::{Nesting, Progress};
 use crate::model::{Activity, Execution, Session, SessionState, TraceEntry, TraceKind};
-use crate::shared::record::{Record, SUBJECT, TOTALS};
-use crate::shared::slot::{Nesting, Progress};
 use crate::units::{SessionId, Timestamp};
 use crate::{Error, Result};
 

@@ -7,8 +7,8 @@
 use super::{Locked, Segment};
 use crate::Result;
 use crate::clock::{Scale, monotonic};
-use crate::shared::stamped::Stamped;
-use crate::shared::tables::{Anchor, Table};
+use crate::format::stamped::Stamped;
+use crate::format::tables::{Anchor, Table};
 use crate::units::{Nanos, Ticks, Timestamp};
 
 /// Drift that calls for a new anchor.

@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::store::{MAX_SEGMENT_BYTES, is_tmpfs};
-use crate::shared::ring::Place;
-use crate::shared::tables::Table;
+use crate::format::ring::Place;
+use crate::format::tables::Table;
 use crate::{Error, Result};
 
 const KIB: u64 = 1024;

@@ -13,7 +13,7 @@ use std::time::UNIX_EPOCH;
 
 use super::names::{NameKind, Property};
 use super::{Config, Segment};
-use crate::shared::header::FileId;
+use crate::format::header::FileId;
 use crate::units::Timestamp;
 use crate::{Error, Result};
 

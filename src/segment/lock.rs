@@ -3,12 +3,12 @@
 use std::ops::Deref;
 
 use super::Segment;
+use crate::format::header::Guarded;
+use crate::format::mutex::Acquired;
+use crate::format::plain::Plain;
+use crate::format::stamped::Stamped;
+use crate::format::tables::{Row, Table};
 use crate::model::Counter;
-use crate::shared::header::Guarded;
-use crate::shared::mutex::Acquired;
-use crate::shared::plain::Plain;
-use crate::shared::stamped::Stamped;
-use crate::shared::tables::{Row, Table};
 use crate::sync::Word;
 use crate::units::Nanos;
 use crate::{Error, Result};

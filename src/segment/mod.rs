@@ -25,13 +25,13 @@ pub use slots::Claim;
 pub use store::Store;
 
 use crate::clock::{Clock, monotonic};
+use crate::format::header::{FORMAT_VERSION, FileId, Header, Origin};
+use crate::format::plain::Plain;
+use crate::format::stats::Clearing;
+use crate::format::tables::Table;
 #[cfg(loom)]
-use crate::loom_models::store::Store;
+use crate::loom::store::Store;
 use crate::model::Counter;
-use crate::shared::header::{FORMAT_VERSION, FileId, Header, Origin};
-use crate::shared::plain::Plain;
-use crate::shared::stats::Clearing;
-use crate::shared::tables::Table;
 use crate::sync::Word;
 use crate::units::{Nanos, Timestamp};
 use crate::{Error, Result};

@@ -3,10 +3,10 @@
 
 use super::{Locked, PATIENCE, Segment};
 use crate::Result;
+use crate::format::key::EventKey;
+use crate::format::plain::Plain;
+use crate::format::tables::{Name, NameKey, NameText, Table};
 use crate::model::Counter;
-use crate::shared::key::EventKey;
-use crate::shared::plain::Plain;
-use crate::shared::tables::{Name, NameKey, NameText, Table};
 use crate::units::WaitEvent;
 
 /// What a name is for, and what the number in its key is.

@@ -10,15 +10,15 @@
 //! a row after it has been summed. A dead session's pin is ignored.
 
 use super::{Locked, Segment};
-use crate::model::Counter;
-use crate::shared::key::EventKey;
-use crate::shared::plain::Plain;
-use crate::shared::published::Published;
-use crate::shared::slot::{QueryKey, Slot};
-use crate::shared::tables::{
+use crate::format::key::EventKey;
+use crate::format::plain::Plain;
+use crate::format::published::Published;
+use crate::format::slot::{QueryKey, Slot};
+use crate::format::tables::{
     FoldedQueries, QueryBucket, QueryHead, QueryText, QueryTotals, SharedQueryTotals, StatementText, Table,
     Tally,
 };
+use crate::model::Counter;
 use crate::sync::{before_overwrite, before_recheck, store_then_load};
 use crate::units::Nanos;
 use crate::{Error, Result};

@@ -5,8 +5,8 @@
 //! readers ignore whatever dates from an earlier one, and each writer zeroes its cells at its next wait.
 
 use super::{Claim, Locked};
-use crate::shared::slot::{Baseline, Body, Owner};
-use crate::shared::stats::Clearing;
+use crate::format::slot::{Baseline, Body, Owner};
+use crate::format::stats::Clearing;
 use crate::sync::{before_overwrite, store_then_load};
 use crate::units::{SessionId, Timestamp};
 use crate::{Error, Result};

@@ -8,11 +8,11 @@
 //! there is no free list to lose them from: a ring or baseline is in use exactly while a session points to it.
 
 use super::{Locked, PATIENCE, Segment};
+use crate::format::ring::Place;
+use crate::format::slot::{Baseline, Body, Capture, Episode, Identity, Nesting, Owner, Progress, Slot};
+use crate::format::stats::{Wait, What};
+use crate::format::tables::{RingOwner, Table};
 use crate::model::{Counter, SessionState};
-use crate::shared::ring::Place;
-use crate::shared::slot::{Baseline, Body, Capture, Episode, Identity, Nesting, Owner, Progress, Slot};
-use crate::shared::stats::{Wait, What};
-use crate::shared::tables::{RingOwner, Table};
 use crate::sync::before_overwrite;
 use crate::units::{Nanos, SessionId, Ticks};
 use crate::{Error, Result};

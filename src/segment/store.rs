@@ -18,10 +18,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::config::TablePlan;
-use crate::shared::header::{FORMAT_VERSION, Geometry, Header, MAGIC, Origin};
-use crate::shared::plain::Plain;
-use crate::shared::ring::Place;
-use crate::shared::tables::{Row, Table};
+use crate::format::header::{FORMAT_VERSION, Geometry, Header, MAGIC, Origin};
+use crate::format::plain::Plain;
+use crate::format::ring::Place;
+use crate::format::tables::{Row, Table};
 use crate::sync::{Word, before_overwrite};
 use crate::{Error, Result};
 

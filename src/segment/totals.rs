@@ -10,11 +10,11 @@
 
 use super::names::NameKind;
 use super::{Claim, Locked, Segment};
+use crate::format::key::EventKey;
+use crate::format::stats::{CellReading, Clearing};
+use crate::format::tables::{Table, TotalKey, TotalRow};
 use crate::histogram::Distribution;
 use crate::model::Counter;
-use crate::shared::key::EventKey;
-use crate::shared::stats::{CellReading, Clearing};
-use crate::shared::tables::{Table, TotalKey, TotalRow};
 use crate::sync::{before_overwrite, before_recheck};
 use crate::units::{Nanos, Ticks};
 use crate::{Error, Result};

@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use super::*;
-use crate::shared::stats::CELLS;
+use crate::format::stats::CELLS;
 
 thread_local! {
     static CALLS: Cell<usize> = const { Cell::new(0) };

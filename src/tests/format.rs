@@ -5,8 +5,8 @@ use std::mem::offset_of;
 use super::sample::sample;
 use super::*;
 use crate::Error;
-use crate::shared::header::{FORMAT_VERSION, Header, TableEntry};
-use crate::shared::tables::Table;
+use crate::format::header::{FORMAT_VERSION, Header, TableEntry};
+use crate::format::tables::Table;
 
 const TOP: usize = offset_of!(Header, guarded.0.top);
 

@@ -18,11 +18,11 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
+use crate::format::plain::Label;
+use crate::format::slot::{Identity, QueryKey};
+use crate::format::tables::StatementText;
 use crate::model::{Activity, Counter, EventName, EventStats, Level, Outcome, TraceEntry};
 use crate::segment::{Config, Locked, PATIENCE, Segment};
-use crate::shared::plain::Label;
-use crate::shared::slot::{Identity, QueryKey};
-use crate::shared::tables::StatementText;
 use crate::units::{Nanos, SessionId, WaitEvent};
 use crate::writer::Writer;
 use crate::writer::context::{ContextSource, waitscope_wait_context};

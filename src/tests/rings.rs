@@ -1,12 +1,12 @@
 //! Laps of a ring, and positions that need more than 32 bits.
 
 use super::*;
+use crate::format::plain::Plain;
+use crate::format::record::{Record, SharedRecord};
+use crate::format::ring::{Place, RingWriter};
+use crate::format::stamped::Stamped;
 use crate::model::TraceKind;
 use crate::reader::cursor::Cursor;
-use crate::shared::plain::Plain;
-use crate::shared::record::{Record, SharedRecord};
-use crate::shared::ring::{Place, RingWriter};
-use crate::shared::stamped::Stamped;
 
 fn numbered(position: u64) -> Record {
     Record { first: position, second: position, third: position }

@@ -1,10 +1,10 @@
 //! A segment for tests that need a bit of everything.
 
 use super::*;
+use crate::format::tables::{Blocking, Party, ShortStatement};
 use crate::model::TraceKind;
 use crate::monitor::Monitor;
 use crate::segment::names::{NameKind, Property, event_number};
-use crate::shared::tables::{Blocking, Party, ShortStatement};
 
 /// The bytes of a segment that has something in every table, and sessions in every state.
 pub fn sample() -> Vec<u8> {

@@ -4,8 +4,8 @@
 
 use std::ffi::c_void;
 
+use crate::format::record::Subject;
 use crate::model::Activity;
-use crate::shared::record::Subject;
 use crate::units::WaitEvent;
 
 /// What a context callback says of the wait that is beginning. It arrives zeroed, but for `size`.

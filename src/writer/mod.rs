@@ -16,10 +16,10 @@ use execution::Tracker;
 use tallies::Tallies;
 use waits::Latest;
 
+use crate::format::ring::RingWriter;
+use crate::format::slot::{Capture, Identity};
 use crate::model::{Counter, Level, Outcome};
 use crate::segment::{Claim, PATIENCE, Segment};
-use crate::shared::ring::RingWriter;
-use crate::shared::slot::{Capture, Identity};
 use crate::units::Nanos;
 use crate::{Error, Result};
 

@@ -1,10 +1,10 @@
 //! The writer's private view of its cells: which is for which event, and what each has gained since the last
 //! boundary between executions.
 
-use crate::shared::cell::Cell;
-use crate::shared::key::EventKey;
-use crate::shared::stats::{CELLS, Stats, What};
-use crate::shared::tables::Tally;
+use crate::format::cell::Cell;
+use crate::format::key::EventKey;
+use crate::format::stats::{CELLS, Stats, What};
+use crate::format::tables::Tally;
 use crate::units::{Nanos, WaitEvent};
 
 /// A power of two above the number of cells, so that an index needs no bounds check.

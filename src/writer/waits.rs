@@ -6,13 +6,13 @@
 use super::Writer;
 use super::context::Context;
 use crate::clock::{Clock, counter};
+use crate::format::cell::Cell;
+use crate::format::key::EventKey;
+use crate::format::record::{Record, Subject};
+use crate::format::slot::Episode;
+use crate::format::stats::{Pulse, Stats, What};
+use crate::format::tables::BlockerRow;
 use crate::model::{Activity, Counter, Level};
-use crate::shared::cell::Cell;
-use crate::shared::key::EventKey;
-use crate::shared::record::{Record, Subject};
-use crate::shared::slot::Episode;
-use crate::shared::stats::{Pulse, Stats, What};
-use crate::shared::tables::BlockerRow;
 use crate::units::{Nanos, Ticks, WaitEvent};
 
 /// PostgreSQL's class for lightweight locks, whose overflow is counted apart.

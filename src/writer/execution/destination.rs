@@ -1,11 +1,11 @@
 //! Finds the row of the query totals that an execution is charged to, before a hook may have to end it.
 
 use super::{Tracker, Writer};
+use crate::format::slot::QueryKey;
+use crate::format::tables::StatementText;
 use crate::model::Counter;
 use crate::segment::PATIENCE;
 use crate::segment::queries::QueryRow;
-use crate::shared::slot::QueryKey;
-use crate::shared::tables::StatementText;
 
 /// How many queries' rows a writer remembers, to spare itself the segment's index.
 pub(super) const GUESSES: usize = 32;

@@ -21,11 +21,11 @@ use nested::NAMED_DEPTH;
 use slow::Slow;
 
 use super::Writer;
+use crate::format::key::EventKey;
+use crate::format::record::{EndedExecution, Record};
+use crate::format::slot::{Progress, QueryKey};
 use crate::model::{Activity, Level, Outcome, TraceKind};
 use crate::segment::queries::QueryRow;
-use crate::shared::key::EventKey;
-use crate::shared::record::{EndedExecution, Record};
-use crate::shared::slot::{Progress, QueryKey};
 use crate::units::{Nanos, Ticks};
 
 // With a tag of its own, a phase is told by one comparison.

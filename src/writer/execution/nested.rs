@@ -1,9 +1,9 @@
 //! Marks the statements that run inside an execution.
 
 use super::{Tracker, Writer};
+use crate::format::record::Record;
+use crate::format::slot::Nesting;
 use crate::model::TraceKind;
-use crate::shared::record::Record;
-use crate::shared::slot::Nesting;
 
 /// Nested statements this deep are still marked, but the slot does not name them once one inside has ended.
 pub(super) const NAMED_DEPTH: usize = 32;

@@ -2,10 +2,10 @@
 
 use super::Writer;
 use crate::Result;
+use crate::format::record::EndedExecution;
+use crate::format::stats::CELLS;
+use crate::format::tables::{StatementText, Tally};
 use crate::segment::queries::QueryRow;
-use crate::shared::record::EndedExecution;
-use crate::shared::stats::CELLS;
-use crate::shared::tables::{StatementText, Tally};
 use crate::units::Nanos;
 
 /// An execution that took longer than the host's threshold.

@@ -4,12 +4,12 @@ use std::any::Any;
 use std::fs::File;
 use std::path::Path;
 
-use crate::shared::header::{Header, Origin};
-use crate::shared::published::Published;
-use crate::shared::ring::Place;
-use crate::shared::slot::{Body, Slot};
-use crate::shared::stamped::Stamped;
-use crate::shared::tables::*;
+use crate::format::header::{Header, Origin};
+use crate::format::published::Published;
+use crate::format::ring::Place;
+use crate::format::slot::{Body, Slot};
+use crate::format::stamped::Stamped;
+use crate::format::tables::*;
 use crate::{Error, Result};
 
 const NO_FILES: Error = Error::InvalidArgument("a model has no files");

@@ -4,9 +4,9 @@ use super::memory::{Bound, check, race};
 use super::store::Room;
 use super::{READ, lock, open, segment, wait};
 use crate::Reader;
+use crate::format::slot::QueryKey;
+use crate::format::tables::StatementText;
 use crate::model::{Level, Outcome};
-use crate::shared::slot::QueryKey;
-use crate::shared::tables::StatementText;
 use crate::writer::Writer;
 
 /// Starts a query whose text is its id, as a letter.

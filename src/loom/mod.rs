@@ -19,12 +19,12 @@ use std::sync::Arc;
 use store::{Room, Store};
 
 use crate::clock::Clock;
+use crate::format::header::Origin;
+use crate::format::slot::Identity;
+use crate::format::tables::Table;
 use crate::histogram::Distribution;
 use crate::model::{EventStats, Level};
 use crate::segment::{Locked, PATIENCE, Segment};
-use crate::shared::header::Origin;
-use crate::shared::slot::Identity;
-use crate::shared::tables::Table;
 use crate::units::{Ticks, WaitEvent};
 use crate::writer::Writer;
 use crate::{Reader, Result};

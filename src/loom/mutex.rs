@@ -1,6 +1,6 @@
 //! Stands in for the robust mutex. Nobody waits for it: that is the same as coming later.
 
-use crate::loom_models::memory::{AtomicU64, Ordering};
+use crate::loom::memory::{AtomicU64, Ordering};
 use crate::units::Nanos;
 
 #[derive(Default)]

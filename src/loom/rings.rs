@@ -3,12 +3,12 @@
 use super::memory::{Bound, check, race};
 use super::store::Room;
 use super::{READ, open, segment, wait};
+use crate::format::published::Published;
+use crate::format::record::Record;
+use crate::format::ring::{Place, RingWriter, read_run};
 use crate::model::{Level, Outcome, TraceKind};
 use crate::reader::cursor::Cursor;
 use crate::segment::names::NameKind;
-use crate::shared::published::Published;
-use crate::shared::record::Record;
-use crate::shared::ring::{Place, RingWriter, read_run};
 use crate::sync::Word;
 
 #[test]

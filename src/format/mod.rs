@@ -27,7 +27,7 @@ pub mod header;
 pub mod key;
 #[cfg(not(loom))]
 mod layout;
-#[cfg_attr(loom, path = "../models/mutex.rs")]
+#[cfg_attr(loom, path = "../loom/mutex.rs")]
 pub mod mutex;
 pub mod plain;
 pub mod published;

@@ -4,10 +4,10 @@ use super::memory::{Bound, check, race};
 use super::store::Room;
 use super::{READ, WRITE, lock, open, segment, sum, totals, wait};
 use crate::Reader;
+use crate::format::key::EventKey;
 use crate::model::{Level, Outcome};
 use crate::reader::census::{Census, Vitals};
 use crate::reader::packed::Packed;
-use crate::shared::key::EventKey;
 use crate::units::WaitEvent;
 use crate::writer::Writer;
 

@@ -62,17 +62,17 @@ macro_rules! plain_struct {
 
         #[repr(C)]
         #[cfg_attr(loom, derive(Default))]
-        pub struct $shared { $(pub $field: <$type as $crate::shared::plain::Plain>::Shared),+ }
+        pub struct $shared { $(pub $field: <$type as $crate::format::plain::Plain>::Shared),+ }
 
-        impl $crate::shared::plain::Plain for $name {
+        impl $crate::format::plain::Plain for $name {
             type Shared = $shared;
             #[inline(always)]
             fn load(from: &$shared) -> Self {
-                Self { $($field: $crate::shared::plain::Plain::load(&from.$field)),+ }
+                Self { $($field: $crate::format::plain::Plain::load(&from.$field)),+ }
             }
             #[inline(always)]
             fn store(&self, to: &$shared) {
-                $($crate::shared::plain::Plain::store(&self.$field, &to.$field);)+
+                $($crate::format::plain::Plain::store(&self.$field, &to.$field);)+
             }
         }
     };
