@@ -27,11 +27,11 @@ COVERED = "another ordering on the same path does its work too: "
 EARLY_RESET = "only keeps a maximum exact, not just within its bucket, in the instant of a second reset"
 EXCUSED = {
     "segment/store.rs": NO_MAPPING,
-    "segment/mod.rs furnish": NO_MAPPING,
+    "segment/mod.rs set_up": NO_MAPPING,
     "segment/slots.rs claim_ring release": NO_MAPPING,
     "format/slot.rs ring acquire": NO_MAPPING,
     "monitor/": NO_MONITOR,
-    "reader/activity.rs blockers": NO_MONITOR,
+    "reader/blockers.rs": NO_MONITOR,
     "segment/anchors.rs": NO_MONITOR,
     "segment/lock.rs log_positions": NO_MONITOR,
     "writer/waits.rs close_blockers": NO_MONITOR,
@@ -47,10 +47,10 @@ EXCUSED = {
     "segment/queries.rs pin_query release 1": COVERED + "the lock",
     "segment/queries.rs pin release": COVERED + "publishing the progress, just before",
     "segment/queries.rs read_queries before_recheck 2": COVERED
-    + "each row's fence, and reading the clearing",
+    + "each row's fence, and reading the full reset",
     "segment/slots.rs claim_ring before_overwrite": COVERED + "publishing the level, just after",
     "format/slot.rs baseline acquire": COVERED + "reading the ledger, just after",
-    "writer/waits.rs settle_with_care acquire": COVERED + "reading the clearing, just after",
+    "writer/waits.rs settle_with_care acquire": COVERED + "reading the full reset, just after",
     "segment/reset.rs reset release": EARLY_RESET,
     "writer/waits.rs apply_resets_before": EARLY_RESET,
     "reader/cursor.rs written": COVERED + "the head's load in `read`",

@@ -19,7 +19,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `units`, `error`, `headroom`, `clock`, `sync` | Types for ids and time, failures, the clock, and the atomics |
-//! | [`histogram`], [`model`], [`rows`], `sql_text` | Plain values and the rules over them |
+//! | [`histogram`], [`model`], [`rows`], `postgres` | Plain values and the rules over them |
 //! | `format` | The structures in a segment, each with its protocol |
 //! | `segment` | The file, its tables, and all that takes its lock |
 //! | `writer`, `reader` | One session's hooks and executions; consistent copies for anyone |
@@ -46,10 +46,10 @@ pub mod histogram;
 mod loom;
 pub mod model;
 mod monitor;
+mod postgres;
 mod reader;
 pub mod rows;
 mod segment;
-mod sql_text;
 mod sync;
 #[cfg(all(test, not(loom)))]
 mod tests;
@@ -58,5 +58,5 @@ mod writer;
 
 pub use error::{Error, Result};
 pub use reader::{Load, Overview, Reader, Trace, discover};
-pub use segment::home::Generation;
+pub use segment::files::Generation;
 pub use units::{Nanos, SessionId, Timestamp, WaitEvent};

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../src/sql_text.rs"]
+#[path = "../../src/postgres/sql_text.rs"]
 mod sql_text;
 
 fn strip(sql: &[u8], room: usize) -> Vec<u8> {

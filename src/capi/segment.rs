@@ -77,14 +77,14 @@ pub unsafe extern "C" fn waitscope_segment_create(
         // SAFETY: the caller's promise.
         let (given, output) = unsafe { (read_sized(config)?, Output::new(segment)?) };
         // SAFETY: likewise.
-        let (directory, home) =
+        let (directory, data_directory) =
             unsafe { (optional_path(given.directory), optional_path(given.data_directory)) };
         let default = Config::default();
         let or = |value: u64, default: u64| if value == 0 { default } else { value };
         let has = |flag: u32| given.flags & flag != 0;
         let config = Config {
             directory: directory.map_or(default.directory, Into::into),
-            data_directory: home.map(Into::into),
+            data_directory: data_directory.map(Into::into),
             group_readable: has(WAITSCOPE_SEGMENT_GROUP_READABLE),
             monotonic_clock: has(WAITSCOPE_SEGMENT_MONOTONIC_CLOCK),
             max_bytes: Some(given.max_bytes).filter(|&bytes| bytes != 0),

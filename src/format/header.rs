@@ -3,7 +3,7 @@
 use super::mutex::RobustMutex;
 use super::plain::plain_struct;
 use super::published::Published;
-use super::stats::Clearing;
+use super::stats::FullReset;
 use crate::clock::Scale;
 use crate::sync::Word;
 use crate::units::{Ticks, Timestamp};
@@ -23,7 +23,7 @@ plain_struct! {
 plain_struct! {
     /// What is fixed when the segment is made.
     #[derive(Default)]
-    Origin / SharedOrigin {
+    Creation / SharedCreation {
         segment_id: u64,
         created_at: Timestamp,
         /// The segment's clock and `CLOCK_MONOTONIC` at that moment.
@@ -38,7 +38,7 @@ plain_struct! {
         /// The segment's own file. In a copy, nothing is alive.
         file: FileId,
         /// The data directory that it belongs to, or zeros.
-        home: FileId,
+        data_directory: FileId,
     }
 }
 
@@ -95,12 +95,12 @@ pub struct Header {
     pub magic: Word,
     /// Stored last, when the rest is ready.
     pub version: Word,
-    pub origin: SharedOrigin,
+    pub creation: SharedCreation,
     /// Counts from 1, and again after each crash restart of the host.
     pub epoch: Word,
     /// Not 0 once the host has served a client.
     pub served: Word,
-    pub clearing: Published<Clearing>,
+    pub full_reset: Published<FullReset>,
     pub tables: Apart<[TableEntry; 32]>,
     /// Held for life by the process that made the segment.
     pub host: Apart<RobustMutex>,

@@ -11,7 +11,7 @@ use super::record::{SharedRecord, SharedSubject};
 use super::ring::Place;
 use super::slot::*;
 use super::stamped::Stamped;
-use super::stats::{Pulse, SharedClearing, SharedLedger, Stats};
+use super::stats::{LatestWait, SharedFullReset, SharedLedger, Stats};
 use super::tables::*;
 
 /// Sizes are frozen too: a struct that had grown would not fit the rows of an older file.
@@ -24,14 +24,14 @@ macro_rules! frozen {
 
 frozen! {
     Header: size == 4096 {
-        magic = 0, version = 8, origin.segment_id = 16, origin.created_at = 24, origin.created_ticks = 32,
-        origin.created_monotonic = 40, origin.clock_is_counter = 48, origin.clock_scale = 56,
-        origin.max_bytes = 64, origin.reserved_bytes = 72, origin.file = 80, origin.home = 104, epoch = 128,
-        served = 136, clearing = 144, tables = 256, host = 1536, monitor = 1664, heartbeat = 1728,
+        magic = 0, version = 8, creation.segment_id = 16, creation.created_at = 24, creation.created_ticks = 32,
+        creation.created_monotonic = 40, creation.clock_is_counter = 48, creation.clock_scale = 56,
+        creation.max_bytes = 64, creation.reserved_bytes = 72, creation.file = 80, creation.data_directory = 104, epoch = 128,
+        served = 136, full_reset = 144, tables = 256, host = 1536, monitor = 1664, heartbeat = 1728,
         lock = 1792, guarded = 1920, counters = 2048
     }
     SharedFileId: size == 24 { device = 0, inode = 8, born_at = 16 }
-    SharedClearing: size == 32 { number = 0, at = 8, time = 16, fold = 24 }
+    SharedFullReset: size == 32 { number = 0, at = 8, time = 16, fold = 24 }
     TableEntry: size == 40 { geometry = 0, length = 32 }
     SharedGeometry: size == 32 { stride = 0, chunk_shift = 8, capacity = 16, directory = 24 }
     Guarded: size == 72 {
@@ -47,7 +47,7 @@ frozen! {
         baseline = 112, pinned_query = 120
     }
     Body: size == 98304 {
-        head = 0, epoch = 8, first_clearing = 16, reset_at = 24, leader = 32, lwlock_overflows = 40,
+        head = 0, epoch = 8, first_full_reset = 16, reset_at = 24, leader = 32, lwlock_overflows = 40,
         progress = 48, nesting = 168, capture = 224, episode = 280, watches = 352, identity = 416,
         stats = 2048
     }
@@ -61,12 +61,12 @@ frozen! {
         started_at = 0, procnumber_plus_one = 8, leader_pid = 16, dbid = 24, userid = 32, hides_text = 40,
         backend_type = 48, datname = 112, usename = 176, application_name = 240
     }
-    Stats: size == 95232 { pulse = 0, used = 64, max_since = 72, ledger = 80, keys = 152, cells = 1024 }
-    Pulse: size == 64 {
-        sequence = 0, what = 8, start = 16, end = 24, journal_count = 32, journal_total = 40, position = 48,
+    Stats: size == 95232 { latest = 0, used = 64, max_since = 72, ledger = 80, keys = 152, cells = 1024 }
+    LatestWait: size == 64 {
+        sequence = 0, descriptor = 8, start = 16, end = 24, journal_count = 32, journal_total = 40, position = 48,
         requests = 56
     }
-    SharedLedger: size == 32 { clearing = 0, zeroing = 8, calls = 16, waited = 24 }
+    SharedLedger: size == 32 { full_reset = 0, zeroing = 8, calls = 16, waited = 24 }
     Cell: size == 1024 { total = 0, max = 8, earlier_max = 16, buckets = 24 }
 
     RingOwner: size == 8 {}
@@ -77,12 +77,12 @@ frozen! {
     TotalKey: size == 32 { event = 0, backend_type = 8, folds = 16 }
     TotalRow: size == 2048 {}
 
-    QueryHead: size == 128 { serial = 0, key = 8, clearing = 32, folded_in = 40, has_text = 48, weight = 56 }
+    QueryHead: size == 128 { serial = 0, key = 8, full_reset = 32, folded_in = 40, has_text = 48, weight = 56 }
     SharedQueryTotals: size == 1024 { executions = 0, cpu = 8, waits = 16 }
     SharedTally: size == 24 { key = 0, calls = 8, time = 16 }
     QueryText: size == 1024 {}
     QueryBucket: size == 8 {}
-    SharedFoldedQueries: size == 2056 { clearing = 0, totals = 8 }
+    SharedFoldedQueries: size == 2056 { full_reset = 0, totals = 8 }
 
     SharedAnchor: size == 24 { ticks = 0, at = 8, scale = 16 }
     SharedPoint: size == 496 { at = 0, interval = 8, epoch = 16, cpu = 24, waits = 32 }

@@ -2,6 +2,7 @@
 
 use crate::clock::Scale;
 use crate::model::Text;
+use crate::postgres::{IDENTIFIER_WORDS, sql_text};
 use crate::sync::{Word, sized};
 use crate::units::{Nanos, SessionId, Ticks, Timestamp};
 
@@ -83,8 +84,8 @@ pub(crate) use plain_struct;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct FixedText<const WORDS: usize>([[u8; 8]; WORDS]);
 
-/// Room for any PostgreSQL identifier.
-pub type Label = FixedText<{ sized(8, 0) }>;
+/// Room for the name of a role, a database or the like.
+pub type Label = FixedText<{ sized(IDENTIFIER_WORDS, 0) }>;
 
 impl<const WORDS: usize> Default for FixedText<WORDS> {
     fn default() -> Self {
@@ -108,7 +109,7 @@ impl<const WORDS: usize> FixedText<WORDS> {
     pub fn of_statement(sql: &[u8]) -> Self {
         let mut text = Self::default();
         let buffer = text.0.as_flattened_mut();
-        let length = crate::sql_text::strip_literals(sql, buffer);
+        let length = sql_text::strip_literals(sql, buffer);
         buffer[length..].fill(0);
         text
     }

@@ -189,7 +189,7 @@ pub struct Body {
     /// The epoch that the session began in. Lock holder.
     pub epoch: Word,
     /// The number of the last reset of everything before it began. Lock holder.
-    pub first_clearing: Word,
+    pub first_full_reset: Word,
     /// When it was last reset, in ticks. Lock holder.
     pub reset_at: Word,
     /// Its leader's session id. Owner.

@@ -40,9 +40,9 @@ const PAUSED: u64 = 1 << 63;
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(transparent)]
-pub struct What(pub u64);
+pub struct Descriptor(pub u64);
 
-impl What {
+impl Descriptor {
     const VALID: u64 = 1 << 48;
     /// The wait will be written to the ring.
     pub const TRACED: u64 = 1 << 49;
@@ -83,7 +83,7 @@ plain_struct! {
     #[derive(Default)]
     Ledger / SharedLedger {
         /// That reset's number.
-        clearing: u64,
+        full_reset: u64,
         /// Not 0 while the cells are being zeroed: their contents are in the sums already.
         zeroing: u64,
         calls: u64,
@@ -94,7 +94,7 @@ plain_struct! {
 plain_struct! {
     /// The latest reset of everything.
     #[derive(Default)]
-    Clearing / SharedClearing {
+    FullReset / SharedFullReset {
         /// How many there have been, which is also the version that this is published as.
         number: u64,
         at: Ticks,
@@ -107,9 +107,9 @@ plain_struct! {
 /// The words that each wait touches, in one cache line.
 #[repr(C, align(64))]
 #[cfg_attr(loom, derive(Default))]
-pub struct Pulse {
+pub struct LatestWait {
     pub(super) sequence: Word,
-    pub(super) what: Word,
+    pub(super) descriptor: Word,
     pub(super) start: Word,
     /// 0 while the wait is in progress.
     pub(super) end: Word,
@@ -124,7 +124,7 @@ pub struct Pulse {
 #[repr(C)]
 #[cfg_attr(loom, derive(Default))]
 pub struct Stats {
-    pub pulse: Pulse,
+    pub latest: LatestWait,
     /// Cells in use.
     pub(super) used: Word,
     /// The time of the session's reset that each cell's `max` starts from.
@@ -139,8 +139,8 @@ pub struct Stats {
 pub(super) struct Cells([Cell; CELLS]);
 
 /// The writer's half.
-impl Pulse {
-    /// Adds a finished wait to its cell, and leaves the sequence odd for [`Pulse::open`].
+impl LatestWait {
+    /// Adds a finished wait to its cell, and leaves the sequence odd for [`LatestWait::open`].
     #[inline(always)]
     pub fn add(&self, sequence: u64, index: usize, cell: &Cell, duration: Nanos) {
         let bucket = bucket_of(duration);
@@ -162,30 +162,30 @@ impl Pulse {
         cell.total.set(total);
     }
 
-    /// Describes a new wait, after [`Pulse::add`]. Returns the new sequence.
+    /// Describes a new wait, after [`LatestWait::add`]. Returns the new sequence.
     #[inline(always)]
-    pub fn open(&self, sequence: u64, what: What, start: Ticks) -> u64 {
-        self.what.set(what.0);
+    pub fn open(&self, sequence: u64, descriptor: Descriptor, start: Ticks) -> u64 {
+        self.descriptor.set(descriptor.0);
         self.start.set(start.0);
         self.end.set(0);
         self.advance(sequence)
     }
 
-    /// Says that there is no latest wait, after [`Pulse::add`]. Returns the new sequence.
+    /// Says that there is no latest wait, after [`LatestWait::add`]. Returns the new sequence.
     #[inline(always)]
     pub fn rest(&self, sequence: u64) -> u64 {
-        self.what.set(0);
+        self.descriptor.set(0);
         self.advance(sequence)
     }
 
-    /// Describes a new wait, after [`Pulse::rest`]. Returns the new sequence.
+    /// Describes a new wait, after [`LatestWait::rest`]. Returns the new sequence.
     #[inline(always)]
-    pub fn wake(&self, sequence: u64, what: What, start: Ticks, position: u64) -> u64 {
+    pub fn wake(&self, sequence: u64, descriptor: Descriptor, start: Ticks, position: u64) -> u64 {
         // SEQUENCE: the last fence in `add` keeps these from a reader that is still on the wait before.
         self.position.set(position);
         self.start.set(start.0);
         self.end.set(0);
-        self.what.release(what.0);
+        self.descriptor.release(descriptor.0);
         self.advance(sequence)
     }
 
@@ -196,7 +196,7 @@ impl Pulse {
         next
     }
 
-    /// Goes between [`Pulse::add`] and [`Pulse::open`] for a traced wait.
+    /// Goes between [`LatestWait::add`] and [`LatestWait::open`] for a traced wait.
     #[inline(always)]
     pub fn set_position(&self, position: u64) {
         self.position.set(position);
@@ -220,13 +220,17 @@ impl Pulse {
 /// The writer's half.
 impl Stats {
     /// Makes these a new session's, or a new baseline's. Nobody may trust what they read meanwhile.
-    pub fn init(&self, clearing: u64) {
-        for word in
-            [&self.pulse.sequence, &self.pulse.what, &self.pulse.requests, &self.used, &self.max_since]
-        {
+    pub fn init(&self, full_reset: u64) {
+        for word in [
+            &self.latest.sequence,
+            &self.latest.descriptor,
+            &self.latest.requests,
+            &self.used,
+            &self.max_since,
+        ] {
             word.set(0);
         }
-        self.ledger.publish(&Ledger { clearing, ..Ledger::default() });
+        self.ledger.publish(&Ledger { full_reset, ..Ledger::default() });
     }
 
     pub fn used(&self) -> usize {
@@ -266,20 +270,20 @@ impl Stats {
     }
 
     /// Zeroes the cells for a reset of everything. `calls` and `waited` are the sums of the session's life.
-    pub fn clear(&self, clearing: u64, calls: u64, waited: Nanos) {
+    pub fn clear(&self, full_reset: u64, calls: u64, waited: Nanos) {
         let ledger = Ledger { zeroing: 1, calls, waited, ..self.ledger.current() };
         self.ledger.publish(&ledger);
         // VERSION: a reader that sees a zero also sees that the ledger has changed.
         before_overwrite();
         self.cells().iter().for_each(Cell::clear);
-        self.ledger.publish(&Ledger { clearing, zeroing: 0, ..ledger });
+        self.ledger.publish(&Ledger { full_reset, zeroing: 0, ..ledger });
     }
 }
 
 /// The latest wait, as a reader finds it.
 #[derive(Clone, Copy, Debug)]
 pub struct Wait {
-    pub what: What,
+    pub descriptor: Descriptor,
     pub start: Ticks,
     /// When it finished or paused.
     pub end: Option<Ticks>,
@@ -328,32 +332,32 @@ impl Stats {
     /// `is_over` says that the owner has gone, so that a paused wait will never resume.
     pub fn sample(&self, is_over: bool) -> Option<Sample> {
         let (ledger_version, ledger) = self.ledger.read_versioned()?;
-        let pulse = &self.pulse;
-        let sequence = pulse.sequence.acquire();
+        let latest = &self.latest;
+        let sequence = latest.sequence.acquire();
         let is_adding = sequence & 1 == 1;
-        let what = if is_adding { What(0) } else { What(pulse.what.acquire()) };
-        let wait = what.has(What::VALID).then(|| {
-            let end = pulse.end.get();
+        let descriptor = if is_adding { Descriptor(0) } else { Descriptor(latest.descriptor.acquire()) };
+        let wait = descriptor.has(Descriptor::VALID).then(|| {
+            let end = latest.end.get();
             Wait {
-                what,
-                start: Ticks(pulse.start.get()),
+                descriptor,
+                start: Ticks(latest.start.get()),
                 end: (end != 0).then_some(Ticks(end & !PAUSED)),
                 is_finished: end != 0 && (is_over || end & PAUSED == 0),
-                position: pulse.position.get(),
+                position: latest.position.get(),
             }
         });
-        let journal = is_adding.then(|| (pulse.journal_count.get(), pulse.journal_total.get()));
+        let journal = is_adding.then(|| (latest.journal_count.get(), latest.journal_total.get()));
         Some(Sample { sequence, ledger_version, ledger, used: self.used(), wait, journal })
     }
 
     /// Whether all that was read since `sample` belongs to that moment.
     pub fn is_unchanged(&self, sample: &Sample) -> bool {
-        self.is_same_ledger(sample) && self.pulse.sequence.get() == sample.sequence
+        self.is_same_ledger(sample) && self.latest.sequence.get() == sample.sequence
     }
 
     /// Whether the cells have only grown since `sample`.
     fn is_same_ledger(&self, sample: &Sample) -> bool {
-        // SEQUENCE, VERSION: pairs with the fences in `Pulse::add` and `Stats::clear`.
+        // SEQUENCE, VERSION: pairs with the fences in `LatestWait::add` and `Stats::clear`.
         before_recheck();
         self.ledger.version() == sample.ledger_version
     }
@@ -371,7 +375,7 @@ impl Stats {
     pub fn read(
         &self,
         is_over: bool,
-        clearing: &Clearing,
+        full_reset: &FullReset,
         clock: Clock,
         mut visit: impl FnMut(Option<&CellReading>),
     ) -> Option<(Sample, Ticks)> {
@@ -383,7 +387,7 @@ impl Stats {
             let now = clock.now();
             visit(None);
             for index in 0..sample.used {
-                let mut read = || self.read_cell(index, &sample, clearing, clock.scale, &mut cell);
+                let mut read = || self.read_cell(index, &sample, full_reset, clock.scale, &mut cell);
                 if is_exact {
                     read()
                 } else {
@@ -399,10 +403,10 @@ impl Stats {
     /// Tries to read one cell while no wait is being added, so that its total matches its buckets.
     fn between_waits(&self, mut read: impl FnMut()) {
         for _ in 0..ATTEMPTS {
-            let sequence = self.pulse.sequence.acquire();
+            let sequence = self.latest.sequence.acquire();
             read();
             before_recheck();
-            if sequence & 1 == 0 && self.pulse.sequence.get() == sequence {
+            if sequence & 1 == 0 && self.latest.sequence.get() == sequence {
                 return;
             }
         }
@@ -413,7 +417,7 @@ impl Stats {
         &self,
         index: usize,
         sample: &Sample,
-        clearing: &Clearing,
+        full_reset: &FullReset,
         scale: Scale,
         into: &mut CellReading,
     ) {
@@ -430,16 +434,16 @@ impl Stats {
             stats.total = Nanos(total);
         }
         (into.calls, into.waited, into.latest) = (stats.calls(), stats.total, None);
-        let is_stale = sample.ledger.clearing != clearing.number;
+        let is_stale = sample.ledger.full_reset != full_reset.number;
         if is_stale {
             stats.clear();
         }
         if let Some(&Wait { start, end: Some(end), .. }) =
-            sample.wait.as_ref().filter(|wait| wait.is_finished && wait.what.cell() == index)
+            sample.wait.as_ref().filter(|wait| wait.is_finished && wait.descriptor.cell() == index)
         {
             let duration = scale.between(start, end);
             (into.calls, into.waited) = (into.calls.wrapping_add(1), into.waited + duration);
-            if !is_stale || end > clearing.at {
+            if !is_stale || end > full_reset.at {
                 stats.record(duration);
                 into.latest = Some((end, duration));
             }

@@ -117,7 +117,7 @@ pub struct QueryHead {
     pub serial: Word,
     pub key: SharedQueryKey,
     /// The number of the last reset of everything before the row was made.
-    pub clearing: Word,
+    pub full_reset: Word,
     /// The version of the folded queries that includes this row, or 0.
     pub folded_in: Word,
     /// Not 0 once the row's text is whole.
@@ -161,7 +161,7 @@ plain_struct! {
     #[derive(Default)]
     FoldedQueries / SharedFoldedQueries {
         /// The reset of everything that they date from.
-        clearing: u64,
+        full_reset: u64,
         /// For leaders, and for workers.
         totals: [QueryTotals; 2],
     }

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use store::{Room, Store};
 
 use crate::clock::Clock;
-use crate::format::header::Origin;
+use crate::format::header::Creation;
 use crate::format::slot::Identity;
 use crate::format::tables::Table;
 use crate::histogram::Distribution;
@@ -46,8 +46,9 @@ fn pass(nanos: u64) {
 fn segment(room: Room) -> Reader {
     NOW.set(1000);
     let (store, clock) = (Store::new(room), Clock { is_counter: true, ..Clock::MONOTONIC });
-    let segment = Segment { store, origin: Origin::default(), clock, path: "model".into(), is_copy: false };
-    let segment = segment.furnish().unwrap();
+    let segment =
+        Segment { store, creation: Creation::default(), clock, path: "model".into(), is_copy: false };
+    let segment = segment.set_up().unwrap();
     // With no anchor to drift from, nothing depends on the wall clock.
     segment.length(Table::Anchors).set(0);
     Reader(Arc::new(segment))

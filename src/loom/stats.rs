@@ -14,8 +14,8 @@ type Counts = ((u64, u64), (u64, u64));
 
 fn counts(reader: &Reader) -> Counts {
     let (segment, mut cells) = (&*reader.0, Packed::default());
-    let (claim, clearing) = (segment.session_at(0).unwrap(), segment.clearing().unwrap());
-    let vitals = Vitals::read(segment, &claim, &clearing, &mut cells).unwrap();
+    let (claim, full_reset) = (segment.session_at(0).unwrap(), segment.full_reset().unwrap());
+    let vitals = Vitals::read(segment, &claim, &full_reset, &mut cells).unwrap();
     (sum(&cells.distributions().collect::<Vec<_>>()), (vitals.calls, vitals.waited.0))
 }
 

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fs::File;
 use std::path::Path;
 
-use crate::format::header::{Header, Origin};
+use crate::format::header::{Creation, Header};
 use crate::format::published::Published;
 use crate::format::ring::Place;
 use crate::format::slot::{Body, Slot};
@@ -54,7 +54,7 @@ impl Store {
         self.tables[T::TABLE as usize].resize_with(rows, || Box::new(T::default()));
     }
 
-    pub fn create<Plan>(_: File, _: &Path, _: &Origin, _: &[Plan]) -> Result<Self> {
+    pub fn create<Plan>(_: File, _: &Path, _: &Creation, _: &[Plan]) -> Result<Self> {
         Err(NO_FILES)
     }
 

@@ -13,9 +13,9 @@ use crate::writer::Writer;
 
 /// How many sessions are yet to be folded, and the calls and total of all.
 fn census(reader: &Reader) -> (usize, (u64, u64)) {
-    let census = Census::take(&reader.0, |claim, clearing| {
+    let census = Census::take(&reader.0, |claim, full_reset| {
         let mut cells = Packed::default();
-        Vitals::read(&reader.0, claim, clearing, &mut cells)
+        Vitals::read(&reader.0, claim, full_reset, &mut cells)
             .map(|_| Some(cells.distributions().collect::<Vec<_>>()))
     });
     let Census { sessions, totals, .. } = census.unwrap();

@@ -1,12 +1,16 @@
 //! What a reader returns: plain values that no longer depend on the segment.
 
-mod activity;
+mod blocker;
+mod history;
 mod info;
+mod query;
 mod session;
 mod trace;
 
-pub use activity::{Blocker, EventLoad, HistoryPoint, Query, QueryWait};
+pub use blocker::Blocker;
+pub use history::{EventLoad, HistoryPoint};
 pub use info::{Counter, Info};
+pub use query::{Query, QueryWait};
 pub use session::{CurrentWait, EventStats, Level, Session, SessionState, Snapshot, Totals};
 pub use trace::{Activity, Execution, Executions, Outcome, TraceEntry, TraceKind};
 

@@ -36,11 +36,11 @@ impl Historian {
         }
         // The sums stand for one moment. If reading them was held up, the next tick tries again.
         let allowed = Nanos(20_000_000 + 30_000 * segment.used(Table::Slots) as u64);
-        let Ok((sums, clearing)) = Sums::read(segment, ticks) else { return };
+        let Ok((sums, full_reset)) = Sums::read(segment, ticks) else { return };
         if segment.clock.scale.between(ticks, segment.clock.now()) > allowed {
             return;
         }
-        let reading = Reading { ticks, second, series: (segment.epoch(), clearing), sums };
+        let reading = Reading { ticks, second, series: (segment.epoch(), full_reset), sums };
         let is_written = self.last.as_ref().map(|last| {
             let point = point_between(segment, last, &reading, at);
             point.is_some_and(|point| {

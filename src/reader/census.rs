@@ -4,7 +4,7 @@
 //! say so; one that is folded before its slot is reached shows in the totals alone.
 
 use super::packed::Packed;
-use crate::format::stats::{Clearing, Wait};
+use crate::format::stats::{FullReset, Wait};
 use crate::model::SessionState;
 use crate::segment::totals::Total;
 use crate::segment::{Claim, Segment};
@@ -31,13 +31,13 @@ impl Vitals {
     pub fn read(
         segment: &Segment,
         claim: &Claim<'_>,
-        clearing: &Clearing,
+        full_reset: &FullReset,
         cells: &mut Packed,
     ) -> Result<Self> {
         let (state, stats) = (segment.state(claim.slot), &claim.body.stats);
         let is_over = state != SessionState::Live;
         let (mut calls, mut waited) = (0u64, Nanos(0));
-        let read = stats.read(is_over, clearing, segment.clock, |cell| match cell {
+        let read = stats.read(is_over, full_reset, segment.clock, |cell| match cell {
             Some(cell) => {
                 (calls, waited) = (calls.wrapping_add(cell.calls), waited + cell.waited);
                 cells.push(cell);
@@ -64,7 +64,7 @@ impl Vitals {
 }
 
 pub struct Census<S> {
-    pub clearing: Clearing,
+    pub full_reset: FullReset,
     /// What was read of each session, and whether `totals` includes it.
     pub sessions: Vec<(S, bool)>,
     pub totals: Vec<Total>,
@@ -74,14 +74,14 @@ impl<S> Census<S> {
     /// `read` gives `None` for a session that is of no interest.
     pub fn take(
         segment: &Segment,
-        mut read: impl FnMut(&Claim<'_>, &Clearing) -> Result<Option<S>>,
+        mut read: impl FnMut(&Claim<'_>, &FullReset) -> Result<Option<S>>,
     ) -> Result<Self> {
         for _ in 0..ATTEMPTS {
-            let clearing = segment.clearing()?;
+            let full_reset = segment.full_reset()?;
             let (mut claims, mut sessions) = (Vec::new(), Vec::new());
             for claim in segment.sessions() {
                 crate::headroom::ensure()?;
-                let session = read(&claim, &clearing);
+                let session = read(&claim, &full_reset);
                 // One that has lost its slot is in the totals, and what was read may be its successor's.
                 if claim.slot.is_still(claim.id)
                     && let Some(session) = session?
@@ -94,11 +94,11 @@ impl<S> Census<S> {
             }
             crate::headroom::ensure()?;
             let mut is_folded = vec![false; claims.len()];
-            let totals = segment.read_totals(&clearing, &claims, &mut is_folded)?;
-            if segment.header().clearing.version() == clearing.number {
+            let totals = segment.read_totals(&full_reset, &claims, &mut is_folded)?;
+            if segment.header().full_reset.version() == full_reset.number {
                 sessions.iter_mut().zip(is_folded).for_each(|(session, is_folded)| session.1 = is_folded);
                 crate::headroom::ensure()?;
-                return Ok(Self { clearing, sessions, totals });
+                return Ok(Self { full_reset, sessions, totals });
             }
         }
         Err(Error::Busy)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::format::record::Record;
 use crate::format::ring::{Place, read_run};
-use crate::format::stats::What;
+use crate::format::stats::Descriptor;
 use crate::model::{Activity, SessionState};
 use crate::segment::{Claim, Segment};
 use crate::units::SessionId;
@@ -74,13 +74,13 @@ impl Cursor {
     fn pending(&self, claim: &Claim<'_>) -> Option<(u64, Record)> {
         let stats = &claim.body.stats;
         let sample = stats.sample(self.segment.state(claim.slot) != SessionState::Live)?;
-        let wait = sample.wait.filter(|wait| wait.is_finished && wait.what.has(What::TRACED))?;
-        let activity = wait.what.activity();
+        let wait = sample.wait.filter(|wait| wait.is_finished && wait.descriptor.has(Descriptor::TRACED))?;
+        let activity = wait.descriptor.activity();
         // The writer settles the wait before it moves on to another execution.
         let execution =
             if activity == Activity::Execution { claim.body.progress.read()?.execution } else { 0 };
         let duration = self.segment.clock.scale.between(wait.start, wait.end?);
-        let record = Record::wait(execution, wait.what.event(), activity, wait.start, duration);
+        let record = Record::wait(execution, wait.descriptor.event(), activity, wait.start, duration);
         stats.is_unchanged(&sample).then_some((wait.position, record))
     }
 }

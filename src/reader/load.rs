@@ -53,14 +53,14 @@ impl Sums<EventKey> {
     /// Reads the sums at `now` without naming anything. Also returns the number of the last reset of everything.
     pub fn read(segment: &Segment, now: Ticks) -> Result<(Self, u64)> {
         let mut packed = Packed::default();
-        let census = Census::take(segment, |claim, clearing| {
+        let census = Census::take(segment, |claim, full_reset| {
             if segment.is_in_totals(claim) {
                 return Ok(None);
             }
-            let vitals = Vitals::read(segment, claim, clearing, &mut packed)?;
+            let vitals = Vitals::read(segment, claim, full_reset, &mut packed)?;
             let mut cells: Vec<_> = packed.sums().collect();
             if let Some(wait) = vitals.unfinished.filter(|_| vitals.state == SessionState::Live)
-                && let Some(cell) = cells.get_mut(wait.what.cell())
+                && let Some(cell) = cells.get_mut(wait.descriptor.cell())
             {
                 cell.2 += vitals.age(segment, now);
             }
@@ -76,7 +76,7 @@ impl Sums<EventKey> {
         for ((cpu, cells), _) in census.sessions.into_iter().filter(|(_, is_folded)| !is_folded) {
             cells.into_iter().chain([(EventKey::CPU, 0, cpu)]).for_each(&mut add);
         }
-        Ok((sums, census.clearing.number))
+        Ok((sums, census.full_reset.number))
     }
 }
 

@@ -2,12 +2,14 @@
 //!
 //! It writes nothing, takes no lock, and gives up rather than wait for a writer.
 
-mod activity;
+mod blockers;
 pub(crate) mod census;
 pub(crate) mod cursor;
+mod history;
 pub(crate) mod load;
 mod names;
 pub(crate) mod packed;
+mod queries;
 mod sessions;
 mod trace;
 
@@ -22,12 +24,12 @@ use crate::Result;
 use crate::format::plain::readable;
 use crate::format::tables::Table;
 use crate::model::{Blocker, Counter, HistoryPoint, Info, Query, Session, Snapshot};
-use crate::segment::anchors::Timeline;
-use crate::segment::home::{self, Generation};
+use crate::segment::Segment;
+use crate::segment::files::{self, Generation};
 use crate::segment::names::{NameKind, Property};
-use crate::segment::{Segment, queries};
+use crate::segment::queries::FIRST_ROW;
 use crate::units::{SessionId, Ticks};
-use names::Names;
+use names::Legend;
 
 /// A segment, open for reading.
 #[derive(Clone)]
@@ -35,19 +37,7 @@ pub struct Reader(pub(crate) Arc<Segment>);
 
 /// The segments in `directory` that this user can read and has reason to trust, oldest first.
 pub fn discover(directory: &Path) -> Vec<Reader> {
-    home::discover(directory).into_iter().map(Reader::new).collect()
-}
-
-/// What every answer needs besides the rows themselves.
-struct Legend {
-    names: Names,
-    timeline: Timeline,
-}
-
-impl Legend {
-    fn of(segment: &Segment) -> Self {
-        Self { names: Names::of(segment), timeline: segment.timeline() }
-    }
+    files::discover(directory).into_iter().map(Reader::new).collect()
 }
 
 impl Reader {
@@ -57,12 +47,12 @@ impl Reader {
 
     /// Opens a segment's file, or a copy of one.
     pub fn open(path: &Path) -> Result<Self> {
-        home::open_named(path).map(Self::new)
+        files::open_named(path).map(Self::new)
     }
 
     /// Opens a data directory's segment, after checking that it really is that directory's.
     pub fn open_data_directory(directory: &Path, generation: Generation) -> Result<Self> {
-        home::open_generation(directory, generation).map(Self::new)
+        files::open_generation(directory, generation).map(Self::new)
     }
 
     /// Facts about the segment.
@@ -87,17 +77,17 @@ impl Reader {
 
     /// The totals of each query.
     pub fn queries(&self) -> Result<Vec<Query>> {
-        activity::queries(&self.0)
+        queries::read(&self.0)
     }
 
     /// The load history, oldest first.
     pub fn history(&self) -> Result<Vec<HistoryPoint>> {
-        activity::history(&self.0)
+        history::read(&self.0)
     }
 
     /// The blocker log, oldest first.
     pub fn blockers(&self) -> Result<Vec<Blocker>> {
-        activity::blockers(&self.0)
+        blockers::read(&self.0)
     }
 
     /// A session's ring as it stands now, and then what the session has not finished.
@@ -142,24 +132,24 @@ impl Reader {
             reason: property(Property::Reason).or(trouble.map(Into::into)),
             clock: segment.clock.name().into(),
             segment: path(&segment.path),
-            segment_id: format!("{:016x}", segment.origin.segment_id).into(),
+            segment_id: format!("{:016x}", segment.creation.segment_id).into(),
             format_version: header.version.get() as u32,
             server_version: property(Property::ServerVersion),
             data_directory: segment.data_directory().as_deref().map(path),
             query_ids: property(Property::QueryIds),
             running: segment.is_running(),
-            created_at: segment.origin.created_at,
+            created_at: segment.creation.created_at,
             at: legend.timeline.time_of(now),
             reset_at: header
-                .clearing
+                .full_reset
                 .read()
-                .filter(|clearing| clearing.number != 0)
-                .map(|clearing| clearing.time),
+                .filter(|full_reset| full_reset.number != 0)
+                .map(|full_reset| full_reset.time),
             crash_restarts: header.epoch.get().saturating_sub(1),
             memory_bytes: segment.store.bytes(),
-            max_memory_bytes: segment.origin.max_bytes,
+            max_memory_bytes: segment.creation.max_bytes,
             ring_bytes: segment.store.stride(Table::Rings),
-            max_queries: segment.store.capacity(Table::QueryHeads).saturating_sub(queries::FIRST_ROW) as u64,
+            max_queries: segment.store.capacity(Table::QueryHeads).saturating_sub(FIRST_ROW) as u64,
             history_seconds: segment.store.capacity(Table::History) as u64,
             counters,
         }

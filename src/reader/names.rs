@@ -8,8 +8,21 @@ use crate::format::record::Subject;
 use crate::format::tables::{Name, NameKey, NameText, Table};
 use crate::model::{EventName, Text};
 use crate::segment::Segment;
+use crate::segment::anchors::Timeline;
 use crate::segment::names::{NameKind, event_number};
 use crate::units::WaitEvent;
+
+/// What every answer needs besides the rows themselves.
+pub struct Legend {
+    pub names: Names,
+    pub timeline: Timeline,
+}
+
+impl Legend {
+    pub fn of(segment: &Segment) -> Self {
+        Self { names: Names::of(segment), timeline: segment.timeline() }
+    }
+}
 
 /// A copy of a segment's names.
 #[derive(Default)]

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use super::Reader;
 use super::census::{Census, Vitals};
-use super::names::Names;
+use super::names::{Legend, Names};
 use super::packed::{ByKey, Packed};
-use super::{Legend, Reader};
 use crate::format::key::EventKey;
 use crate::format::plain::nonzero;
 use crate::format::slot::Body;
-use crate::format::stats::{Clearing, What};
+use crate::format::stats::{Descriptor, FullReset};
 use crate::model::{
     Activity, CurrentWait, Execution, Level, Outcome, Session, SessionState, Snapshot, Text, Totals,
 };
@@ -77,7 +77,7 @@ pub(super) fn overview(reader: &Reader) -> Result<Overview> {
     let segment = &*reader.0;
     let (mut legend, now) = (Legend::of(segment), reader.now());
     let census =
-        Census::take(segment, |claim, clearing| read(segment, claim, clearing, now, &legend).map(Some))?;
+        Census::take(segment, |claim, full_reset| read(segment, claim, full_reset, now, &legend).map(Some))?;
     // A backend type is named by its first fold, which may have come meanwhile.
     if legend.names.is_outdated(segment) {
         legend.names = Names::of(segment);
@@ -111,7 +111,7 @@ pub(super) fn overview(reader: &Reader) -> Result<Overview> {
     }
     sessions.sort_unstable_by_key(|session| session.id);
     let mut info = reader.info_at(now, &legend);
-    info.reset_at = (census.clearing.number != 0).then_some(census.clearing.time);
+    info.reset_at = (census.full_reset.number != 0).then_some(census.full_reset.time);
     let totals = by_type.into_iter().map(|(backend_type, (cpu, sums))| {
         Ok(Totals { backend_type, cpu, waits: sums.into_named(&legend.names)? })
     });
@@ -122,12 +122,12 @@ pub(super) fn overview(reader: &Reader) -> Result<Overview> {
 pub(super) fn one(segment: &Segment, id: SessionId, now: Ticks, legend: &Legend) -> Result<Session> {
     let claim = segment.session(id)?;
     for _ in 0..ATTEMPTS {
-        let clearing = segment.clearing()?;
-        let reading = read(segment, &claim, &clearing, now, legend);
+        let full_reset = segment.full_reset()?;
+        let reading = read(segment, &claim, &full_reset, now, legend);
         if !claim.slot.is_still(id) {
             return Err(Error::NoSuchSession(id));
         }
-        if segment.header().clearing.version() == clearing.number {
+        if segment.header().full_reset.version() == full_reset.number {
             let Reading { session, cells, since_reset } = reading?;
             return Ok(Session { waits: since_reset.unwrap_or(cells).named(&legend.names)?, ..session });
         }
@@ -142,24 +142,24 @@ fn unknown() -> Text {
 fn read(
     segment: &Segment,
     claim: &Claim<'_>,
-    clearing: &Clearing,
+    full_reset: &FullReset,
     now: Ticks,
     legend: &Legend,
 ) -> Result<Reading> {
     let (slot, body) = (claim.slot, claim.body);
     let mut cells = Packed::default();
-    let (vitals, since_reset, resets) = read_since_reset(segment, claim, clearing, &mut cells)?;
+    let (vitals, since_reset, resets) = read_since_reset(segment, claim, full_reset, &mut cells)?;
     let identity = body.identity.read().ok_or(Error::Busy)?;
     let wait = vitals.unfinished.map(|wait| CurrentWait {
-        event: legend.names.event(wait.what.event(), body.epoch.get() as u32),
-        activity: wait.what.activity(),
+        event: legend.names.event(wait.descriptor.event(), body.epoch.get() as u32),
+        activity: wait.descriptor.activity(),
         age: vitals.age(segment, now),
-        detail: (wait.what.has(What::HAS_SUBJECT).then(|| body.episode.read()).flatten())
+        detail: (wait.descriptor.has(Descriptor::HAS_SUBJECT).then(|| body.episode.read()).flatten())
             .filter(|episode| episode.start <= wait.start)
             .map(|episode| legend.names.describe(&episode.subject)),
     });
     let has_applied_resets = body.stats.max_since.acquire() == body.reset_at.get()
-        && body.stats.ledger.read().is_some_and(|ledger| ledger.clearing == clearing.number);
+        && body.stats.ledger.read().is_some_and(|ledger| ledger.full_reset == full_reset.number);
     let session = Session {
         id: claim.id,
         pid: slot.pid.get() as u32,
@@ -179,7 +179,7 @@ fn read(
         wait,
         execution: execution_in_progress(segment, body, &vitals, legend),
         has_ring: slot.ring().is_some(),
-        resets: clearing.number.saturating_sub(body.first_clearing.get()).saturating_add(resets.into()),
+        resets: full_reset.number.saturating_sub(body.first_full_reset.get()).saturating_add(resets.into()),
         cpu: vitals.cpu,
         waits: Vec::new(),
         lwlock_overflow_waits: if has_applied_resets { body.lwlock_overflows.get() } else { 0 },
@@ -191,15 +191,15 @@ fn read(
 fn read_since_reset(
     segment: &Segment,
     claim: &Claim<'_>,
-    clearing: &Clearing,
+    full_reset: &FullReset,
     cells: &mut Packed,
 ) -> Result<(Vitals, Option<Packed>, u32)> {
     let body = claim.body;
     let baseline = claim.slot.baseline();
     let is_max_fresh = body.stats.max_since.acquire() == body.reset_at.get();
-    let vitals = Vitals::read(segment, claim, clearing, cells)?;
+    let vitals = Vitals::read(segment, claim, full_reset, cells)?;
     let before = baseline.slot.and_then(|index| segment.store.row::<Body>(index)).map(|body| &body.stats);
-    let before = before.filter(|stats| stats.ledger.current().clearing == clearing.number);
+    let before = before.filter(|stats| stats.ledger.current().full_reset == full_reset.number);
     let waits = before.map(|before| cells.since(before.cells(), Ticks(body.reset_at.get()), is_max_fresh));
     // OWNER: the old baseline's slot is reused only after the session has stopped pointing to it.
     before_recheck();
@@ -216,7 +216,7 @@ fn execution_in_progress(
     legend: &Legend,
 ) -> Option<Execution> {
     let progress = body.progress.read().filter(|progress| progress.start.0 != 0)?;
-    let is_waiting = vitals.unfinished.is_some_and(|wait| wait.what.activity() == Activity::Execution);
+    let is_waiting = vitals.unfinished.is_some_and(|wait| wait.descriptor.activity() == Activity::Execution);
     let waiting = if is_waiting { vitals.age(segment, vitals.at) } else { Nanos(0) };
     let elapsed = segment.clock.scale.between(progress.start, vitals.at);
     Some(Execution {

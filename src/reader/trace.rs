@@ -8,7 +8,8 @@ use std::collections::VecDeque;
 use std::ops::ControlFlow;
 
 use super::cursor::Cursor;
-use super::{Legend, Reader, sessions};
+use super::names::Legend;
+use super::{Reader, sessions};
 use crate::format::record::{Record, SUBJECT, TOTALS};
 use crate::format::slot::{Nesting, Progress};
 use crate::model::{Activity, Execution, Session, SessionState, TraceEntry, TraceKind};

@@ -32,7 +32,7 @@ impl Timeline {
 
 impl Segment {
     fn first_anchor(&self) -> Anchor {
-        Anchor { ticks: self.origin.created_ticks, at: self.origin.created_at, scale: self.clock.scale }
+        Anchor { ticks: self.creation.created_ticks, at: self.creation.created_at, scale: self.clock.scale }
     }
 
     pub fn timeline(&self) -> Timeline {
@@ -55,8 +55,9 @@ impl Segment {
 
     /// The scale over the segment's life so far, where that is a better guess than the calibration.
     fn observed_scale(&self, ticks: Ticks, steady: Ticks) -> Scale {
-        let nanos = u128::from(steady.0.saturating_sub(self.origin.created_monotonic.0));
-        let observed = (nanos << 32).checked_div(ticks.0.saturating_sub(self.origin.created_ticks.0).into());
+        let nanos = u128::from(steady.0.saturating_sub(self.creation.created_monotonic.0));
+        let observed =
+            (nanos << 32).checked_div(ticks.0.saturating_sub(self.creation.created_ticks.0).into());
         let calibrated = u128::from(self.clock.scale.0);
         let is_credible =
             |scale: &u128| nanos > 10_000_000_000 && scale.abs_diff(calibrated) < calibrated / 1000;
@@ -65,7 +66,7 @@ impl Segment {
 }
 
 impl Locked<'_> {
-    pub(super) fn furnish_anchors(&self) -> Result<()> {
+    pub(super) fn set_up_anchors(&self) -> Result<()> {
         self.add_anchor(&self.first_anchor())
     }
 

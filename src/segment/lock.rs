@@ -91,8 +91,8 @@ impl<'a> Locked<'a> {
 
     /// Makes sure that a row has memory behind it.
     pub fn commit(&self, table: Table, index: usize) -> Result<()> {
-        let reserved = if table.is_per_session() { self.origin.reserved_bytes } else { 0 };
-        let committed = self.store.commit(table, index, self.origin.max_bytes - reserved);
+        let reserved = if table.is_per_session() { self.creation.reserved_bytes } else { 0 };
+        let committed = self.store.commit(table, index, self.creation.max_bytes - reserved);
         if let Err(Error::NoSpace) = committed {
             self.counter(Counter::NoSpace).add(1);
         }

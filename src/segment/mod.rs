@@ -6,7 +6,7 @@
 
 pub mod anchors;
 mod config;
-pub mod home;
+pub mod files;
 mod lock;
 pub mod names;
 pub mod queries;
@@ -25,9 +25,9 @@ pub use slots::Claim;
 pub use store::Store;
 
 use crate::clock::{Clock, monotonic};
-use crate::format::header::{FORMAT_VERSION, FileId, Header, Origin};
+use crate::format::header::{Creation, FORMAT_VERSION, FileId, Header};
 use crate::format::plain::Plain;
-use crate::format::stats::Clearing;
+use crate::format::stats::FullReset;
 use crate::format::tables::Table;
 #[cfg(loom)]
 use crate::loom::store::Store;
@@ -39,7 +39,7 @@ use crate::{Error, Result};
 /// A mapped segment, writable or not.
 pub struct Segment {
     pub store: Store,
-    pub origin: Origin,
+    pub creation: Creation,
     pub clock: Clock,
     pub path: PathBuf,
     /// It is not the file that its header was written to, so no process is behind any sign of life in it.
@@ -50,9 +50,9 @@ impl Segment {
     /// Makes a new segment, and holds its host mutex until [`Segment::release_host`].
     pub fn create(config: &Config) -> Result<Self> {
         let plan = config.plan()?;
-        let new = home::create_file(config)?;
+        let new = files::create_file(config)?;
         let clock = if config.monotonic_clock { Clock::MONOTONIC } else { Clock::best() };
-        let origin = Origin {
+        let creation = Creation {
             segment_id: new.segment_id,
             created_at: Timestamp::now(),
             created_ticks: clock.now(),
@@ -62,13 +62,13 @@ impl Segment {
             max_bytes: plan.max_bytes,
             reserved_bytes: plan.reserved_bytes,
             file: new.id,
-            home: new.home,
+            data_directory: new.data_directory,
         };
-        let made = Store::create(new.file, &new.path, &origin, &plan.tables)
+        let made = Store::create(new.file, &new.path, &creation, &plan.tables)
             .and_then(|store| {
-                Self::furnish(Self { store, origin, clock, path: new.path.clone(), is_copy: false })
+                Self::set_up(Self { store, creation, clock, path: new.path.clone(), is_copy: false })
             })
-            .and_then(|segment| home::announce(&segment, config).map(|()| segment));
+            .and_then(|segment| files::announce(&segment, config).map(|()| segment));
         match made {
             Ok(segment) => {
                 segment.header().host.0.lock(Nanos(0));
@@ -82,10 +82,10 @@ impl Segment {
     }
 
     /// Commits what must never be missing, and opens the segment to readers.
-    pub(crate) fn furnish(self) -> Result<Self> {
+    pub(crate) fn set_up(self) -> Result<Self> {
         let header = self.header();
         header.epoch.set(1);
-        header.heartbeat.set(self.origin.created_ticks.0);
+        header.heartbeat.set(self.creation.created_ticks.0);
         for mutex in [&header.host.0, &header.monitor, &header.lock.0] {
             mutex.init();
         }
@@ -93,9 +93,9 @@ impl Segment {
             let locked = self.lock(PATIENCE)?;
             locked.commit(Table::NameKeys, 0)?;
             locked.commit(Table::NameTexts, 0)?;
-            locked.furnish_anchors()?;
-            locked.furnish_totals()?;
-            locked.furnish_queries()?;
+            locked.set_up_anchors()?;
+            locked.set_up_totals()?;
+            locked.set_up_queries()?;
         }
         header.version.release(FORMAT_VERSION.into());
         Ok(self)
@@ -105,10 +105,10 @@ impl Segment {
     pub fn open(file: std::fs::File, path: &Path) -> Result<Self> {
         let id = FileId::of(&file.metadata().map_err(Error::io("examine", path))?);
         let store = Store::open(file, path)?;
-        let origin = Origin::load(&store.header().origin);
-        let clock = Clock { is_counter: origin.clock_is_counter != 0, scale: origin.clock_scale };
-        let is_copy = (id.device, id.inode) != (origin.file.device, origin.file.inode);
-        Ok(Self { store, origin, clock, path: path.to_owned(), is_copy })
+        let creation = Creation::load(&store.header().creation);
+        let clock = Clock { is_counter: creation.clock_is_counter != 0, scale: creation.clock_scale };
+        let is_copy = (id.device, id.inode) != (creation.file.device, creation.file.inode);
+        Ok(Self { store, creation, clock, path: path.to_owned(), is_copy })
     }
 
     /// Says that the host has gone. Only the thread that made the segment can.
@@ -134,7 +134,7 @@ impl Segment {
     }
 
     /// The latest reset of everything.
-    pub fn clearing(&self) -> Result<Clearing> {
-        self.header().clearing.read().ok_or(Error::Busy)
+    pub fn full_reset(&self) -> Result<FullReset> {
+        self.header().full_reset.read().ok_or(Error::Busy)
     }
 }

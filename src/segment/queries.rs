@@ -40,26 +40,26 @@ pub struct QueryRow<'a> {
 impl QueryRow<'_> {
     /// Whether it is the row for `key` since the reset of everything that has this number.
     #[inline]
-    pub fn serves(&self, key: &QueryKey, clearing: u64) -> bool {
+    pub fn serves(&self, key: &QueryKey, full_reset: u64) -> bool {
         let head = self.head;
         head.folded_in.acquire() == 0
             && head.serial.acquire() != 0
-            && self.dates_from(clearing)
+            && self.dates_from(full_reset)
             && key.is(head)
     }
 
     #[inline]
-    pub fn dates_from(&self, clearing: u64) -> bool {
-        self.head.clearing.get() == clearing
+    pub fn dates_from(&self, full_reset: u64) -> bool {
+        self.head.full_reset.get() == full_reset
     }
 
     /// Keeps the row from eviction for as long as the slot says so, if it still serves `key`.
     #[inline]
-    pub fn pin(&self, slot: &Slot, key: &QueryKey, clearing: u64) -> bool {
+    pub fn pin(&self, slot: &Slot, key: &QueryKey, full_reset: u64) -> bool {
         slot.pinned_query.release(self.index as u64 + 1);
         // PIN: pairs with the fence in `evict`.
         store_then_load();
-        let is_pinned = self.serves(key, clearing);
+        let is_pinned = self.serves(key, full_reset);
         if !is_pinned {
             // Otherwise this would spare the very row that may have to make room for `key`.
             slot.pinned_query.set(0);
@@ -126,16 +126,16 @@ impl Segment {
     fn buckets(&self, key: &QueryKey) -> impl Iterator<Item = &QueryBucket> {
         let capacity = self.store.capacity(Table::QueryIndex);
         let mixed = key.queryid ^ key.database_and_role.rotate_left(17) ^ key.worker;
-        let home = (mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize;
-        (home..home + capacity).map_while(move |at| self.store.row(at & (capacity - 1)))
+        let first = (mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize;
+        (first..first + capacity).map_while(move |at| self.store.row(at & (capacity - 1)))
     }
 
     /// The row for a query, if it has one. Safe in a hook.
     #[inline]
-    pub fn find_query(&self, key: &QueryKey, clearing: u64) -> Option<QueryRow<'_>> {
+    pub fn find_query(&self, key: &QueryKey, full_reset: u64) -> Option<QueryRow<'_>> {
         let indexes =
             self.buckets(key).map(|bucket| bucket.0.acquire() as usize).take_while(|&index| index != 0);
-        indexes.filter_map(|index| self.query_row(index)).find(|row| row.serves(key, clearing))
+        indexes.filter_map(|index| self.query_row(index)).find(|row| row.serves(key, full_reset))
     }
 
     /// The row for executions like this one that could get no other. It needs no pin.
@@ -158,13 +158,13 @@ impl Segment {
         let Some(folded) = self.store.row::<Published<FoldedQueries>>(0) else { return Ok(Vec::new()) };
         let mut readings = Vec::new();
         for _ in 0..ATTEMPTS {
-            let clearing = self.clearing()?.number;
+            let full_reset = self.full_reset()?.number;
             let (version, other) = folded.read_versioned().ok_or(Error::Busy)?;
             readings.clear();
             for row in self.query_rows() {
                 let serial = row.head.serial.acquire();
                 let is_folded = (1..=version).contains(&row.head.folded_in.get());
-                if serial == 0 || is_folded || !row.dates_from(clearing) {
+                if serial == 0 || is_folded || !row.dates_from(full_reset) {
                     continue;
                 }
                 let key = QueryKey::load(&row.head.key);
@@ -177,9 +177,10 @@ impl Segment {
                 }
             }
             for (worker, evicted) in other.totals.iter().enumerate() {
-                let spilled = self.query_row(worker).filter(|row| row.head.clearing.acquire() == clearing);
+                let spilled =
+                    self.query_row(worker).filter(|row| row.head.full_reset.acquire() == full_reset);
                 let mut totals = spilled.map(|row| QueryTotals::load(row.totals)).unwrap_or_default();
-                if other.clearing == clearing {
+                if other.full_reset == full_reset {
                     totals.merge(evicted);
                 }
                 readings.push(QueryReading {
@@ -191,7 +192,7 @@ impl Segment {
                 });
             }
             before_recheck();
-            if folded.version() == version && self.clearing()?.number == clearing {
+            if folded.version() == version && self.full_reset()?.number == full_reset {
                 return Ok(readings);
             }
         }
@@ -200,7 +201,7 @@ impl Segment {
 }
 
 impl<'a> Locked<'a> {
-    pub(super) fn furnish_queries(&self) -> Result<()> {
+    pub(super) fn set_up_queries(&self) -> Result<()> {
         self.commit(Table::FoldedQueries, 0)?;
         (0..FIRST_ROW).try_for_each(|_| {
             let index = self.next_row(Table::QueryHeads, &[Table::QueryTotals])?;
@@ -220,10 +221,10 @@ impl<'a> Locked<'a> {
         key: &QueryKey,
         text: Option<&StatementText>,
     ) -> Result<QueryRow<'a>> {
-        let clearing = self.header().clearing.current().number;
-        let row = match self.segment().find_query(key, clearing) {
+        let full_reset = self.header().full_reset.current().number;
+        let row = match self.segment().find_query(key, full_reset) {
             Some(row) => row,
-            None => self.add_query(key, clearing)?,
+            None => self.add_query(key, full_reset)?,
         };
         slot.pinned_query.release(row.index as u64 + 1);
         if let Some(text) = text.filter(|_| !row.has_text()) {
@@ -233,12 +234,12 @@ impl<'a> Locked<'a> {
         Ok(row)
     }
 
-    fn add_query(&self, key: &QueryKey, clearing: u64) -> Result<QueryRow<'a>> {
+    fn add_query(&self, key: &QueryKey, full_reset: u64) -> Result<QueryRow<'a>> {
         self.commit(Table::QueryIndex, 0)?;
         let row = match self.free_query_row() {
             Some(row) => row,
             None => self.add_query_row().or_else(|error| {
-                self.evict(clearing)?;
+                self.evict(full_reset)?;
                 self.free_query_row().ok_or(error)
             })?,
         };
@@ -249,7 +250,7 @@ impl<'a> Locked<'a> {
         before_overwrite();
         key.store(&head.key);
         QueryTotals::default().store(row.totals);
-        head.clearing.set(clearing);
+        head.full_reset.set(full_reset);
         head.has_text.set(0);
         head.weight.set(0);
         head.folded_in.release(0);
@@ -286,10 +287,10 @@ impl<'a> Locked<'a> {
     }
 
     /// Frees the rows from before the last reset of everything, and the lightest others up to a tenth of all.
-    fn evict(&self, clearing: u64) -> Result<()> {
+    fn evict(&self, full_reset: u64) -> Result<()> {
         let folded = self.folded()?;
         let stamp = folded.version() + 1;
-        let magnitude = |row: &QueryRow<'_>| match row.dates_from(clearing) {
+        let magnitude = |row: &QueryRow<'_>| match row.dates_from(full_reset) {
             true => (row.head.weight.get() | 2).ilog2() as usize,
             false => 0,
         };
@@ -320,9 +321,10 @@ impl<'a> Locked<'a> {
                 row.head.weight.add(row.head.weight.get().max(EXECUTION_WEIGHT.0));
             }
         }
-        let mut sums = Some(folded.current()).filter(|sums| sums.clearing == clearing).unwrap_or_default();
-        sums.clearing = clearing;
-        let is_victim = |row: &QueryRow<'_>| row.head.folded_in.get() == stamp && row.dates_from(clearing);
+        let mut sums =
+            Some(folded.current()).filter(|sums| sums.full_reset == full_reset).unwrap_or_default();
+        sums.full_reset = full_reset;
+        let is_victim = |row: &QueryRow<'_>| row.head.folded_in.get() == stamp && row.dates_from(full_reset);
         for row in self.query_rows().filter(is_victim) {
             sums.totals[usize::from(row.head.key.worker.get() != 0)].merge(&QueryTotals::load(row.totals));
             self.counter(Counter::QueriesFolded).add(1);
@@ -352,12 +354,12 @@ impl<'a> Locked<'a> {
     /// The spill rows are never evicted, so a reset zeroes them. Their keys stay, since writers may be adding.
     /// Readers ignore a row until it dates from the reset, so this can be finished after a death.
     pub(super) fn clear_spilled_queries(&self) {
-        let clearing = self.header().clearing.current().number;
+        let full_reset = self.header().full_reset.current().number;
         let rows = (0..FIRST_ROW).filter_map(|index| self.query_row(index));
-        for row in rows.filter(|row| !row.dates_from(clearing)) {
+        for row in rows.filter(|row| !row.dates_from(full_reset)) {
             let waits = row.totals.waits.iter().flat_map(|cell| [&cell.calls, &cell.time]);
             waits.chain([&row.totals.executions, &row.totals.cpu]).for_each(|word| word.set(0));
-            row.head.clearing.release(clearing);
+            row.head.full_reset.release(full_reset);
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Resets. Neither kind writes to a session's cells, which are its owner's alone, and both show at once.
 //!
 //! A session is reset by copying its counts into a spare slot, as a baseline that readers subtract. The cells
-//! keep growing, so the cluster totals do not notice. Everything is reset by publishing a new clearing:
+//! keep growing, so the cluster totals do not notice. Everything is reset by publishing a new full reset:
 //! readers ignore whatever dates from an earlier one, and each writer zeroes its cells at its next wait.
 
 use super::{Claim, Locked};
 use crate::format::slot::{Baseline, Body, Owner};
-use crate::format::stats::Clearing;
+use crate::format::stats::FullReset;
 use crate::sync::{before_overwrite, store_then_load};
 use crate::units::{SessionId, Timestamp};
 use crate::{Error, Result};
@@ -31,14 +31,14 @@ impl Locked<'_> {
             slot: Some(index),
         });
         claim.body.reset_at.release(now.0);
-        claim.body.stats.pulse.requests.add(2);
+        claim.body.stats.latest.requests.add(2);
         Ok(())
     }
 
     fn copy_counts(&self, claim: &Claim<'_>, baseline: &Body) -> Result<()> {
-        let clearing = self.header().clearing.current();
-        let read = claim.body.stats.read(false, &clearing, self.clock, |cell| match cell {
-            None => baseline.stats.init(clearing.number),
+        let full_reset = self.header().full_reset.current();
+        let read = claim.body.stats.read(false, &full_reset, self.clock, |cell| match cell {
+            None => baseline.stats.init(full_reset.number),
             Some(cell) => {
                 if let Some((_, copy)) = baseline.stats.add_cell(cell.key) {
                     copy.store(&cell.stats.to_distribution());
@@ -51,11 +51,11 @@ impl Locked<'_> {
     /// Resets every session's statistics, the cluster totals and the query totals.
     pub fn reset_all(&self) {
         let header = self.header();
-        let number = header.clearing.current().number + 1;
+        let number = header.full_reset.current().number + 1;
         // Otherwise a writer could add a wait that readers have shown to cells that they ignore.
         self.change_requests(|requests| requests | 1);
         store_then_load();
-        header.clearing.publish(&Clearing {
+        header.full_reset.publish(&FullReset {
             number,
             at: self.clock.now(),
             time: Timestamp::now(),
@@ -73,7 +73,7 @@ impl Locked<'_> {
 
     fn change_requests(&self, change: impl Fn(u64) -> u64) {
         for claim in self.sessions().filter(|claim| claim.slot.life.is_held()) {
-            let requests = &claim.body.stats.pulse.requests;
+            let requests = &claim.body.stats.latest.requests;
             requests.release(change(requests.get()));
         }
     }

@@ -10,7 +10,7 @@
 use super::{Locked, PATIENCE, Segment};
 use crate::format::ring::Place;
 use crate::format::slot::{Baseline, Body, Capture, Episode, Identity, Nesting, Owner, Progress, Slot};
-use crate::format::stats::{Wait, What};
+use crate::format::stats::{Descriptor, Wait};
 use crate::format::tables::{RingOwner, Table};
 use crate::model::{Counter, SessionState};
 use crate::sync::before_overwrite;
@@ -31,7 +31,7 @@ impl Claim<'_> {
     pub fn subject_wait(&self) -> Option<(Wait, Episode)> {
         let stats = &self.body.stats;
         let sample = stats.sample(false)?;
-        let wait = sample.wait.filter(|wait| wait.what.has(What::HAS_SUBJECT))?;
+        let wait = sample.wait.filter(|wait| wait.descriptor.has(Descriptor::HAS_SUBJECT))?;
         let episode = self.body.episode.read()?;
         stats.is_unchanged(&sample).then_some((wait, episode))
     }
@@ -120,7 +120,7 @@ impl<'a> Locked<'a> {
     pub fn claim(&self, identity: &Identity) -> Result<Claim<'a>> {
         let (index, slot) = self.vacant_slot()?;
         let body: &Body = self.row(index)?;
-        let clearing = self.header().clearing.current().number;
+        let full_reset = self.header().full_reset.current().number;
         let id = SessionId(self.guarded().last_session.get() + 1);
         self.guarded().last_session.set(id.0);
 
@@ -130,13 +130,13 @@ impl<'a> Locked<'a> {
         slot.pid.set(std::process::id().into());
         slot.set_baseline(Baseline::default());
         body.epoch.set(self.epoch().into());
-        body.first_clearing.set(clearing);
+        body.first_full_reset.set(full_reset);
         body.identity.publish(identity);
         body.capture.publish(&Capture { since: self.clock.now(), ..Capture::default() });
         body.progress.publish(&Progress::default());
         body.nesting.publish(&Nesting::default());
         body.episode.publish(&Episode::default());
-        body.stats.init(clearing);
+        body.stats.init(full_reset);
 
         slot.life.init();
         slot.life.lock(Nanos(0)).ok_or(Error::Damaged("a free slot's mutex cannot be taken"))?;
@@ -214,7 +214,8 @@ impl<'a> Locked<'a> {
         let worth = |claim: &Claim<'_>| {
             let death = (claim.slot.state() == SessionState::Died).then(|| {
                 let wait = claim.body.stats.sample(false).and_then(|sample| sample.wait);
-                let was_idle = wait.is_some_and(|wait| !wait.is_finished && wait.what.activity().is_idle());
+                let was_idle =
+                    wait.is_some_and(|wait| !wait.is_finished && wait.descriptor.activity().is_idle());
                 (claim.body.epoch.get(), !was_idle)
             });
             (death, self.ended_at(claim))

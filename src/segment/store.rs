@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::config::TablePlan;
-use crate::format::header::{FORMAT_VERSION, Geometry, Header, MAGIC, Origin};
+use crate::format::header::{Creation, FORMAT_VERSION, Geometry, Header, MAGIC};
 use crate::format::plain::Plain;
 use crate::format::ring::Place;
 use crate::format::tables::{Row, Table};
@@ -47,7 +47,7 @@ pub fn is_tmpfs(file_system: &libc::statfs) -> bool {
 
 impl Store {
     /// Lays out an empty file.
-    pub fn create(file: File, path: &Path, origin: &Origin, tables: &[TablePlan]) -> Result<Self> {
+    pub fn create(file: File, path: &Path, creation: &Creation, tables: &[TablePlan]) -> Result<Self> {
         let mut top = size_of::<Header>() as u64;
         let geometry = std::array::from_fn(|number| {
             let TablePlan { stride, capacity } = tables[number];
@@ -61,14 +61,14 @@ impl Store {
         });
         top = top.next_multiple_of(PAGE);
         allocate(&file, 0, top)?;
-        let map = MmapOptions::new().len(origin.max_bytes as usize).map_raw(&file);
+        let map = MmapOptions::new().len(creation.max_bytes as usize).map_raw(&file);
         let map = map.map_err(Error::io("map", path))?;
         // A core dump would otherwise try to read all of it, and hold up the crash restart.
         let _ = map.advise(memmap2::Advice::DontDump);
         let store = Self { map, file, known_length: top.into(), is_writable: true, geometry };
         let header = store.header();
         header.magic.set(MAGIC);
-        origin.store(&header.origin);
+        creation.store(&header.creation);
         header.guarded.0.top.set(top);
         geometry.iter().zip(&header.tables.0).for_each(|(geometry, entry)| geometry.store(&entry.geometry));
         Ok(store)
@@ -94,7 +94,7 @@ impl Store {
             return Err(Error::Damaged("it is shorter than its header, or longer than 64 GB"));
         }
         let mut limit = [0; 8];
-        let limit_at = std::mem::offset_of!(Header, origin.max_bytes) as u64;
+        let limit_at = std::mem::offset_of!(Header, creation.max_bytes) as u64;
         file.read_exact_at(&mut limit, limit_at).map_err(Error::io("read", path))?;
         let limit = u64::from_le_bytes(limit).clamp(length, MAX_SEGMENT_BYTES);
         let map = MmapOptions::new().len(limit as usize).map_raw_read_only(&file);

@@ -11,7 +11,7 @@
 use super::names::NameKind;
 use super::{Claim, Locked, Segment};
 use crate::format::key::EventKey;
-use crate::format::stats::{CellReading, Clearing};
+use crate::format::stats::{CellReading, FullReset};
 use crate::format::tables::{Table, TotalKey, TotalRow};
 use crate::histogram::Distribution;
 use crate::model::Counter;
@@ -34,16 +34,16 @@ pub struct Total {
 }
 
 /// Which version of a row counts when `folds` are committed, and the fold that wrote it.
-fn current_version(key: &TotalKey, folds: u64, clearing: &Clearing) -> Option<(usize, u64)> {
+fn current_version(key: &TotalKey, folds: u64, full_reset: &FullReset) -> Option<(usize, u64)> {
     let stamps = key.folds.iter().map(|stamp| stamp.get()).enumerate();
-    stamps.filter(|&(_, fold)| clearing.fold < fold && fold <= folds).max_by_key(|&(_, fold)| fold)
+    stamps.filter(|&(_, fold)| full_reset.fold < fold && fold <= folds).max_by_key(|&(_, fold)| fold)
 }
 
 impl Segment {
     /// Reads the totals as of one fold, and sets `is_folded` for those of `sessions` that they include.
     pub fn read_totals(
         &self,
-        clearing: &Clearing,
+        full_reset: &FullReset,
         sessions: &[Claim<'_>],
         is_folded: &mut [bool],
     ) -> Result<Vec<Total>> {
@@ -60,7 +60,7 @@ impl Segment {
                 else {
                     continue;
                 };
-                let Some((version, fold)) = current_version(key, folds, clearing) else { continue };
+                let Some((version, fold)) = current_version(key, folds, full_reset) else { continue };
                 // A retry copies only the rows that have changed, so it soon outruns the folds. A torn copy
                 // is among them: a version is overwritten only after a later one has been committed.
                 if total.fold != fold {
@@ -72,7 +72,7 @@ impl Segment {
                 *is_folded =
                     (1..=folds).contains(&claim.slot.folded_in.get()) || !claim.slot.is_still(claim.id);
             }
-            // FOLD: pairs with the fence in `fold`. It also orders the caller's second look at the clearing.
+            // FOLD: pairs with the fence in `fold`. It also orders the caller's second look at the full reset.
             before_recheck();
             if folds_word.get() == folds {
                 totals.retain(|total| total.fold != 0);
@@ -98,14 +98,14 @@ impl Segment {
 }
 
 impl Locked<'_> {
-    pub(super) fn furnish_totals(&self) -> Result<()> {
+    pub(super) fn set_up_totals(&self) -> Result<()> {
         FALLBACK_ROWS.iter().try_for_each(|&key| self.total_row(ANY_TYPE, key).map(drop))
     }
 
     /// Adds an ended session to the totals. Allocates nothing.
     pub(super) fn fold(&self, claim: &Claim<'_>) {
         let fold = self.guarded().folds.get() + 1;
-        let clearing = self.header().clearing.current();
+        let full_reset = self.header().full_reset.current();
         let backend_type =
             self.intern(NameKind::BackendType, claim.body.identity.current().backend_type.bytes());
         // FOLD: a reader that sees a stamp or a count of this fold also sees that the last was committed.
@@ -114,17 +114,23 @@ impl Locked<'_> {
         if let Some(sample) = stats.sample(true) {
             let (mut waited, mut cell) = (sample.ledger.waited, CellReading::default());
             for index in 0..sample.used {
-                stats.read_cell(index, &sample, &clearing, self.clock.scale, &mut cell);
+                stats.read_cell(index, &sample, &full_reset, self.clock.scale, &mut cell);
                 waited += cell.waited;
                 if cell.stats.calls() != 0 {
-                    self.add_to_total(backend_type, cell.key, cell.stats.to_distribution(), fold, &clearing);
+                    self.add_to_total(
+                        backend_type,
+                        cell.key,
+                        cell.stats.to_distribution(),
+                        fold,
+                        &full_reset,
+                    );
                 }
             }
             let unfinished = sample.wait.filter(|wait| !wait.is_finished);
             let end = unfinished.map_or_else(|| self.ended_at(claim), |wait| wait.start);
             let cpu =
                 Distribution { total: self.collected_time(claim, end) - waited, ..Distribution::default() };
-            self.add_to_total(backend_type, EventKey::CPU, cpu, fold, &clearing);
+            self.add_to_total(backend_type, EventKey::CPU, cpu, fold, &full_reset);
         }
         claim.slot.folded_in.set(fold);
         self.guarded().folds.release(fold);
@@ -136,7 +142,7 @@ impl Locked<'_> {
         key: EventKey,
         mut sum: Distribution,
         fold: u64,
-        clearing: &Clearing,
+        full_reset: &FullReset,
     ) {
         let found = self.total_row(backend_type, key).or_else(|_| {
             self.counter(Counter::OverflowTotals).add(1);
@@ -146,7 +152,7 @@ impl Locked<'_> {
             )
         });
         let Ok((key, row)) = found else { return };
-        let current = current_version(key, fold, clearing);
+        let current = current_version(key, fold, full_reset);
         let version = match current {
             // This fold has been here already, as happens with the fallback rows.
             Some((version, stamp)) if stamp == fold => version,

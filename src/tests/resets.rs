@@ -102,7 +102,7 @@ fn a_writer_that_outruns_every_attempt_is_still_read_and_nothing_falls() {
     let segment = &host.reader.0;
     let stats = &segment.session(writer.claim().id).unwrap().body.stats;
     let (mut finished, mut read) = (1, 0);
-    let sample = stats.read(false, &segment.clearing().unwrap(), segment.clock, |cell| match cell {
+    let sample = stats.read(false, &segment.full_reset().unwrap(), segment.clock, |cell| match cell {
         None => {
             wait(&mut writer, READ);
             finished += 1;

@@ -3,8 +3,9 @@
 
 use crate::format::cell::Cell;
 use crate::format::key::EventKey;
-use crate::format::stats::{CELLS, Stats, What};
+use crate::format::stats::{CELLS, Descriptor, Stats};
 use crate::format::tables::Tally;
+use crate::postgres::event_hash;
 use crate::units::{Nanos, WaitEvent};
 
 /// A power of two above the number of cells, so that an index needs no bounds check.
@@ -19,7 +20,7 @@ const NOT_FAST: u64 = u64::MAX;
 pub struct Entry {
     /// The event, if its waits need no context.
     fast: u64,
-    pub what: u64,
+    pub descriptor: u64,
     pub cell: &'static Cell,
     key: EventKey,
     calls: u64,
@@ -40,16 +41,21 @@ pub struct Tallies {
     waited_before: Nanos,
 }
 
-/// PostgreSQL's own events do not collide under this.
 #[inline(always)]
 fn hash(event: WaitEvent, idle: bool) -> usize {
-    (event.0 as usize + usize::from(event.class()) * 93 + usize::from(idle) * 47) % HINTS
+    event_hash(event, idle) % HINTS
 }
 
 impl Tallies {
     pub fn new(stats: &'static Stats) -> Self {
-        let unused =
-            Entry { fast: NOT_FAST, what: 0, cell: stats.first_cell(), key: EventKey(0), calls: 0, time: 0 };
+        let unused = Entry {
+            fast: NOT_FAST,
+            descriptor: 0,
+            cell: stats.first_cell(),
+            key: EventKey(0),
+            calls: 0,
+            time: 0,
+        };
         Self {
             hints: [NOWHERE; HINTS],
             entries: [unused; ENTRIES],
@@ -95,7 +101,7 @@ impl Tallies {
         let (index, cell) = stats.add_cell(key)?;
         let fast = if is_fast { key.event().0.into() } else { NOT_FAST };
         self.entries[index % ENTRIES] =
-            Entry { fast, what: What::of_cell(key.event(), index), cell, key, calls: 0, time: 0 };
+            Entry { fast, descriptor: Descriptor::of_cell(key.event(), index), cell, key, calls: 0, time: 0 };
         self.hints[hash(key.event(), key.is_idle())] = index as u8;
         self.used = index + 1;
         Some(index)

@@ -10,13 +10,11 @@ use crate::format::cell::Cell;
 use crate::format::key::EventKey;
 use crate::format::record::{Record, Subject};
 use crate::format::slot::Episode;
-use crate::format::stats::{Pulse, Stats, What};
+use crate::format::stats::{Descriptor, LatestWait, Stats};
 use crate::format::tables::BlockerRow;
 use crate::model::{Activity, Counter, Level};
+use crate::postgres::LWLOCK_CLASS;
 use crate::units::{Nanos, Ticks, WaitEvent};
-
-/// PostgreSQL's class for lightweight locks, whose overflow is counted apart.
-const LWLOCK_CLASS: u8 = 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -38,13 +36,13 @@ enum State {
 pub struct Latest {
     state: State,
     activity: Activity,
-    pulse: &'static Pulse,
+    shared: &'static LatestWait,
     sequence: u64,
     start: Ticks,
     end: Ticks,
-    what: What,
+    descriptor: Descriptor,
     cell: &'static Cell,
-    /// The bits of `what` that a plain wait passes on to the next.
+    /// The bits of `descriptor` that a plain wait passes on to the next.
     inherited: u64,
     requests_seen: u64,
     clock: Clock,
@@ -59,11 +57,11 @@ impl Latest {
         Self {
             state: State::Settled,
             activity: Activity::Background,
-            pulse: &stats.pulse,
+            shared: &stats.latest,
             sequence: 0,
             start: Ticks(0),
             end: Ticks(0),
-            what: What(0),
+            descriptor: Descriptor(0),
             cell: stats.first_cell(),
             inherited: 0,
             requests_seen: 0,
@@ -106,21 +104,22 @@ impl Writer {
         let now = counter();
         let latest = &self.latest;
         let Some(entry) =
-            self.tallies.fast(event).filter(|_| latest.pulse.requests.get() == latest.requests_seen)
+            self.tallies.fast(event).filter(|_| latest.shared.requests.get() == latest.requests_seen)
         else {
             std::hint::cold_path();
             return self.begin_slowly(event);
         };
-        let (what, cell) = (What(entry.what | latest.inherited), entry.cell);
+        let (descriptor, cell) = (Descriptor(entry.descriptor | latest.inherited), entry.cell);
         let duration = self.latest.duration();
         let position = if IS_TRACED { self.trace_latest(duration) } else { None };
         self.count_latest(duration);
         let latest = &mut self.latest;
         if let Some(position) = position {
-            latest.pulse.set_position(position);
+            latest.shared.set_position(position);
         }
-        latest.sequence = latest.pulse.open(latest.sequence, what, now);
-        (latest.state, latest.what, latest.cell, latest.start) = (State::OpenPlain, what, cell, now);
+        latest.sequence = latest.shared.open(latest.sequence, descriptor, now);
+        (latest.state, latest.descriptor, latest.cell, latest.start) =
+            (State::OpenPlain, descriptor, cell, now);
     }
 
     #[inline(always)]
@@ -129,12 +128,12 @@ impl Writer {
         if latest.state == State::OpenPlain {
             latest.state = State::FinishedPlain;
             latest.end = counter();
-            latest.pulse.finish(latest.end);
+            latest.shared.finish(latest.end);
         } else if latest.state == State::Open && latest.clock.is_counter {
             std::hint::cold_path();
             latest.state = State::Finished;
             latest.end = counter();
-            latest.pulse.finish(latest.end);
+            latest.shared.finish(latest.end);
         } else {
             self.end_slowly();
         }
@@ -157,18 +156,18 @@ impl Writer {
     /// Writes the finished wait to the ring, if there is one, and returns its next position.
     #[inline(always)]
     fn trace_latest(&mut self, duration: Nanos) -> Option<u64> {
-        let Latest { start, what, activity, execution, .. } = self.latest;
+        let Latest { start, descriptor, activity, execution, .. } = self.latest;
         let ring = self.ring.as_mut()?;
-        ring.push(Record::wait(execution, what.event(), activity, start, duration));
+        ring.push(Record::wait(execution, descriptor.event(), activity, start, duration));
         Some(ring.position())
     }
 
-    /// Adds the finished wait to its tally and its cell. The caller must then open or rest the pulse.
+    /// Adds the finished wait to its tally and its cell. The caller must then open or rest the latest wait.
     #[inline(always)]
     fn count_latest(&mut self, duration: Nanos) {
-        let Latest { pulse, sequence, what, cell, .. } = self.latest;
-        self.tallies.add(what.cell(), duration);
-        pulse.add(sequence, what.cell(), cell, duration);
+        let Latest { shared, sequence, descriptor, cell, .. } = self.latest;
+        self.tallies.add(descriptor.cell(), duration);
+        shared.add(sequence, descriptor.cell(), cell, duration);
     }
 
     #[inline(never)]
@@ -180,10 +179,10 @@ impl Writer {
         latest.end = latest.clock.now();
         if latest.state == State::Pausing {
             latest.state = State::Paused;
-            latest.pulse.pause(latest.end);
+            latest.shared.pause(latest.end);
         } else {
             latest.state = State::Finished;
-            latest.pulse.finish(latest.end);
+            latest.shared.finish(latest.end);
         }
     }
 
@@ -193,9 +192,9 @@ impl Writer {
             return;
         }
         match self.latest.state {
-            State::Resuming if self.latest.what.event() == event => {
+            State::Resuming if self.latest.descriptor.event() == event => {
                 self.latest.state = State::Open;
-                return self.latest.pulse.resume();
+                return self.latest.shared.resume();
             }
             _ if self.latest.is_open() => self.segment.counter(Counter::UnendedWaits).add(1),
             _ => {}
@@ -217,22 +216,23 @@ impl Writer {
     fn open_wait(&mut self, event: WaitEvent, activity: Activity, subject: Option<(Subject, u64)>) {
         let Some(index) = self.cell_for(event, activity.is_idle()) else { return };
         let execution = self.tracker.execution();
-        let inherited = What::of_activity(activity) | if self.ring.is_some() { What::TRACED } else { 0 };
-        let mut what = What(What::of_cell(event, index) | inherited);
+        let inherited =
+            Descriptor::of_activity(activity) | if self.ring.is_some() { Descriptor::TRACED } else { 0 };
+        let mut descriptor = Descriptor(Descriptor::of_cell(event, index) | inherited);
 
         // Read last, so that none of the work above is taken for waiting.
         let now = self.latest.clock.now();
         if let Some((subject, token)) = subject {
             self.publish_episode(subject, token, now);
-            what.0 |= What::HAS_SUBJECT;
+            descriptor.0 |= Descriptor::HAS_SUBJECT;
         }
         let is_plain =
             subject.is_none() && !activity.is_idle() && self.is_steady() && self.latest.clock.is_counter;
         let position = self.ring.as_ref().map_or(0, |ring| ring.position());
         let latest = &mut self.latest;
-        latest.sequence = latest.pulse.wake(latest.sequence, what, now, position);
+        latest.sequence = latest.shared.wake(latest.sequence, descriptor, now, position);
         latest.state = if is_plain { State::OpenPlain } else { State::Open };
-        (latest.what, latest.cell, latest.start) = (what, self.tallies.entry(index).cell, now);
+        (latest.descriptor, latest.cell, latest.start) = (descriptor, self.tallies.entry(index).cell, now);
         (latest.activity, latest.execution, latest.inherited) = (activity, execution, inherited);
     }
 
@@ -277,7 +277,7 @@ impl Writer {
     #[inline(always)]
     pub(super) fn settle(&mut self) {
         if self.latest.state != State::Settled
-            || self.latest.pulse.requests.get() != self.latest.requests_seen
+            || self.latest.shared.requests.get() != self.latest.requests_seen
         {
             self.settle_latest();
         }
@@ -287,27 +287,27 @@ impl Writer {
     fn settle_latest(&mut self) {
         let latest = &self.latest;
         let is_routine = matches!(latest.state, State::Finished | State::FinishedPlain)
-            && latest.pulse.requests.get() == latest.requests_seen
-            && !latest.what.has(What::HAS_SUBJECT);
+            && latest.shared.requests.get() == latest.requests_seen
+            && !latest.descriptor.has(Descriptor::HAS_SUBJECT);
         if is_routine { self.add_and_rest() } else { self.settle_with_care() }
     }
 
     #[cold]
     #[inline(never)]
     fn settle_with_care(&mut self) {
-        let requests = self.latest.pulse.requests.acquire();
+        let requests = self.latest.shared.requests.acquire();
         let is_requested = std::mem::replace(&mut self.latest.requests_seen, requests & !1) != requests;
         if self.latest.state != State::Settled {
             if self.latest.is_open() {
                 self.latest.end = self.latest.clock.now();
             }
             let end = self.latest.end;
-            self.latest.pulse.finish(end);
+            self.latest.shared.finish(end);
             if is_requested {
                 self.apply_resets_before(end);
             }
             self.add_and_rest();
-            if self.latest.what.has(What::HAS_SUBJECT) {
+            if self.latest.descriptor.has(Descriptor::HAS_SUBJECT) {
                 self.close_blockers(end);
             }
         }
@@ -321,7 +321,7 @@ impl Writer {
         let duration = self.latest.duration();
         self.trace_latest(duration);
         self.count_latest(duration);
-        self.latest.sequence = self.latest.pulse.rest(self.latest.sequence);
+        self.latest.sequence = self.latest.shared.rest(self.latest.sequence);
         self.latest.state = State::Settled;
         self.tracker.wait_ended(self.latest.end);
     }
@@ -330,13 +330,13 @@ impl Writer {
     #[cold]
     fn apply_resets_before(&mut self, moment: Ticks) {
         let body = self.claim.body;
-        if let Some(clearing) = self.segment.header().clearing.read()
-            && clearing.number != body.stats.ledger.current().clearing
-            && clearing.at < moment
+        if let Some(full_reset) = self.segment.header().full_reset.read()
+            && full_reset.number != body.stats.ledger.current().full_reset
+            && full_reset.at < moment
         {
             let (calls, waited) = self.tallies.lifetime();
             self.restart_lwlock_overflows();
-            body.stats.clear(clearing.number, calls, waited);
+            body.stats.clear(full_reset.number, calls, waited);
         }
         let reset_at = Ticks(body.reset_at.acquire());
         if reset_at.0 != body.stats.max_since.get() && reset_at < moment {
@@ -347,7 +347,7 @@ impl Writer {
 
     /// These are counted as they begin, so after a reset only a wait that is not settled yet remains.
     fn restart_lwlock_overflows(&mut self) {
-        let event = self.latest.what.event();
+        let event = self.latest.descriptor.event();
         let remains = self.latest.state != State::Settled
             && event.class() == LWLOCK_CLASS
             && self.tallies.find(EventKey::new(event, self.latest.activity.is_idle(), 0)).is_none();

@@ -28,10 +28,10 @@ impl Writer {
     pub(super) fn place_query(&mut self, query: QueryKey, has_text: bool) -> bool {
         self.tracker.query = query;
         self.publish_progress();
-        let clearing = self.segment.header().clearing.version();
+        let full_reset = self.segment.header().full_reset.version();
         match self.tracker.guesses[query.queryid as usize % GUESSES] {
-            Some(row) if row.pin(self.claim.slot, &query, clearing) => self.use_row(row, has_text),
-            _ => self.look_up_row(clearing, has_text),
+            Some(row) if row.pin(self.claim.slot, &query, full_reset) => self.use_row(row, has_text),
+            _ => self.look_up_row(full_reset, has_text),
         }
     }
 
@@ -42,12 +42,12 @@ impl Writer {
     }
 
     #[cold]
-    fn look_up_row(&mut self, clearing: u64, has_text: bool) -> bool {
+    fn look_up_row(&mut self, full_reset: u64, has_text: bool) -> bool {
         let query = self.tracker.query;
         let row = self
             .segment
-            .find_query(&query, clearing)
-            .filter(|row| row.pin(self.claim.slot, &query, clearing));
+            .find_query(&query, full_reset)
+            .filter(|row| row.pin(self.claim.slot, &query, full_reset));
         self.tracker.guesses[query.queryid as usize % GUESSES] = row;
         (self.tracker.row, self.tracker.destination) = (None, Destination::Unplaced);
         row.is_some_and(|row| self.use_row(row, has_text))
@@ -72,8 +72,8 @@ impl Writer {
     #[inline(always)]
     pub(super) fn secure_destination(&mut self) {
         let Tracker { destination, row, query, .. } = &self.tracker;
-        let clearing = self.segment.header().clearing.version();
-        if *destination != Destination::Pinned || !row.is_some_and(|row| row.dates_from(clearing)) {
+        let full_reset = self.segment.header().full_reset.version();
+        if *destination != Destination::Pinned || !row.is_some_and(|row| row.dates_from(full_reset)) {
             self.find_destination(*query);
         }
     }

@@ -14,11 +14,11 @@ use std::time::UNIX_EPOCH;
 use super::names::{NameKind, Property};
 use super::{Config, Segment};
 use crate::format::header::FileId;
+use crate::postgres::LINK_DIRECTORY;
 use crate::units::Timestamp;
 use crate::{Error, Result};
 
 const PREFIX: &str = "waitscope-";
-const LINK_DIRECTORY: &str = "pg_stat_tmp";
 /// A name holds a path's pieces in this size. They are cut at any byte, so each is spelled in hexadecimal.
 const PATH_PIECE: usize = 64;
 
@@ -54,41 +54,43 @@ pub(super) struct NewFile {
     pub file: File,
     pub path: PathBuf,
     pub id: FileId,
-    pub home: FileId,
+    pub data_directory: FileId,
     pub segment_id: u64,
 }
 
 /// Makes an empty file for a segment, after removing the generations that are no longer wanted.
 pub(super) fn create_file(config: &Config) -> Result<NewFile> {
     let directory = std::path::absolute(&config.directory).map_err(Error::io("find", &config.directory))?;
-    let mut home = None;
+    let mut served = None;
     if let Some(data_directory) = &config.data_directory {
         let metadata = fs::metadata(data_directory).map_err(Error::io("examine", data_directory))?;
         keep_one_generation(&directory, data_directory, &metadata)?;
-        home = Some(metadata);
+        served = Some(metadata);
     }
-    let home_id = home.as_ref().map(FileId::of).unwrap_or_default();
+    let directory_id = served.as_ref().map(FileId::of).unwrap_or_default();
 
     let (mut random, source) = ([0; 8], Path::new("/dev/urandom"));
     File::open(source)
         .and_then(|mut file| file.read_exact(&mut random))
         .map_err(Error::io("read", source))?;
     let segment_id = u64::from_le_bytes(random);
-    let path = directory.join(format!("{}{segment_id:016x}", home_id.name_prefix()));
+    let path = directory.join(format!("{}{segment_id:016x}", directory_id.name_prefix()));
     let mut options = OpenOptions::new();
     let file = options.read(true).write(true).create_new(true).mode(0o600).open(&path);
     let file = file.map_err(Error::io("create", &path))?;
     // If the file cannot be given to the data directory's group, no other group gets it instead.
-    if config.group_readable && std::os::unix::fs::fchown(&file, None, home.map(|home| home.gid())).is_ok() {
+    if config.group_readable
+        && std::os::unix::fs::fchown(&file, None, served.map(|served| served.gid())).is_ok()
+    {
         let _ = file.set_permissions(fs::Permissions::from_mode(0o640));
     }
     let id = FileId::of(&file.metadata().map_err(Error::io("examine", &path))?);
-    Ok(NewFile { file, path, id, home: home_id, segment_id })
+    Ok(NewFile { file, path, id, data_directory: directory_id, segment_id })
 }
 
 /// Keeps the newest segment that served a client, or else the newest, as the previous generation.
-fn keep_one_generation(directory: &Path, data_directory: &Path, home: &Metadata) -> Result<()> {
-    let prefix = FileId::of(home).name_prefix();
+fn keep_one_generation(directory: &Path, data_directory: &Path, served: &Metadata) -> Result<()> {
+    let prefix = FileId::of(served).name_prefix();
     let linked =
         [Generation::Current, Generation::Previous].map(|which| fs::read_link(which.link(data_directory)));
     let mut paths: Vec<_> = files_named(directory, &prefix).chain(linked.into_iter().flatten()).collect();
@@ -97,14 +99,14 @@ fn keep_one_generation(directory: &Path, data_directory: &Path, home: &Metadata)
 
     let mut ours = Vec::new();
     for path in paths.into_iter().filter(|path| has_prefix(path, &prefix)) {
-        match open_for(&path, home) {
+        match open_for(&path, served) {
             Ok(segment) if !segment.is_running() => ours.push(segment),
             // A start that died while making it.
             Err(Error::NotASegment(_) | Error::Damaged(_)) => drop(fs::remove_file(&path)),
             _ => {}
         }
     }
-    ours.sort_by_key(|segment| (segment.header().served.get() != 0, segment.origin.created_at));
+    ours.sort_by_key(|segment| (segment.header().served.get() != 0, segment.creation.created_at));
     let previous = ours.pop();
     for displaced in ours {
         let _ = fs::remove_file(&displaced.path);
@@ -203,9 +205,9 @@ fn open_owned(path: &Path, owner: u32) -> Result<Segment> {
     Segment::open(file, path)
 }
 
-fn open_for(path: &Path, home: &Metadata) -> Result<Segment> {
-    let segment = open_owned(path, home.uid())?;
-    if segment.origin.home != FileId::of(home) {
+fn open_for(path: &Path, served: &Metadata) -> Result<Segment> {
+    let segment = open_owned(path, served.uid())?;
+    if segment.creation.data_directory != FileId::of(served) {
         return Err(Error::Untrusted(
             path.to_owned(),
             "it belongs to another data directory, of which this may be a copy",
@@ -216,7 +218,7 @@ fn open_for(path: &Path, home: &Metadata) -> Result<Segment> {
 
 /// Opens a data directory's segment.
 pub fn open_generation(data_directory: &Path, generation: Generation) -> Result<Segment> {
-    let home =
+    let served =
         fs::metadata(data_directory).map_err(Error::io("examine the data directory", data_directory))?;
     let missing = |why: String| Error::NoSegment(data_directory.to_owned(), why);
     let link = generation.link(data_directory);
@@ -230,7 +232,7 @@ pub fn open_generation(data_directory: &Path, generation: Generation) -> Result<
         }
         _ => Error::io("read the link", &link)(error),
     })?;
-    open_for(&target, &home).map_err(|error| match error {
+    open_for(&target, &served).map_err(|error| match error {
         Error::Io { source, .. } if source.kind() == io::ErrorKind::NotFound => missing(format!(
             "{target:?} was removed, as a reboot or systemd's RemoveIPC does, or is in another mount namespace; \
              a server that is running still shows its data in SQL, and makes a new file when restarted"
@@ -247,13 +249,13 @@ pub fn discover(directory: &Path) -> Vec<Segment> {
         let owner = fs::symlink_metadata(&path).ok()?.uid();
         let segment = open_owned(&path, owner).ok()?;
         let is_linked = |generation| {
-            let linked = segment.data_directory().and_then(|home| open_generation(&home, generation).ok());
+            let linked = segment.data_directory().and_then(|path| open_generation(&path, generation).ok());
             linked.is_some_and(|linked| linked.path.file_name() == path.file_name() && !segment.is_copy)
         };
         (owner == user || is_linked(Generation::Current) || is_linked(Generation::Previous))
             .then_some(segment)
     };
     let mut segments: Vec<_> = files_named(directory, PREFIX).filter_map(trusted).collect();
-    segments.sort_by_key(|segment| segment.origin.created_at);
+    segments.sort_by_key(|segment| segment.creation.created_at);
     segments
 }

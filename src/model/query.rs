@@ -1,0 +1,47 @@
+//! Totals by query.
+
+use super::{EventName, Text};
+use crate::units::Nanos;
+
+/// One query's waits for one event.
+#[derive(Clone, Debug, PartialEq)]
+pub struct QueryWait {
+    /// What was waited for.
+    pub event: EventName,
+    /// How often.
+    pub calls: u64,
+    /// How long in all.
+    pub total: Nanos,
+}
+
+/// The finished executions of one query, by one role in one database.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Query {
+    /// The database.
+    pub dbid: Option<u32>,
+    /// The role.
+    pub userid: Option<u32>,
+    /// `None` for the executions that had no id, and for the "other" row.
+    pub queryid: Option<i64>,
+    /// Whether this is the time of parallel workers, which overlaps their leader's.
+    pub worker: bool,
+    /// Whether this is the row that rare queries are folded into. There is one for leaders, one for workers.
+    pub other: bool,
+    /// Tells this row from an earlier one of the same query, which was folded away. 0 for the "other" row.
+    pub serial: u64,
+    /// The statement, without its literals and comments.
+    pub text: Option<Text>,
+    /// How many executions.
+    pub executions: u64,
+    /// Their `CPU*`.
+    pub cpu: Nanos,
+    /// Their waits, sorted by name.
+    pub waits: Vec<QueryWait>,
+}
+
+impl Query {
+    /// The time that the executions took.
+    pub fn elapsed(&self) -> Nanos {
+        self.cpu + self.waits.iter().map(|wait| wait.total).sum()
+    }
+}

@@ -1,0 +1,20 @@
+//! All that the library knows of PostgreSQL: a few numbers, a folder's name, and the rules of its lexer.
+
+pub mod sql_text;
+
+use crate::units::WaitEvent;
+
+/// The folder of a data directory that holds the links to its segments. Base backups skip its contents.
+pub const LINK_DIRECTORY: &str = "pg_stat_tmp";
+
+/// The words of text that hold any identifier.
+pub const IDENTIFIER_WORDS: usize = 8;
+
+/// The class of waits for lightweight locks, whose overflow is counted apart.
+pub const LWLOCK_CLASS: u8 = 1;
+
+/// A hash whose low ten bits differ for all of the server's own events.
+#[inline(always)]
+pub fn event_hash(event: WaitEvent, idle: bool) -> usize {
+    event.0 as usize + usize::from(event.class()) * 93 + usize::from(idle) * 47
+}

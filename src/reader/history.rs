@@ -1,0 +1,27 @@
+//! The load history, by name.
+
+use super::load::Sums;
+use super::names::Names;
+use crate::Result;
+use crate::format::tables::{Point, PointEvent, Table};
+use crate::model::{EventName, HistoryPoint};
+use crate::segment::Segment;
+use crate::units::WaitEvent;
+
+pub(super) fn read(segment: &Segment) -> Result<Vec<HistoryPoint>> {
+    let names = Names::of(segment);
+    let mut points = Vec::new();
+    points.try_reserve_exact(segment.used(Table::History))?;
+    for point in segment.log::<Point>() {
+        crate::headroom::ensure()?;
+        let waits = point.waits.iter().filter(|&&load| load != PointEvent::default()).map(|load| {
+            let event = match load.calls_above_event as u32 {
+                0 => EventName::overflow(),
+                event => names.event(WaitEvent(event), point.epoch as u32),
+            };
+            (event, load.calls_above_event >> 32, load.time)
+        });
+        points.push(Sums::from_waits(point.cpu, waits).into_point(point.at, point.interval));
+    }
+    Ok(points)
+}
