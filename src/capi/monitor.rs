@@ -9,8 +9,8 @@ use super::pointers::{Output, read_sized, slice, text};
 use super::segment::waitscope_segment;
 use super::status::CResult;
 use super::status::waitscope_status::{self, WAITSCOPE_END};
-use crate::format::plain::Label;
-use crate::format::tables::{Blocking, Party, ShortStatement};
+use crate::format::blockers::{Blocking, Party};
+use crate::format::plain::{Label, ShortStatement};
 use crate::monitor::Monitor;
 use crate::units::Nanos;
 

@@ -3,6 +3,7 @@
 
 use std::mem::offset_of;
 
+use super::blockers::*;
 use super::cell::Cell;
 use super::header::{Guarded, Header, SharedFileId, SharedGeometry, TableEntry};
 use super::mutex::RobustMutex;
@@ -49,7 +50,7 @@ frozen! {
     Body: size == 98304 {
         head = 0, epoch = 8, first_full_reset = 16, reset_at = 24, leader = 32, lwlock_overflows = 40,
         progress = 48, nesting = 168, capture = 224, episode = 280, watches = 352, identity = 416,
-        stats = 2048
+        earlier_subject_time = 1032, blocked_by = 1040, statement = 1056, stats = 2048
     }
     SharedProgress: size == 56 { execution = 0, start = 8, query = 16, calls_before = 40, waited_before = 48 }
     SharedQueryKey: size == 24 { queryid = 0, database_and_role = 8, worker = 16 }
@@ -93,6 +94,11 @@ frozen! {
         blocker_state = 872, blocker_application_name = 936
     }
     SharedParty: size == 408 { session = 0, pid = 8, userid = 16, query = 24 }
+    SharedBlockingDetails: size == 680 {
+        position_plus_one = 0, flags = 8, waiters = 16, waiter_leader_pid = 24, blocker_xact_start = 32,
+        blocker_usename = 40, blocker_backend_type = 104, blocker_client_addr = 168, blocker_state = 232,
+        blocker_query = 296
+    }
 }
 
 const _: () = {
@@ -114,6 +120,7 @@ const _: () = {
         Anchors,
         History,
         Blockers,
+        BlockerDetails,
     ];
     let mut number = 0;
     while number < in_order.len() {

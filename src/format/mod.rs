@@ -22,6 +22,7 @@
 //! | until | a blocker's end against the next lap | `monitor::blockers` |
 //! | grant | a new chunk against the death of the lock's holder | `segment::store` |
 
+pub mod blockers;
 pub mod cell;
 pub mod header;
 pub mod key;

@@ -87,6 +87,9 @@ pub struct FixedText<const WORDS: usize>([[u8; 8]; WORDS]);
 /// Room for the name of a role, a database or the like.
 pub type Label = FixedText<{ sized(IDENTIFIER_WORDS, 0) }>;
 
+/// The start of a statement, enough to recognise it.
+pub type ShortStatement = FixedText<{ sized(48, 0) }>;
+
 impl<const WORDS: usize> Default for FixedText<WORDS> {
     fn default() -> Self {
         Self([[0; 8]; WORDS])

@@ -4,9 +4,10 @@
 //! to a successor, and set after the body is ready. A reader loads it before and after all else.
 
 use super::mutex::RobustMutex;
-use super::plain::{Label, plain_struct};
+use super::plain::{Label, ShortStatement, plain_struct};
 use super::published::Published;
 use super::record::Subject;
+use super::stamped::Stamped;
 use super::stats::Stats;
 use crate::model::SessionState;
 use crate::sync::{Word, before_recheck, sized};
@@ -203,5 +204,11 @@ pub struct Body {
     /// Positions plus one in the blocker log, where the owner notes the end of its episode. Monitor.
     pub watches: [Word; BLOCKERS_PER_WAIT],
     pub identity: Published<Identity>,
+    /// The nanoseconds of the waits with a subject that the execution had finished before its latest. Owner.
+    pub earlier_subject_time: Word,
+    /// The root's pid above the nearest blocker's, stamped with the start of the episode that they block. Monitor.
+    pub blocked_by: Stamped<u64>,
+    /// The text of an execution that waited for a subject before its query was known, stamped with its id. Owner.
+    pub statement: Stamped<ShortStatement>,
     pub stats: Stats,
 }

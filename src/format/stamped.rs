@@ -33,6 +33,11 @@ impl<T: Plain> Stamped<T> {
         self.stamp.release(whole(position));
     }
 
+    /// Makes it the entry for no position.
+    pub fn clear(&self) {
+        self.stamp.set(0);
+    }
+
     /// The entry for `position`, unless it is not whole or has been overwritten.
     #[inline(always)]
     pub fn read(&self, position: u64) -> Option<T> {

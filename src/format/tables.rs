@@ -1,15 +1,15 @@
 //! The segment's tables, and the rows of those that all sessions share.
 
+use super::blockers::{BlockerRow, BlockingDetails};
 use super::cell::Cell;
-use super::plain::{FixedText, Label, plain_struct};
+use super::plain::{FixedText, plain_struct};
 use super::published::Published;
-use super::record::Subject;
 use super::ring::Place;
 use super::slot::{Body, QueryKey, SharedQueryKey, Slot};
 use super::stamped::Stamped;
 use crate::clock::Scale;
 use crate::sync::{Word, sized};
-use crate::units::{Nanos, SessionId, Ticks, Timestamp};
+use crate::units::{Nanos, Ticks, Timestamp};
 
 /// A type whose values are the rows of one table.
 ///
@@ -76,6 +76,8 @@ tables! {
     14 History: Stamped<Point>, 64;
     /// A circular log.
     15 Blockers: BlockerRow, 16;
+    /// One for each row of the blockers.
+    16 BlockerDetails: Published<BlockingDetails>, 16;
 }
 
 /// The number of the slot that last took a ring. The ring is in use if that slot still says so.
@@ -192,40 +194,6 @@ plain_struct! {
         cpu: Nanos,
         waits: [PointEvent; POINT_EVENTS],
     }
-}
-
-pub type ShortStatement = FixedText<{ sized(48, 0) }>;
-
-plain_struct! {
-    /// One side of a blocked wait. A number that it lacks is 0.
-    #[derive(Default)]
-    Party / SharedParty { session: SessionId, pid: u64, userid: u64, query: ShortStatement }
-}
-
-plain_struct! {
-    /// One session kept waiting by one other.
-    #[derive(Default)]
-    Blocking / SharedBlocking {
-        waiter: Party,
-        /// The start of the waiter's episode.
-        episode: Ticks,
-        /// When this blocker began to block it, as far as is known.
-        start: Ticks,
-        dbid: u64,
-        subject: Subject,
-        blocker: Party,
-        blocker_xid: u64,
-        blocker_state: Label,
-        blocker_application_name: Label,
-    }
-}
-
-#[repr(C)]
-#[cfg_attr(loom, derive(Default))]
-pub struct BlockerRow {
-    /// The latest ticks at which it is known to have blocked. Raised by the monitor and by the waiter.
-    pub until: Word,
-    pub entry: Stamped<Blocking>,
 }
 
 impl QueryKey {

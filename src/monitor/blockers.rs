@@ -7,8 +7,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{PERIOD, append};
+use crate::format::blockers::{BlockerRow, Blocking, Party};
+use crate::format::plain::ShortStatement;
 use crate::format::slot::BLOCKERS_PER_WAIT;
-use crate::format::tables::{BlockerRow, Blocking, Party, ShortStatement, Table};
+use crate::format::tables::Table;
 use crate::model::Counter;
 use crate::segment::{Claim, Segment};
 use crate::sync::before_overwrite;

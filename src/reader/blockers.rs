@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use super::names::Legend;
 use crate::Result;
+use crate::format::blockers::{BlockerRow, Blocking};
 use crate::format::plain::nonzero;
-use crate::format::tables::{BlockerRow, Blocking, Table};
+use crate::format::tables::Table;
 use crate::model::{Blocker, SessionState};
 use crate::segment::names::NameKind;
 use crate::segment::{Claim, Segment};

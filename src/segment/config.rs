@@ -91,7 +91,9 @@ impl Config {
             Table::FoldedQueries => 1,
             Table::Anchors => 4096,
             Table::History => within_an_eighth(self.history_seconds, size(table)),
-            Table::Blockers => within_an_eighth(2048, 2 * size(table)),
+            Table::Blockers | Table::BlockerDetails => {
+                within_an_eighth(2048, size(Table::Blockers) + size(Table::BlockerDetails))
+            }
         };
         let stride = |table| if table == Table::Rings { ring_stride } else { size(table) };
         let shared = Table::ALL.iter().filter(|table| !table.is_per_session());

@@ -1,7 +1,7 @@
 //! Resets. Neither kind writes to a session's cells, which are its owner's alone, and both show at once.
 //!
 //! A session is reset by copying its counts into a spare slot, as a baseline that readers subtract. The cells
-//! keep growing, so the cluster totals do not notice. Everything is reset by publishing a new full reset:
+//! keep growing, so the cluster totals do not notice. Everything is reset by publishing a new number:
 //! readers ignore whatever dates from an earlier one, and each writer zeroes its cells at its next wait.
 
 use super::{Claim, Locked};

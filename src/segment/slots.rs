@@ -136,6 +136,7 @@ impl<'a> Locked<'a> {
         body.progress.publish(&Progress::default());
         body.nesting.publish(&Nesting::default());
         body.episode.publish(&Episode::default());
+        body.statement.clear();
         body.stats.init(full_reset);
 
         slot.life.init();

@@ -1,7 +1,8 @@
 //! A segment for tests that need a bit of everything.
 
 use super::*;
-use crate::format::tables::{Blocking, Party, ShortStatement};
+use crate::format::blockers::{Blocking, Party};
+use crate::format::plain::ShortStatement;
 use crate::model::TraceKind;
 use crate::monitor::Monitor;
 use crate::segment::names::{NameKind, Property, event_number};

@@ -6,12 +6,12 @@
 use super::Writer;
 use super::context::Context;
 use crate::clock::{Clock, counter};
+use crate::format::blockers::BlockerRow;
 use crate::format::cell::Cell;
 use crate::format::key::EventKey;
 use crate::format::record::{Record, Subject};
 use crate::format::slot::Episode;
 use crate::format::stats::{Descriptor, LatestWait, Stats};
-use crate::format::tables::BlockerRow;
 use crate::model::{Activity, Counter, Level};
 use crate::postgres::LWLOCK_CLASS;
 use crate::units::{Nanos, Ticks, WaitEvent};
