@@ -21,7 +21,7 @@ pub unsafe trait Row: Sync {
 }
 
 macro_rules! tables {
-    ($($(#[$doc:meta])* $number:literal $table:ident: $row:ty, $per_chunk:literal;)+) => {
+    ($($(#[$doc:meta])* $number:literal $table:ident: $row:ty, $per_chunk:literal $(, beside $leader:ident)?;)+) => {
         /// A table's number in the header. New tables take the next number.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Table { $($(#[$doc])* $table = $number),+ }
@@ -38,6 +38,16 @@ macro_rules! tables {
             pub const fn rows_per_chunk(self) -> usize {
                 match self { $(Self::$table => $per_chunk),+ }
             }
+
+            /// The table that this one has a row for each row of. That is itself, unless it is a companion.
+            pub const fn leader(self) -> Self {
+                match self { $(Self::$table => [$(Self::$leader,)? self][0]),+ }
+            }
+
+            /// Its companions, and then itself.
+            pub fn with_companions(self) -> impl Iterator<Item = Self> {
+                Self::ALL.iter().copied().rev().filter(move |table| table.leader() == self)
+            }
         }
 
         $(
@@ -52,21 +62,21 @@ macro_rules! tables {
 tables! {
     0 Slots: Slot, 128;
     /// One for each slot.
-    1 Bodies: Body, 1;
+    1 Bodies: Body, 1, beside Slots;
     2 RingOwners: RingOwner, 512;
     /// One for each ring owner. Here a row is a whole ring, of as many places as its stride holds.
-    3 Rings: Place, 1;
+    3 Rings: Place, 1, beside RingOwners;
     4 NameKeys: NameKey, 512;
     /// One for each name key.
-    5 NameTexts: NameText, 64;
+    5 NameTexts: NameText, 64, beside NameKeys;
     6 TotalKeys: TotalKey, 128;
     /// One for each total key.
-    7 TotalRows: TotalRow, 16;
+    7 TotalRows: TotalRow, 16, beside TotalKeys;
     8 QueryHeads: QueryHead, 32;
     /// One for each query head.
-    9 QueryTotals: SharedQueryTotals, 16;
+    9 QueryTotals: SharedQueryTotals, 16, beside QueryHeads;
     /// One for each query head.
-    10 QueryTexts: QueryText, 16;
+    10 QueryTexts: QueryText, 16, beside QueryHeads;
     11 QueryIndex: QueryBucket, 0;
     /// One row.
     12 FoldedQueries: Published<FoldedQueries>, 1;
@@ -77,7 +87,7 @@ tables! {
     /// A circular log.
     15 Blockers: BlockerRow, 16;
     /// One for each row of the blockers.
-    16 BlockerDetails: Published<BlockingDetails>, 16;
+    16 BlockerDetails: Published<BlockingDetails>, 16, beside Blockers;
 }
 
 /// The number of the slot that last took a ring. The ring is in use if that slot still says so.

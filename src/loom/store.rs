@@ -71,6 +71,10 @@ impl Store {
         self.tables[T::TABLE as usize].get(index).map(|row| unsafe { &*(&raw const **row).cast() })
     }
 
+    pub fn has_row(&self, table: Table, index: usize) -> bool {
+        index < self.capacity(table)
+    }
+
     pub fn ring(&self, index: usize) -> Option<&[Place]> {
         (index < self.capacity(Table::Rings)).then_some(&self.ring)
     }

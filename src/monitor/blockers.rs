@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{PERIOD, append};
+use super::PERIOD;
 use crate::format::blockers::{BlockerRow, Blocking, Party};
 use crate::format::plain::ShortStatement;
 use crate::format::slot::BLOCKERS_PER_WAIT;
@@ -170,7 +170,7 @@ impl Watcher {
 
     fn append(&self, entry: &Blocking, seen_at: Ticks) -> Option<u64> {
         let segment = &*self.segment;
-        let position = append(segment, |row: &BlockerRow, position| {
+        let position = segment.append(|row: &BlockerRow, position| {
             row.entry.write(position, entry);
             // A reader of the entry before this one that sees the new time also sees that it is gone.
             before_overwrite();

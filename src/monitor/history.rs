@@ -1,6 +1,5 @@
 //! Writing the load history: one point for each second of the wall clock.
 
-use super::append;
 use crate::format::key::EventKey;
 use crate::format::stamped::Stamped;
 use crate::format::tables::{Point, PointEvent, Table};
@@ -43,9 +42,8 @@ impl Historian {
         let reading = Reading { ticks, second, series: (segment.epoch(), full_reset), sums };
         let is_written = self.last.as_ref().map(|last| {
             let point = point_between(segment, last, &reading, at);
-            point.is_some_and(|point| {
-                append(segment, |row: &Stamped<Point>, at| row.write(at, &point)).is_ok()
-            })
+            point
+                .is_some_and(|point| segment.append(|row: &Stamped<Point>, at| row.write(at, &point)).is_ok())
         });
         // A new monitor leaves a gap after the points of the one before.
         if !is_written.unwrap_or(segment.length(Table::History).get() == 0) {

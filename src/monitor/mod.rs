@@ -9,8 +9,7 @@ use std::sync::Arc;
 use blockers::Watcher;
 use history::Historian;
 
-use crate::format::tables::{Row, Table};
-use crate::segment::{PATIENCE, Segment};
+use crate::segment::Segment;
 use crate::units::{Nanos, Timestamp};
 use crate::{Error, Result};
 
@@ -66,17 +65,4 @@ impl Drop for Monitor {
             std::mem::forget(self.segment.clone());
         }
     }
-}
-
-/// Appends to a circular log that only the monitor writes, and returns the position.
-fn append<T: Row>(segment: &Segment, write: impl FnOnce(&T, u64)) -> Result<u64> {
-    let table: Table = T::TABLE;
-    let position = segment.length(table).get();
-    if segment.log_row::<T>(position).is_none() {
-        let index = position.checked_rem(segment.store.capacity(table) as u64).ok_or(Error::Full)?;
-        segment.lock(PATIENCE)?.commit(table, index as usize)?;
-    }
-    write(segment.log_row(position).ok_or(Error::Full)?, position);
-    segment.length(table).release(position + 1);
-    Ok(position)
 }

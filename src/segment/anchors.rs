@@ -8,7 +8,7 @@ use super::{Locked, Segment};
 use crate::Result;
 use crate::clock::{Scale, monotonic};
 use crate::format::stamped::Stamped;
-use crate::format::tables::{Anchor, Table};
+use crate::format::tables::Anchor;
 use crate::units::{Nanos, Ticks, Timestamp};
 
 /// Drift that calls for a new anchor.
@@ -78,11 +78,6 @@ impl Locked<'_> {
     }
 
     fn add_anchor(&self, anchor: &Anchor) -> Result<()> {
-        let position = self.length(Table::Anchors).get();
-        let index = position as usize % self.store.capacity(Table::Anchors);
-        self.commit(Table::Anchors, index)?;
-        self.row::<Stamped<Anchor>>(index)?.write(position, anchor);
-        self.length(Table::Anchors).release(position + 1);
-        Ok(())
+        self.append(|row: &Stamped<Anchor>, position| row.write(position, anchor)).map(drop)
     }
 }

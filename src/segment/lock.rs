@@ -5,8 +5,6 @@ use std::ops::Deref;
 use super::Segment;
 use crate::format::header::Guarded;
 use crate::format::mutex::Acquired;
-use crate::format::plain::Plain;
-use crate::format::stamped::Stamped;
 use crate::format::tables::{Row, Table};
 use crate::model::Counter;
 use crate::sync::Word;
@@ -58,26 +56,6 @@ impl Segment {
     pub fn rows<'a, T: Row + 'a>(&'a self) -> impl DoubleEndedIterator<Item = (usize, &'a T)> {
         (0..self.used(T::TABLE)).filter_map(|index| Some((index, self.store.row(index)?)))
     }
-
-    /// The row that holds a position of a circular log.
-    pub fn log_row<T: Row>(&self, position: u64) -> Option<&T> {
-        self.store.row(position.checked_rem(self.store.capacity(T::TABLE) as u64)? as usize)
-    }
-
-    /// The positions that a circular log still holds.
-    pub fn log_positions(&self, table: Table) -> std::ops::Range<u64> {
-        let head = self.length(table).acquire();
-        head.saturating_sub(self.store.plausible_rows(table) as u64)..head
-    }
-
-    /// The entries of a circular log, oldest first.
-    pub fn log<'a, T: Plain + 'a>(&'a self) -> impl DoubleEndedIterator<Item = T>
-    where
-        Stamped<T>: Row,
-    {
-        let positions = self.log_positions(<Stamped<T>>::TABLE);
-        positions.filter_map(|position| self.log_row::<Stamped<T>>(position)?.read(position))
-    }
 }
 
 impl<'a> Locked<'a> {
@@ -99,12 +77,15 @@ impl<'a> Locked<'a> {
         committed
     }
 
-    /// Commits the next row of `table`, and the same row of the tables that run beside it. The caller fills
-    /// it in, and then shows it with [`Locked::publish_row`].
-    pub fn next_row(&self, table: Table, beside: &[Table]) -> Result<usize> {
+    /// Makes sure that a row has memory behind it, and so has the same row of each companion.
+    pub fn commit_row(&self, table: Table, index: usize) -> Result<()> {
+        table.with_companions().try_for_each(|table| self.commit(table, index))
+    }
+
+    /// Commits the next row of `table`. The caller fills it in, and then shows it with [`Locked::publish_row`].
+    pub fn next_row(&self, table: Table) -> Result<usize> {
         let index = self.used(table);
-        beside.iter().chain([&table]).try_for_each(|&table| self.commit(table, index))?;
-        Ok(index)
+        self.commit_row(table, index).map(|()| index)
     }
 
     pub fn publish_row(&self, table: Table, index: usize) {

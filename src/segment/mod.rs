@@ -8,6 +8,7 @@ pub mod anchors;
 mod config;
 pub mod files;
 mod lock;
+mod log;
 pub mod names;
 pub mod queries;
 mod reset;

@@ -81,9 +81,8 @@ impl Segment {
 
 impl Locked<'_> {
     fn add_name(&self, kind: NameKind, number: u64, name: &Name) -> Result<()> {
-        let index = self
-            .next_row(Table::NameKeys, &[Table::NameTexts])
-            .inspect_err(|_| self.counter(Counter::NamesDropped).add(1))?;
+        let index =
+            self.next_row(Table::NameKeys).inspect_err(|_| self.counter(Counter::NamesDropped).add(1))?;
         name.store(&self.row::<NameText>(index)?.0);
         self.row::<NameKey>(index)?.0.set(kind.key(number));
         self.publish_row(Table::NameKeys, index);

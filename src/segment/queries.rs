@@ -204,7 +204,7 @@ impl<'a> Locked<'a> {
     pub(super) fn set_up_queries(&self) -> Result<()> {
         self.commit(Table::FoldedQueries, 0)?;
         (0..FIRST_ROW).try_for_each(|_| {
-            let index = self.next_row(Table::QueryHeads, &[Table::QueryTotals])?;
+            let index = self.next_row(Table::QueryHeads)?;
             self.publish_row(Table::QueryHeads, index);
             Ok(())
         })
@@ -270,7 +270,7 @@ impl<'a> Locked<'a> {
     }
 
     fn add_query_row(&self) -> Result<QueryRow<'a>> {
-        let index = self.next_row(Table::QueryHeads, &[Table::QueryTotals, Table::QueryTexts])?;
+        let index = self.next_row(Table::QueryHeads)?;
         self.publish_row(Table::QueryHeads, index);
         self.segment().query_row(index).ok_or(Error::Damaged("a query's row is missing"))
     }

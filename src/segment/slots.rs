@@ -176,7 +176,7 @@ impl<'a> Locked<'a> {
     }
 
     fn add_slot(&self) -> Result<(usize, &'a Slot)> {
-        let index = self.next_row(Table::Slots, &[Table::Bodies])?;
+        let index = self.next_row(Table::Slots)?;
         self.publish_row(Table::Slots, index);
         Ok((index, self.row(index)?))
     }
@@ -204,7 +204,7 @@ impl<'a> Locked<'a> {
     }
 
     fn add_ring(&self) -> Result<usize> {
-        let ring = self.next_row(Table::RingOwners, &[Table::Rings])?;
+        let ring = self.next_row(Table::RingOwners)?;
         self.publish_row(Table::RingOwners, ring);
         Ok(ring)
     }

@@ -189,6 +189,12 @@ impl Store {
         self.row_address(index).map(|row| unsafe { &*row })
     }
 
+    pub fn has_row(&self, table: Table, index: usize) -> bool {
+        self.directory_offset(table, index)
+            .and_then(|at| self.word_at(at))
+            .is_some_and(|at| at.acquire() != 0)
+    }
+
     /// A ring, if it is committed. It has at least one place.
     pub fn ring(&self, index: usize) -> Option<&[Place]> {
         let places = self.stride(Table::Rings) as usize / size_of::<Place>();

@@ -173,7 +173,7 @@ impl Locked<'_> {
         if let Some((index, key)) = self.rows().find(is_it) {
             return Ok((key, self.row(index)?));
         }
-        let index = self.next_row(Table::TotalKeys, &[Table::TotalRows])?;
+        let index = self.next_row(Table::TotalKeys)?;
         let key: &TotalKey = self.row(index)?;
         key.event.set(event.0);
         key.backend_type.set(backend_type);
