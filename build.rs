@@ -3,8 +3,13 @@
 use std::path::Path;
 
 /// The files that declare anything for C.
-const C_SOURCES: [&str; 4] =
-    ["src/writer/hooks.rs", "src/writer/context.rs", "src/capi/mod.rs", "src/calls/mod.rs"];
+const C_SOURCES: [&str; 5] = [
+    "src/writer/hooks.rs",
+    "src/writer/context.rs",
+    "src/rows/registry.rs",
+    "src/capi/mod.rs",
+    "src/calls/mod.rs",
+];
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libwaitscope.so.1");

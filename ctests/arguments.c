@@ -228,6 +228,8 @@ static void null_pointers_are_refused(void) {
     INVALID(waitscope_segment_find_session(segment, getpid(), NULL));
     INVALID(waitscope_segment_path(segment, sizeof room, NULL));
     INVALID(waitscope_segment_sweep(segment, NULL));
+    INVALID(waitscope_view_describe(WAITSCOPE_VIEW_INFO, NULL));
+    INVALID(waitscope_view_describe_column(WAITSCOPE_VIEW_INFO, 0, NULL));
     INVALID(waitscope_writer_open(segment, NULL, out));
     INVALID(waitscope_writer_open(segment, &identity, NULL));
     INVALID(waitscope_writer_session_id(writer, NULL));

@@ -23,6 +23,51 @@
 #include <stdint.h>
 
 /**
+ * `waitscope_info`.
+ */
+#define WAITSCOPE_VIEW_INFO 1
+
+/**
+ * `waitscope_sessions`, of one session or all.
+ */
+#define WAITSCOPE_VIEW_SESSIONS 2
+
+/**
+ * `waitscope_session_waits`, of one session or all.
+ */
+#define WAITSCOPE_VIEW_SESSION_WAITS 3
+
+/**
+ * `waitscope_waits`.
+ */
+#define WAITSCOPE_VIEW_WAITS 4
+
+/**
+ * `waitscope_trace`, of one session. It is read a batch at a time, up to where the ring stood at first.
+ */
+#define WAITSCOPE_VIEW_TRACE 5
+
+/**
+ * `waitscope_executions`, of one session, read likewise.
+ */
+#define WAITSCOPE_VIEW_EXECUTIONS 6
+
+/**
+ * `waitscope_query_waits`.
+ */
+#define WAITSCOPE_VIEW_QUERY_WAITS 7
+
+/**
+ * `waitscope_history`.
+ */
+#define WAITSCOPE_VIEW_HISTORY 8
+
+/**
+ * `waitscope_blockers`.
+ */
+#define WAITSCOPE_VIEW_BLOCKERS 9
+
+/**
  * A finished wait.
  */
 #define WAITSCOPE_RECORD_WAIT 0
@@ -97,51 +142,6 @@
  * It is the late commit of an earlier statement, and likewise not counted.
  */
 #define WAITSCOPE_OUTCOME_COMMIT 4
-
-/**
- * `waitscope_info`.
- */
-#define WAITSCOPE_VIEW_INFO 1
-
-/**
- * `waitscope_sessions`, of one session or all.
- */
-#define WAITSCOPE_VIEW_SESSIONS 2
-
-/**
- * `waitscope_session_waits`, of one session or all.
- */
-#define WAITSCOPE_VIEW_SESSION_WAITS 3
-
-/**
- * `waitscope_waits`.
- */
-#define WAITSCOPE_VIEW_WAITS 4
-
-/**
- * `waitscope_trace`, of one session. It is read a batch at a time, up to where the ring stood at first.
- */
-#define WAITSCOPE_VIEW_TRACE 5
-
-/**
- * `waitscope_executions`, of one session, read likewise.
- */
-#define WAITSCOPE_VIEW_EXECUTIONS 6
-
-/**
- * `waitscope_query_waits`.
- */
-#define WAITSCOPE_VIEW_QUERY_WAITS 7
-
-/**
- * `waitscope_history`.
- */
-#define WAITSCOPE_VIEW_HISTORY 8
-
-/**
- * `waitscope_blockers`.
- */
-#define WAITSCOPE_VIEW_BLOCKERS 9
 
 /**
  * No value.
@@ -247,6 +247,31 @@
  * Its `query_ids` column.
  */
 #define WAITSCOPE_NAME_QUERY_IDS 11
+
+/**
+ * Anyone may see it.
+ */
+#define WAITSCOPE_AUDIENCE_EVERYONE 1
+
+/**
+ * It is for those who may see all statistics.
+ */
+#define WAITSCOPE_AUDIENCE_STATISTICS 2
+
+/**
+ * It is for those, and for those with the privileges of the role in the row's `role_column`.
+ */
+#define WAITSCOPE_AUDIENCE_ROLE 3
+
+/**
+ * It is for those, and for those with the privileges of the role of the one session that was asked for.
+ */
+#define WAITSCOPE_AUDIENCE_SESSION_ROLE 4
+
+/**
+ * It is for those who may see all of the host's settings, its paths among them.
+ */
+#define WAITSCOPE_AUDIENCE_SETTINGS 5
 
 /**
  * Collect nothing more. What the session has stays readable.
@@ -659,6 +684,59 @@ typedef struct waitscope_segment_config {
    */
   uint32_t flags;
 } waitscope_segment_config;
+
+/**
+ * A view. The library knows no users and hides nothing, so a host that has some applies the audiences, and
+ * shows nobody what has an audience that it does not know.
+ */
+typedef struct waitscope_view {
+  /**
+   * `sizeof(waitscope_view)`, set by the caller.
+   */
+  size_t size;
+  /**
+   * Its name in SQL, after `waitscope_`.
+   */
+  char name[64];
+  /**
+   * Who may see a row: a `WAITSCOPE_AUDIENCE_`.
+   */
+  uint32_t audience;
+  /**
+   * For `WAITSCOPE_AUDIENCE_ROLE`.
+   */
+  size_t role_column;
+} waitscope_view;
+
+/**
+ * A column of a view.
+ */
+typedef struct waitscope_column {
+  /**
+   * `sizeof(waitscope_column)`, set by the caller.
+   */
+  size_t size;
+  /**
+   * Its name.
+   */
+  char name[64];
+  /**
+   * Its type in SQL, such as `int8`.
+   */
+  const char *sql_type;
+  /**
+   * `ms`, `s`, `bytes`, `calls` or `share`; NULL if it has none.
+   */
+  const char *unit;
+  /**
+   * Who may see it, of those who may see the row: a `WAITSCOPE_AUDIENCE_`. To others it is null.
+   */
+  uint32_t audience;
+  /**
+   * For `WAITSCOPE_AUDIENCE_ROLE`.
+   */
+  size_t role_column;
+} waitscope_column;
 
 /**
  * Who a session is. What is 0 or NULL shows as null. Strings are copied, up to 64 bytes each.
@@ -1200,6 +1278,27 @@ const char *waitscope_last_error(void);
  * The library's version, such as "1.0.0".
  */
 const char *waitscope_version(void);
+
+/**
+ * Describes a `WAITSCOPE_VIEW_`.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_view_describe(uint32_t view, struct waitscope_view *description);
+
+/**
+ * Describes a column of a `WAITSCOPE_VIEW_`. Columns count from 0, as in its rows; past the last, the status is
+ * `WAITSCOPE_END`. The pointers in the description are valid for good.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_view_describe_column(uint32_t view,
+                                                     size_t column,
+                                                     struct waitscope_column *description);
 
 /**
  * Starts a session for the calling thread, at `WAITSCOPE_LEVEL_OFF`. It commits the session's memory and takes

@@ -19,10 +19,11 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `units`, `error`, `headroom`, `clock`, `sync` | Types for ids and time, failures, the clock, and the atomics |
-//! | [`histogram`], [`model`], [`rows`], `postgres` | Plain values and the rules over them |
+//! | [`histogram`], [`model`], `postgres` | Plain values and the rules over them |
 //! | `format` | The structures in a segment, each with its protocol |
 //! | `segment` | The file, its tables, and all that takes its lock |
 //! | `writer`, `reader` | One session's hooks and executions; consistent copies for anyone |
+//! | [`rows`] | Each kind of row, with its columns and who may see them |
 //! | `monitor`, `calls` | A background worker's chores; hooks for a host that has none |
 //! | `capi` | The C API |
 

@@ -29,6 +29,7 @@ def module_cluster(make_module_cluster):
         "CREATE ROLE owner LOGIN; CREATE ROLE stranger LOGIN; CREATE ROLE heir LOGIN IN ROLE owner;"
         "CREATE ROLE aloof LOGIN NOINHERIT IN ROLE owner;"
         "CREATE ROLE monitor LOGIN IN ROLE pg_read_all_stats;"
+        "CREATE ROLE configurer LOGIN IN ROLE pg_read_all_settings;"
         "CREATE ROLE signaller LOGIN IN ROLE pg_signal_backend"
     )
     return cluster
@@ -112,14 +113,28 @@ def test_another_roles_blocker_is_hidden_but_ones_own_wait_is_not(owned, connect
     assert shown == {name: None if name.startswith("blocker_") else value for name, value in whole.items()}
 
 
-def test_cluster_wide_figures_and_paths_take_pg_read_all_stats(owned, connect):
+def test_cluster_wide_figures_take_pg_read_all_stats(owned, connect):
     for role, sees in [("monitor", True), ("owner", False)]:
         viewer = connect(user=role)
         for place in [*CLUSTER_WIDE, "waitscope_sessions WHERE backend_type = 'checkpointer'"]:
             assert bool(viewer.value(f"SELECT count(*) FROM {place}")) == sees, (role, place)
-        info = viewer.row("SELECT * FROM waitscope_info")
-        assert (info["segment"] is not None, info["data_directory"] is not None) == (sees, sees)
-        assert info["memory_bytes"] > 0
+
+
+@pytest.mark.parametrize(("role", "sees"), [("configurer", True), ("monitor", False), ("owner", False)])
+def test_a_role_sees_paths_exactly_when_show_gives_them(connect, role, sees):
+    viewer = connect(user=role)
+    settings = "SELECT count(*) FROM pg_settings WHERE name IN ('data_directory', 'waitscope.directory')"
+    assert viewer.value(settings) == 2 * sees
+    info = viewer.row("SELECT * FROM waitscope_info")
+    assert (info["segment"] is not None, info["data_directory"] is not None) == (sees, sees)
+    assert info["memory_bytes"] > 0
+
+
+def test_why_there_is_no_segment_names_no_path_that_show_refuses(make_cluster):
+    cluster = make_cluster(directory="/dev/shm/no_such_private_folder")
+    for role, sees in [("pg_read_all_settings", True), ("pg_read_all_stats", False)]:
+        reason = cluster.connect().value(f"SET ROLE {role}; SELECT reason FROM waitscope_info")
+        assert ("private_folder" in reason, "pg_read_all_settings" in reason) == (sees, not sees)
 
 
 def test_set_role_changes_what_is_seen(owned, connect):

@@ -4,7 +4,8 @@
  *	  see them.
  *
  * Columns are matched by name, so the functions of an older SQL script keep
- * working with a newer library.
+ * working with a newer library.  The library also says who may see each row
+ * and column; this file says what those audiences mean in PostgreSQL.
  */
 #include "postgres.h"
 
@@ -20,18 +21,22 @@
 
 #include "extension.h"
 
+/* Where an attribute of the result comes from. */
+typedef struct ViewColumn
+{
+	size_t		number;
+	waitscope_column declared;
+} ViewColumn;
+
 typedef struct ViewScan
 {
-	waitscope_rows *rows;
+	uint32		view;
+	waitscope_view declared;
+	ViewColumn *columns;		/* one for each attribute */
+	waitscope_rows *rows;		/* NULL if there are none that the user may see */
 	MemoryContextCallback closer;
-	size_t	   *columns;		/* the library's number for each attribute */
+	bool		sees_session;	/* may the user see the one session asked for? */
 } ViewScan;
-
-static bool
-may_see_all(void)
-{
-	return has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS);
-}
 
 static waitscope_reader *
 reader(void)
@@ -52,63 +57,49 @@ value_at(waitscope_rows *rows, size_t column)
 	return value;
 }
 
-/* The role in a column of the current row, if there is one.  Raises no error. */
-static Oid
-role_in(waitscope_rows *rows, const char *name)
-{
-	waitscope_value value = {.size = sizeof(value)};
-	size_t		column;
-
-	if (waitscope_rows_find_column(rows, name, &column) != WAITSCOPE_OK ||
-		waitscope_rows_value(rows, column, &value) != WAITSCOPE_OK)
-		return InvalidOid;
-	return (Oid) value.integer;
-}
-
-/* What belongs to no role is for those who may see all. */
+/* What belongs to no role is for those who may see all statistics. */
 static bool
 may_see_role(Oid role)
 {
-	return OidIsValid(role) && has_privs_of_role(GetUserId(), role);
+	return has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS) ||
+		(OidIsValid(role) && has_privs_of_role(GetUserId(), role));
 }
 
-static bool
-may_see_session(uint64 session_id)
+/* InvalidOid if the session is unknown or has no role. */
+static Oid
+role_of_session(uint64 session_id)
 {
 	waitscope_rows *rows;
-	Oid			role = InvalidOid;
+	waitscope_value role = {.size = sizeof(role)};
+	size_t		column;
 
-	if (may_see_all())
-		return true;
 	if (waitscope_rows_open(reader(), WAITSCOPE_VIEW_SESSIONS, session_id, &rows) != WAITSCOPE_OK)
-		return false;
-	if (waitscope_rows_next(rows) == WAITSCOPE_OK)
-		role = role_in(rows, "userid");
+		return InvalidOid;
+	if (waitscope_rows_next(rows) == WAITSCOPE_OK &&
+		waitscope_rows_find_column(rows, "userid", &column) == WAITSCOPE_OK)
+		waitscope_rows_value(rows, column, &role);
 	waitscope_rows_close(rows);
-	return may_see_role(role);
+	return (Oid) role.integer;
 }
 
+/* Whether the user is in an audience.  Only one of a role needs a current row. */
 static bool
-is_of_one_session(uint32 view)
+may_see(const ViewScan *scan, uint32 audience, size_t role_column)
 {
-	return view == WAITSCOPE_VIEW_TRACE || view == WAITSCOPE_VIEW_EXECUTIONS;
-}
-
-/* Whether a row is shown to a user who may not see all. */
-static bool
-may_see_row(uint32 view, waitscope_rows *rows)
-{
-	return view == WAITSCOPE_VIEW_INFO || is_of_one_session(view) || may_see_role(role_in(rows, "userid"));
-}
-
-/* Whether a column of such a row is hidden from that user. */
-static bool
-is_hidden(uint32 view, waitscope_rows *rows, const char *name)
-{
-	if (view == WAITSCOPE_VIEW_INFO)
-		return strcmp(name, "segment") == 0 || strcmp(name, "data_directory") == 0;
-	return view == WAITSCOPE_VIEW_BLOCKERS && strncmp(name, "blocker_", strlen("blocker_")) == 0 &&
-		!may_see_role(role_in(rows, "blocker_userid"));
+	switch (audience)
+	{
+		case WAITSCOPE_AUDIENCE_EVERYONE:
+			return true;
+		case WAITSCOPE_AUDIENCE_STATISTICS:
+			return may_see_role(InvalidOid);
+		case WAITSCOPE_AUDIENCE_ROLE:
+			return may_see_role((Oid) value_at(scan->rows, role_column).integer);
+		case WAITSCOPE_AUDIENCE_SESSION_ROLE:
+			return scan->sees_session;
+		case WAITSCOPE_AUDIENCE_SETTINGS:
+			return has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_SETTINGS);
+	}
+	return false;
 }
 
 static Datum
@@ -150,39 +141,75 @@ to_datum(const waitscope_value *value, Form_pg_attribute attribute)
 
 /* What this backend knows better than the segment, which may not even exist. */
 static const char *
-local_info(const char *name)
+local_info(const ViewScan *scan, const char *name)
 {
 	if (strcmp(name, "source") == 0)
 		return ws_source_name;
-	if (strcmp(name, "reason") == 0)
-		return ws_reason;
 	if (strcmp(name, "query_ids") == 0)
 		return ws_query_ids();
-	return NULL;
+	if (strcmp(name, "reason") != 0)
+		return NULL;
+
+	/* Why there is no segment is told with paths.  A null would say that all is well. */
+	if (ws_segment == NULL && !may_see(scan, WAITSCOPE_AUDIENCE_SETTINGS, 0))
+		return "the segment could not be made; roles with the privileges of pg_read_all_settings see why";
+	return ws_reason;
 }
 
 static Datum
-form_row(uint32 view, const ViewScan *scan, TupleDesc descriptor, bool sees_all)
+form_row(const ViewScan *scan, TupleDesc descriptor)
 {
 	Datum	   *values = palloc0(sizeof(Datum) * descriptor->natts);
 	bool	   *nulls = palloc(sizeof(bool) * descriptor->natts);
 
 	for (int i = 0; i < descriptor->natts; i++)
 	{
-		Form_pg_attribute attribute = TupleDescAttr(descriptor, i);
-		const char *name = NameStr(attribute->attname);
-		const char *local = view == WAITSCOPE_VIEW_INFO ? local_info(name) : NULL;
+		const ViewColumn *column = &scan->columns[i];
+		const char *local = scan->view == WAITSCOPE_VIEW_INFO ? local_info(scan, column->declared.name) : NULL;
 		waitscope_value value = {.value_type = WAITSCOPE_TYPE_NULL};
 
 		if (local != NULL)
 			value = (waitscope_value) {.value_type = WAITSCOPE_TYPE_TEXT,.text = local,.length = strlen(local)};
-		else if (scan->rows != NULL && (sees_all || !is_hidden(view, scan->rows, name)))
-			value = value_at(scan->rows, scan->columns[i]);
+		else if (scan->rows != NULL && may_see(scan, column->declared.audience, column->declared.role_column))
+			value = value_at(scan->rows, column->number);
 		nulls[i] = value.value_type == WAITSCOPE_TYPE_NULL;
 		if (!nulls[i])
-			values[i] = to_datum(&value, attribute);
+			values[i] = to_datum(&value, TupleDescAttr(descriptor, i));
 	}
 	return HeapTupleGetDatum(heap_form_tuple(descriptor, values, nulls));
+}
+
+/* Looks from "first" on, and then before it: most attributes are where the library has them. */
+static ViewColumn
+find_column(uint32 view, const char *name, size_t first)
+{
+	ViewColumn	column = {.declared.size = sizeof(column.declared)};
+
+	for (column.number = first;
+		 waitscope_view_describe_column(view, column.number, &column.declared) == WAITSCOPE_OK;
+		 column.number++)
+		if (strcmp(column.declared.name, name) == 0)
+			return column;
+	if (first > 0)
+		return find_column(view, name, 0);
+	ereport(ERROR,
+			(errcode(ERRCODE_UNDEFINED_COLUMN),
+			 errmsg("the waitscope library has no column \"%s\"", name),
+			 errhint("Restart the server if waitscope has been upgraded since it started.")));
+}
+
+static ViewScan *
+begin_scan(uint32 view, TupleDesc descriptor)
+{
+	ViewScan   *scan = palloc0(sizeof(ViewScan));
+
+	scan->view = view;
+	scan->declared.size = sizeof(scan->declared);
+	ws_check(waitscope_view_describe(view, &scan->declared));
+	scan->columns = palloc(sizeof(ViewColumn) * descriptor->natts);
+	for (int i = 0; i < descriptor->natts; i++)
+		scan->columns[i] = find_column(view, NameStr(TupleDescAttr(descriptor, i)->attname), i);
+	return scan;
 }
 
 static void
@@ -193,41 +220,45 @@ close_scan(void *scan)
 
 /* Leaves the scan without rows if there is nothing that the user may see. */
 static void
-open_rows(ViewScan *scan, uint32 view, int64 session_id, TupleDesc descriptor)
+open_rows(ViewScan *scan, FunctionCallInfo fcinfo)
 {
+	uint32		audience = scan->declared.audience;
+	int64		session_id = 0;
 	waitscope_status status;
 
-	if (ws_segment == NULL || (is_of_one_session(view) && (session_id <= 0 || !may_see_session(session_id))))
+	if (ws_segment == NULL)
+		return;
+	if (audience == WAITSCOPE_AUDIENCE_SESSION_ROLE)
+	{
+		session_id = PG_GETARG_INT64(0);
+		scan->sees_session = session_id > 0 && (may_see_role(InvalidOid) || may_see_role(role_of_session(session_id)));
+	}
+	if (audience != WAITSCOPE_AUDIENCE_ROLE && !may_see(scan, audience, 0))
 		return;
 	ws_publish_custom_names();
-	status = waitscope_rows_open(reader(), view, session_id, &scan->rows);
+	status = waitscope_rows_open(reader(), scan->view, session_id, &scan->rows);
 	if (status == WAITSCOPE_NO_SUCH_SESSION || status == WAITSCOPE_NO_RING)
 		return;
 	ws_check(status);
 	scan->closer = (MemoryContextCallback) {.func = close_scan,.arg = scan};
 	MemoryContextRegisterResetCallback(CurrentMemoryContext, &scan->closer);
-
-	scan->columns = palloc(sizeof(size_t) * descriptor->natts);
-	for (int i = 0; i < descriptor->natts; i++)
-		ws_check(waitscope_rows_find_column(scan->rows, NameStr(TupleDescAttr(descriptor, i)->attname),
-											&scan->columns[i]));
 }
 
 static bool
-next_row(uint32 view, waitscope_rows *rows, bool sees_all)
+next_row(const ViewScan *scan)
 {
 	for (;;)
 	{
 		waitscope_status status;
 
 		CHECK_FOR_INTERRUPTS();
-		status = waitscope_rows_next(rows);
+		status = waitscope_rows_next(scan->rows);
 		if (status == WAITSCOPE_NO_SUCH_SESSION)
 			ereport(WARNING, (errmsg("waitscope: the orphan was freed while it was read, so its rows are incomplete")));
 		if (status == WAITSCOPE_END || status == WAITSCOPE_NO_SUCH_SESSION)
 			return false;
 		ws_check(status);
-		if (sees_all || may_see_row(view, rows))
+		if (may_see(scan, scan->declared.audience, scan->declared.role_column))
 			return true;
 	}
 }
@@ -236,8 +267,7 @@ static Datum
 read_view(FunctionCallInfo fcinfo, uint32 view)
 {
 	FuncCallContext *call;
-	ViewScan	   *scan;
-	bool		sees_all = may_see_all();
+	ViewScan   *scan;
 
 	if (SRF_IS_FIRSTCALL())
 	{
@@ -249,17 +279,17 @@ read_view(FunctionCallInfo fcinfo, uint32 view)
 		if (get_call_result_type(fcinfo, NULL, &call->tuple_desc) != TYPEFUNC_COMPOSITE)
 			elog(ERROR, "return type must be a row type");
 		BlessTupleDesc(call->tuple_desc);
-		call->user_fctx = palloc0(sizeof(ViewScan));
-		open_rows(call->user_fctx, view, is_of_one_session(view) ? PG_GETARG_INT64(0) : 0, call->tuple_desc);
+		call->user_fctx = begin_scan(view, call->tuple_desc);
+		open_rows(call->user_fctx, fcinfo);
 		MemoryContextSwitchTo(caller);
 	}
 	call = SRF_PERCALL_SETUP();
 	scan = call->user_fctx;
 
 	/* Even with no segment there is a row of info, to say why. */
-	if (scan->rows != NULL ? next_row(view, scan->rows, sees_all) : view == WAITSCOPE_VIEW_INFO && call->call_cntr == 0)
+	if (scan->rows != NULL ? next_row(scan) : view == WAITSCOPE_VIEW_INFO && call->call_cntr == 0)
 	{
-		Datum		row = form_row(view, scan, call->tuple_desc, sees_all);
+		Datum		row = form_row(scan, call->tuple_desc);
 
 		SRF_RETURN_NEXT(call, row);
 	}

@@ -21,6 +21,7 @@ mod reader;
 mod rows;
 mod segment;
 mod status;
+mod views;
 mod writer;
 mod writer_handles;
 

@@ -8,33 +8,14 @@ use super::handles::{self, Handle};
 use super::pointers::{Output, SizedOutput, text};
 use super::reader::waitscope_reader;
 use super::status::waitscope_status::{self, WAITSCOPE_END};
-use crate::model::Executions;
-use crate::rows::{ClusterWaits, HistoryRow, QueryWaits, Row, SessionWaits, Value};
+use crate::rows::Value;
+use crate::rows::registry::{self, Request, Stream};
 use crate::units::SessionId;
 use crate::{Error, Reader, Result};
 
 /// One reading of a view. Its columns are those of the SQL object of the same name; later releases may add
 /// more, so find them by name. One thread at a time may use it.
 pub struct waitscope_rows;
-
-/// `waitscope_info`.
-pub const WAITSCOPE_VIEW_INFO: u32 = 1;
-/// `waitscope_sessions`, of one session or all.
-pub const WAITSCOPE_VIEW_SESSIONS: u32 = 2;
-/// `waitscope_session_waits`, of one session or all.
-pub const WAITSCOPE_VIEW_SESSION_WAITS: u32 = 3;
-/// `waitscope_waits`.
-pub const WAITSCOPE_VIEW_WAITS: u32 = 4;
-/// `waitscope_trace`, of one session. It is read a batch at a time, up to where the ring stood at first.
-pub const WAITSCOPE_VIEW_TRACE: u32 = 5;
-/// `waitscope_executions`, of one session, read likewise.
-pub const WAITSCOPE_VIEW_EXECUTIONS: u32 = 6;
-/// `waitscope_query_waits`.
-pub const WAITSCOPE_VIEW_QUERY_WAITS: u32 = 7;
-/// `waitscope_history`.
-pub const WAITSCOPE_VIEW_HISTORY: u32 = 8;
-/// `waitscope_blockers`.
-pub const WAITSCOPE_VIEW_BLOCKERS: u32 = 9;
 
 /// No value.
 pub const WAITSCOPE_TYPE_NULL: u32 = 0;
@@ -72,7 +53,7 @@ pub struct waitscope_value {
 
 pub(super) struct Rows {
     names: Vec<CString>,
-    source: Box<dyn Iterator<Item = Result<Vec<Value>>> + Send>,
+    source: Stream,
     /// The current row, with each text as C wants it.
     current: Vec<(Value, Option<CString>)>,
 }
@@ -82,54 +63,13 @@ impl Handle for waitscope_rows {
 }
 
 impl Rows {
-    fn streamed<R: Row>(rows: impl Iterator<Item = Result<R>> + Send + 'static) -> Self {
-        Self {
-            names: R::COLUMNS.iter().filter_map(|(name, _)| CString::new(*name).ok()).collect(),
-            source: Box::new(rows.map(|row| Ok(row?.values().collect()))),
-            current: Vec::new(),
-        }
-    }
-
-    fn of<R: Row + Send>(rows: Vec<R>) -> Self {
-        Self::streamed(rows.into_iter().map(Ok))
-    }
-
-    /// The rows of each item, made only as they are wanted.
-    fn expanded<T: Send + 'static, R: Row + Send>(items: Vec<T>, rows_of: fn(&T) -> Vec<R>) -> Self {
-        Self::streamed(items.into_iter().flat_map(move |item| rows_of(&item)).map(Ok))
-    }
-
     fn open(reader: &Reader, view: u32, id: SessionId) -> Result<Self> {
         crate::headroom::ensure()?;
-        let sessions = || {
-            if id.0 == 0 { Ok(reader.snapshot()?.sessions) } else { reader.session(id).map(|one| vec![one]) }
-        };
-        Ok(match view {
-            WAITSCOPE_VIEW_INFO => Self::of(vec![reader.info()?]),
-            WAITSCOPE_VIEW_SESSIONS => Self::of(sessions()?),
-            WAITSCOPE_VIEW_SESSION_WAITS => {
-                Self::expanded(sessions()?, |session| SessionWaits::of(session).collect())
-            }
-            WAITSCOPE_VIEW_WAITS => Self::expanded(reader.overview()?.snapshot.totals, |totals| {
-                ClusterWaits::of(totals).collect()
-            }),
-            WAITSCOPE_VIEW_TRACE => Self::streamed(reader.trace(id)?),
-            WAITSCOPE_VIEW_EXECUTIONS => {
-                let mut executions = Executions::default();
-                Self::streamed(
-                    reader
-                        .trace(id)?
-                        .filter_map(move |entry| entry.map(|it| executions.feed(&it)).transpose()),
-                )
-            }
-            WAITSCOPE_VIEW_QUERY_WAITS => {
-                Self::expanded(reader.queries()?, |query| QueryWaits::of(query).collect())
-            }
-            WAITSCOPE_VIEW_HISTORY => {
-                Self::expanded(reader.history()?, |point| HistoryRow::of(point).collect())
-            }
-            WAITSCOPE_VIEW_BLOCKERS => Self::of(reader.blockers()?),
-            _ => return Err(Error::InvalidArgument("the view is no WAITSCOPE_VIEW_ constant")),
+        let view = registry::view(view)?;
+        Ok(Self {
+            names: view.fields.iter().filter_map(|field| CString::new(field.name).ok()).collect(),
+            source: (view.read)(reader, &Request { session: id })?,
+            current: Vec::new(),
         })
     }
 }

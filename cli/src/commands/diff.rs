@@ -6,14 +6,14 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use waitscope::Nanos;
 use waitscope::model::{Counter, EventName, Query, Snapshot, Text, Totals};
-use waitscope::rows::Value;
+use waitscope::rows::{Field, Type, Value};
 
 use crate::analysis::events::{self, Break};
 use crate::analysis::queries::{self, QueryKey};
 use crate::args::Diff;
 use crate::output::console::{self, Ink, note};
 use crate::output::table::{Cell, Table};
-use crate::output::{Layout, human};
+use crate::output::{Layout, field, human};
 use crate::source::Source;
 
 const EVENTS_DRAWN: usize = 15;
@@ -162,12 +162,31 @@ pub fn run(options: &Diff) -> Result<()> {
     draw(&comparison, out)
 }
 
+const FIELDS: [Field; 20] = [
+    Field::new("scope", Type::Text),
+    Field::new("dbid", Type::Oid),
+    Field::new("userid", Type::Oid),
+    Field::new("queryid", Type::Int8),
+    field::QUERY,
+    Field::new("worker", Type::Bool),
+    field::EVENT[0],
+    field::EVENT[1],
+    Field::new("before_executions", Type::Int8),
+    Field::new("before_calls", Type::Int8),
+    field::millis("before_total_ms"),
+    field::millis("before_p99_ms"),
+    field::millis("before_per_execution_ms"),
+    Field::new("after_executions", Type::Int8),
+    Field::new("after_calls", Type::Int8),
+    field::millis("after_total_ms"),
+    field::millis("after_p99_ms"),
+    field::millis("after_per_execution_ms"),
+    field::millis("change_per_execution_ms"),
+    Field::new("discontinuity", Type::Text),
+];
+
 fn print(comparison: &Comparison, layout: &Layout) -> Result<()> {
-    let names = "scope dbid userid queryid query worker wait_event_type wait_event \
-        before_executions before_calls before_total_ms before_p99_ms before_per_execution_ms \
-        after_executions after_calls after_total_ms after_p99_ms after_per_execution_ms \
-        change_per_execution_ms discontinuity";
-    let mut printer = layout.printer(names.split(' ').collect(), &[])?;
+    let mut printer = layout.printer(FIELDS.into(), &[])?;
     let of_queries = comparison.queries.iter().map(|(key, subject)| (Some(key), subject));
     for (key, subject) in std::iter::once((None, &comparison.cluster)).chain(of_queries) {
         for (event, pair) in subject.events() {

@@ -6,6 +6,7 @@ use std::io::Write;
 use anyhow::{Result, anyhow};
 use waitscope::Nanos;
 use waitscope::model::{Blocker, Execution, Session};
+use waitscope::rows::{Field, Type};
 
 use super::slow::{execution_columns, execution_values};
 use crate::analysis::blocking;
@@ -13,8 +14,8 @@ use crate::analysis::executions::{self, Explained, Part};
 use crate::analysis::queries::Texts;
 use crate::args::Explain;
 use crate::output::console::{self, Ink};
-use crate::output::human;
 use crate::output::table::{Cell, Table};
+use crate::output::{field, human};
 use crate::source::{self, Source};
 
 pub fn run(source: &Source, options: &Explain) -> Result<()> {
@@ -25,8 +26,14 @@ pub fn run(source: &Source, options: &Explain) -> Result<()> {
     if options.layout.is_brief() {
         return draw(&found, &workers, &source.blockers()?, &texts);
     }
-    let more = ["worker", "wait_event_type", "wait_event", "calls", "total_ms", "max_ms", "share", "detail"];
-    let mut printer = options.layout.printer(execution_columns().chain(more).collect(), &[])?;
+    let fields = execution_columns().chain([Field::new("worker", Type::Bool)]).chain(field::EVENT).chain([
+        field::CALLS,
+        field::millis("total_ms"),
+        field::millis("max_ms"),
+        field::share("share"),
+        Field::new("detail", Type::Text),
+    ]);
+    let mut printer = options.layout.printer(fields.collect(), &[])?;
     for (worker, parts) in [(false, &found.parts), (true, &workers)] {
         let whole = time_of(parts);
         for Part { event, calls, total, max, detail } in parts.iter().cloned() {

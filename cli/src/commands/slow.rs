@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use waitscope::model::Execution;
-use waitscope::rows::{Row, Value};
+use waitscope::rows::{Declared, Field, Row, Type, Value};
 
 use crate::analysis::executions::{self, Explained};
 use crate::analysis::queries::Texts;
 use crate::args::Slow;
 use crate::output::console::{self, note};
 use crate::output::table::{Cell, Table};
-use crate::output::{Format, human, names_of};
+use crate::output::{Format, field, human};
 use crate::source::{self, Source};
 
 pub fn run(source: &Source, options: &Slow) -> Result<()> {
@@ -23,8 +23,8 @@ pub fn run(source: &Source, options: &Slow) -> Result<()> {
     if options.layout.is_brief() {
         draw(&slowest, &texts)?;
     } else {
-        let names = execution_columns().chain(["wait_event_type", "wait_event", "share"]);
-        let mut printer = options.layout.printer(names.collect(), &[])?;
+        let fields = execution_columns().chain(field::EVENT).chain([field::share("share")]);
+        let mut printer = options.layout.printer(fields.collect(), &[])?;
         for one in &slowest {
             let (most, elapsed) = (&one.parts[0], one.execution.elapsed);
             let cause = [
@@ -51,8 +51,9 @@ pub fn run(source: &Source, options: &Slow) -> Result<()> {
 }
 
 /// The columns of `waitscope_executions`, with the session before them and the query's text after.
-pub fn execution_columns() -> impl Iterator<Item = &'static str> {
-    ["session_id", "pid"].into_iter().chain(names_of::<Execution>()).chain(["query"])
+pub fn execution_columns() -> impl Iterator<Item = Field> {
+    let session = [Field::new("session_id", Type::Int8), Field::new("pid", Type::Int4)];
+    session.into_iter().chain(Execution::FIELDS.iter().copied()).chain([field::QUERY])
 }
 
 pub fn execution_values(one: &Explained, texts: &Texts) -> impl Iterator<Item = Value> {

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use waitscope::model::{TraceEntry, TraceKind};
-use waitscope::rows::Row;
+use waitscope::rows::{Declared, Row};
 
 use crate::args::Trace;
 use crate::output::console::note;
-use crate::output::{Printer, human, names_of};
+use crate::output::{Printer, human};
 use crate::source::{self, Source};
 
 const BRIEF: [&str; 9] = [
@@ -30,7 +30,7 @@ pub fn run(source: &Source, options: &Trace) -> Result<()> {
     let snapshot = super::look(source, &options.layout)?;
     let session = options.session.one(&snapshot)?;
     let entries = source.trace(session)?.ok_or_else(|| source::no_ring(session))?;
-    let mut printer = options.layout.printer(names_of::<TraceEntry>().collect(), &BRIEF)?;
+    let mut printer = options.layout.printer(TraceEntry::FIELDS.into(), &BRIEF)?;
     if options.layout.is_brief() {
         printer.time_format = "%T%.6f";
     }

@@ -8,13 +8,13 @@ use anyhow::{Context, Result, ensure};
 use waitscope::Nanos;
 use waitscope::histogram::{BUCKETS, Distribution};
 use waitscope::model::{EventName, EventStats, Session, Snapshot};
-use waitscope::rows::{ClusterWaits, Row, SessionWaits};
+use waitscope::rows::{ClusterWaits, Declared, SessionWaits};
 
 use crate::analysis::events::{self, Break};
 use crate::args::Waits;
 use crate::output::console::{self, Ink, Progress, note};
 use crate::output::table::{Cell, Table};
-use crate::output::{Layout, human};
+use crate::output::{Layout, field, human};
 use crate::source::Source;
 
 const BRIEF: [&str; 9] = [
@@ -78,7 +78,7 @@ fn rank(waits: &[EventStats], event: &EventName) -> Rank {
     Reverse((time(false), time(true)))
 }
 
-fn print_ranked(layout: &Layout, brief: &[&str], mut rows: Vec<(Rank, impl Row)>) -> Result<()> {
+fn print_ranked(layout: &Layout, brief: &[&str], mut rows: Vec<(Rank, impl Declared)>) -> Result<()> {
     rows.sort_by_cached_key(|&(rank, _)| rank);
     Ok(layout.print(brief, rows.into_iter().map(|(_, row)| row))?)
 }
@@ -118,8 +118,8 @@ fn histograms<'a>(waits: impl Iterator<Item = &'a EventStats>, layout: &Layout) 
     if layout.is_brief() {
         return events.iter().enumerate().try_for_each(|(at, (event, stats))| draw(event, stats, at == 0));
     }
-    let mut printer =
-        layout.printer(vec!["wait_event_type", "wait_event", "lower_ms", "upper_ms", "calls"], &[])?;
+    let bar = [field::millis("lower_ms"), field::millis("upper_ms"), field::CALLS];
+    let mut printer = layout.printer([&field::EVENT[..], &bar].concat(), &[])?;
     for (event, stats) in &events {
         for bar in events::bars(stats, BUCKETS) {
             let (class, name) = (event.class.clone(), event.name.clone());

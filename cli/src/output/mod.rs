@@ -7,4 +7,4 @@ mod rows;
 pub mod table;
 pub mod text;
 
-pub use rows::{Format, Layout, Printer, names_of};
+pub use rows::{Format, Layout, Printer, field};

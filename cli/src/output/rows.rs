@@ -1,10 +1,10 @@
-//! Prints any rows as a table, as JSON or as CSV, knowing only their columns' names.
+//! Prints any rows as a table, as JSON or as CSV, by what is declared of their columns.
 
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use clap::{Args, ValueEnum};
 use waitscope::Nanos;
-use waitscope::rows::{Row, Value};
+use waitscope::rows::{Declared, Field, Type, Unit, Value};
 
 use super::console::{self, Ink};
 use super::table::{Cell, Table};
@@ -37,51 +37,69 @@ impl Layout {
     }
 
     /// Prints rows. A brief table shows only the `brief` columns, in that order.
-    pub fn print<R: Row>(&self, brief: &[&str], rows: impl IntoIterator<Item = R>) -> io::Result<()> {
-        let mut printer = self.printer(names_of::<R>().collect(), brief)?;
+    pub fn print<R: Declared>(&self, brief: &[&str], rows: impl IntoIterator<Item = R>) -> io::Result<()> {
+        let mut printer = self.printer(R::FIELDS.into(), brief)?;
         rows.into_iter().try_for_each(|row| printer.push(row.values()))?;
         printer.flush()
     }
 
-    pub fn printer(&self, names: Vec<&'static str>, brief: &[&str]) -> io::Result<Printer> {
+    pub fn printer(&self, fields: Vec<Field>, brief: &[&str]) -> io::Result<Printer> {
         let out = console::stdout();
         let sink = match self.format {
             Format::Json => Sink::Json(out),
             Format::Csv => {
                 let mut writer = csv::Writer::from_writer(out);
-                writer.write_record(&names).map_err(csv_failure)?;
+                writer.write_record(fields.iter().map(|field| field.name)).map_err(csv_failure)?;
                 Sink::Csv(writer.into())
             }
             Format::Table => {
-                let position = |name: &&str| names.iter().position(|known| known == name).expect("a column");
-                let shown: Vec<_> =
-                    if self.wide { (0..names.len()).collect() } else { brief.iter().map(position).collect() };
-                let table = Table::new(out, shown.iter().map(|&column| heading(names[column])));
+                let position =
+                    |name: &&str| fields.iter().position(|field| field.name == *name).expect("a column");
+                let shown: Vec<_> = if self.wide {
+                    (0..fields.len()).collect()
+                } else {
+                    brief.iter().map(position).collect()
+                };
+                let table = Table::new(out, shown.iter().map(|&column| heading(&fields[column])));
                 Sink::Table(if self.wide { table.uncut() } else { table }, shown)
             }
         };
         let time_format = if self.wide { "%F %T%.6f" } else { "%F %T" };
-        Ok(Printer { names, sink, time_format })
+        Ok(Printer { fields, sink, time_format })
     }
 
     /// Prints one row. A table has it on its side, a column to a line.
-    pub fn print_one<R: Row>(&self, row: R) -> io::Result<()> {
+    pub fn print_one<R: Declared>(&self, row: R) -> io::Result<()> {
         if self.format != Format::Table {
             return self.print(&[], [row]);
         }
         let mut table = Table::without_headings(console::stdout());
-        for (name, value) in names_of::<R>().zip(row.values()) {
+        for (field, value) in R::FIELDS.iter().zip(row.values()) {
             table.push([
-                Cell::text(heading(name)).ink(Ink::Bold),
-                Cell::text(readable(name, &value, "%F %T %Z")),
+                Cell::text(heading(field)).ink(Ink::Bold),
+                Cell::text(readable(field, &value, "%F %T %Z")),
             ])?;
         }
         table.flush()
     }
 }
 
-pub fn names_of<R: Row>() -> impl Iterator<Item = &'static str> {
-    R::COLUMNS.iter().map(|&(name, _)| name)
+/// Columns that commands add to the library's.
+pub mod field {
+    use super::{Field, Type, Unit};
+
+    pub const EVENT: [Field; 2] =
+        [Field::new("wait_event_type", Type::Text), Field::new("wait_event", Type::Text)];
+    pub const CALLS: Field = Field::new("calls", Type::Int8).in_unit(Unit::Calls);
+    pub const QUERY: Field = Field::new("query", Type::Text);
+
+    pub const fn millis(name: &'static str) -> Field {
+        Field::new(name, Type::Float).in_unit(Unit::Millis)
+    }
+
+    pub const fn share(name: &'static str) -> Field {
+        Field::new(name, Type::Float).in_unit(Unit::Share)
+    }
 }
 
 type Out = BufWriter<StdoutLock<'static>>;
@@ -95,7 +113,7 @@ enum Sink {
 
 /// Prints rows as they come, in memory that does not grow with their number.
 pub struct Printer {
-    names: Vec<&'static str>,
+    fields: Vec<Field>,
     sink: Sink,
     /// How a table shows a time.
     pub time_format: &'static str,
@@ -107,11 +125,11 @@ impl Printer {
             Sink::Table(table, shown) => {
                 let values: Vec<_> = values.into_iter().collect();
                 table.push(
-                    shown.iter().map(|&column| cell(self.names[column], &values[column], self.time_format)),
+                    shown.iter().map(|&column| cell(&self.fields[column], &values[column], self.time_format)),
                 )
             }
             Sink::Json(out) => {
-                for (column, (name, value)) in self.names.iter().zip(values).enumerate() {
+                for (column, (Field { name, .. }, value)) in self.fields.iter().zip(values).enumerate() {
                     write!(out, "{}\"{name}\":{}", if column == 0 { '{' } else { ',' }, json(&value))?;
                 }
                 writeln!(out, "}}")
@@ -123,7 +141,7 @@ impl Printer {
     /// Leaves room in a table's column for rows that have yet to come.
     pub fn reserve(&mut self, name: &str, width: usize, is_number: bool) {
         if let Sink::Table(table, shown) = &mut self.sink
-            && let Some(column) = shown.iter().position(|&column| self.names[column] == name)
+            && let Some(column) = shown.iter().position(|&column| self.fields[column].name == name)
         {
             table.reserve(column, width, is_number);
         }
@@ -147,26 +165,29 @@ fn csv_failure(error: csv::Error) -> io::Error {
 }
 
 /// In a table each value carries its own unit.
-fn heading(name: &str) -> String {
-    match name {
-        "wait_event_type" => "type".into(),
-        "wait_event" => "event".into(),
-        "session_id" | "execution_id" => name.replace("_id", ""),
-        _ => name.replace("_ms", "").replace("_bytes", ""),
+fn heading(field: &Field) -> &'static str {
+    match (field.name, field.unit) {
+        ("wait_event_type", _) => "type",
+        ("wait_event", _) => "event",
+        ("session_id", _) => "session",
+        ("execution_id", _) => "execution",
+        (name, Some(Unit::Millis)) => name.trim_end_matches("_ms"),
+        (name, Some(Unit::Bytes)) => name.trim_end_matches("_bytes"),
+        (name, _) => name,
     }
 }
 
-fn readable(name: &str, value: &Value, time_format: &str) -> String {
+fn readable(field: &Field, value: &Value, time_format: &str) -> String {
     match *value {
         Value::Null => String::new(),
         Value::Bool(yes) => if yes { "yes" } else { "no" }.into(),
-        Value::Integer(size) if name.ends_with("_bytes") => human::bytes(size.unsigned_abs()),
-        Value::Integer(calls) if name == "calls" => human::count(calls.unsigned_abs()),
-        Value::Float(millis) if name.ends_with("_ms") => {
+        Value::Integer(size) if field.unit == Some(Unit::Bytes) => human::bytes(size.unsigned_abs()),
+        Value::Integer(calls) if field.unit == Some(Unit::Calls) => human::count(calls.unsigned_abs()),
+        Value::Float(millis) if field.unit == Some(Unit::Millis) => {
             let sign = if millis < 0.0 { "-" } else { "" };
             format!("{sign}{}", human::duration(Nanos((millis.abs() * 1e6).round() as u64)))
         }
-        Value::Float(share) if name.ends_with("share") => format!("{:.1}%", 100.0 * share),
+        Value::Float(share) if field.unit == Some(Unit::Share) => format!("{:.1}%", 100.0 * share),
         Value::Float(number) => format!("{number:.3}"),
         Value::Time(at) => human::local(at, time_format),
         Value::Text(ref words) => words.to_string(),
@@ -175,8 +196,8 @@ fn readable(name: &str, value: &Value, time_format: &str) -> String {
     }
 }
 
-fn cell(name: &str, value: &Value, time_format: &str) -> Cell {
-    let words = readable(name, value, time_format);
+fn cell(field: &Field, value: &Value, time_format: &str) -> Cell {
+    let (name, words) = (field.name, readable(field, value, time_format));
     match value {
         Value::Integer(_) | Value::QueryId(_) | Value::Float(_) => Cell::number(words),
         Value::Text(class) if name == "wait_event_type" => Cell::text(words).ink(Ink::of_class(class)),

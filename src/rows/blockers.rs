@@ -1,0 +1,37 @@
+//! The rows of `waitscope_blockers`.
+
+use super::declaration::{Audience, row};
+use crate::model::Blocker;
+
+/// A waiter sees its own wait, but not who of another role is in its way.
+const BLOCKERS_ROLE: Audience = Audience::RoleIn("blocker_userid");
+
+/// Declares a row that has the columns of a [`Blocker`], and then any more.
+macro_rules! blocker_row {
+    ($type:ty, |$row:ident| $blocker:expr, { $($more:tt)* }) => {
+        row!($type, Audience::RoleIn("userid"), |$row| {
+            "session_id": Int8 => $blocker.session_id,
+            "pid": Int4 => $blocker.pid,
+            "blocker_session_id": Int8 for BLOCKERS_ROLE => $blocker.blocker_session_id,
+            "blocker_pid": Int4 for BLOCKERS_ROLE => $blocker.blocker_pid,
+            "blocker_state": Text for BLOCKERS_ROLE => $blocker.blocker_state.clone(),
+            "blocker_query": Text for BLOCKERS_ROLE => $blocker.blocker_query.clone(),
+            "locktype": Text => $blocker.locktype.clone(),
+            "mode": Text => $blocker.mode.clone(),
+            "relation": Oid => $blocker.relation,
+            "started_at": Time => $blocker.started_at,
+            "duration_ms": Float in Millis => $blocker.duration,
+            "ongoing": Bool => $blocker.ongoing,
+            "dbid": Oid => $blocker.dbid,
+            "userid": Oid => $blocker.userid,
+            "query": Text => $blocker.query.clone(),
+            "detail": Text => $blocker.detail.clone(),
+            "blocker_xid": Xid for BLOCKERS_ROLE => $blocker.blocker_xid,
+            "blocker_userid": Oid for BLOCKERS_ROLE => $blocker.blocker_userid,
+            "blocker_application_name": Text for BLOCKERS_ROLE => $blocker.blocker_application_name.clone(),
+            $($more)*
+        });
+    };
+}
+
+blocker_row!(Blocker, |blocker| blocker, {});

@@ -1,0 +1,113 @@
+//! The views: each kind of row that the C API and SQL serve, and how it is read.
+
+use super::declaration::{Audience, Declared, Field};
+use super::history::HistoryRow;
+use super::queries::QueryWaits;
+use super::value::Value;
+use super::waits::{ClusterWaits, SessionWaits};
+use crate::model::{Executions, Session};
+use crate::reader::Reader;
+use crate::units::SessionId;
+use crate::{Error, Result};
+
+/// `waitscope_info`.
+pub const WAITSCOPE_VIEW_INFO: u32 = 1;
+/// `waitscope_sessions`, of one session or all.
+pub const WAITSCOPE_VIEW_SESSIONS: u32 = 2;
+/// `waitscope_session_waits`, of one session or all.
+pub const WAITSCOPE_VIEW_SESSION_WAITS: u32 = 3;
+/// `waitscope_waits`.
+pub const WAITSCOPE_VIEW_WAITS: u32 = 4;
+/// `waitscope_trace`, of one session. It is read a batch at a time, up to where the ring stood at first.
+pub const WAITSCOPE_VIEW_TRACE: u32 = 5;
+/// `waitscope_executions`, of one session, read likewise.
+pub const WAITSCOPE_VIEW_EXECUTIONS: u32 = 6;
+/// `waitscope_query_waits`.
+pub const WAITSCOPE_VIEW_QUERY_WAITS: u32 = 7;
+/// `waitscope_history`.
+pub const WAITSCOPE_VIEW_HISTORY: u32 = 8;
+/// `waitscope_blockers`.
+pub const WAITSCOPE_VIEW_BLOCKERS: u32 = 9;
+
+/// The view with this number.
+pub(crate) fn view(number: u32) -> Result<View> {
+    Ok(match number {
+        WAITSCOPE_VIEW_INFO => View::new("info", |reader, _| Ok(all([reader.info()?]))),
+        WAITSCOPE_VIEW_SESSIONS => {
+            View::new("sessions", |reader, request| Ok(all(sessions(reader, request)?)))
+        }
+        WAITSCOPE_VIEW_SESSION_WAITS => View::new("session_waits", |reader, request| {
+            Ok(each(sessions(reader, request)?, |session| SessionWaits::of(session).collect()))
+        }),
+        WAITSCOPE_VIEW_WAITS => View::new("waits", |reader, _| {
+            Ok(each(reader.overview()?.snapshot.totals, |totals| ClusterWaits::of(totals).collect()))
+        }),
+        WAITSCOPE_VIEW_TRACE => View::new("trace", |reader, request| reader.trace(request.session)),
+        WAITSCOPE_VIEW_EXECUTIONS => View::new("executions", |reader, request| {
+            let (trace, mut executions) = (reader.trace(request.session)?, Executions::default());
+            Ok(trace.filter_map(move |entry| entry.map(|entry| executions.feed(&entry)).transpose()))
+        }),
+        WAITSCOPE_VIEW_QUERY_WAITS => View::new("query_waits", |reader, _| {
+            Ok(each(reader.queries()?, |query| QueryWaits::of(query).collect()))
+        }),
+        WAITSCOPE_VIEW_HISTORY => View::new("history", |reader, _| {
+            Ok(each(reader.history()?, |point| HistoryRow::of(point).collect()))
+        }),
+        WAITSCOPE_VIEW_BLOCKERS => View::new("blockers", |reader, _| Ok(all(reader.blockers()?))),
+        _ => return Err(Error::InvalidArgument("the view is no WAITSCOPE_VIEW_ constant")),
+    })
+}
+
+/// Which of a view's rows are wanted.
+pub(crate) struct Request {
+    /// For the views that take one, where 0 means all if that is allowed.
+    pub session: SessionId,
+}
+
+/// The values of one row after another.
+pub(crate) type Stream = Box<dyn Iterator<Item = Result<Vec<Value>>> + Send>;
+
+type Read = dyn Fn(&Reader, &Request) -> Result<Stream>;
+
+/// A kind of row, and how to read it.
+pub(crate) struct View {
+    /// Its name in SQL, after `waitscope_`.
+    pub name: &'static str,
+    pub fields: &'static [Field],
+    pub audience: Audience,
+    pub read: Box<Read>,
+}
+
+impl View {
+    /// The columns and the audience are those of whatever `read` gives.
+    fn new<R: Declared, I>(name: &'static str, read: fn(&Reader, &Request) -> Result<I>) -> Self
+    where
+        I: Iterator<Item = Result<R>> + Send + 'static,
+    {
+        let read = Box::new(move |reader: &Reader, request: &Request| -> Result<Stream> {
+            Ok(Box::new(read(reader, request)?.map(|row| Ok(row?.values().collect()))))
+        });
+        Self { name, fields: R::FIELDS, audience: R::AUDIENCE, read }
+    }
+
+    /// The number of the column with this name.
+    pub fn column(&self, name: &[u8]) -> Option<usize> {
+        self.fields.iter().position(|field| field.name.as_bytes() == name)
+    }
+}
+
+fn all<R>(rows: impl IntoIterator<Item = R>) -> impl Iterator<Item = Result<R>> {
+    rows.into_iter().map(Ok)
+}
+
+/// The rows of each item, made only as they are wanted.
+fn each<T, R>(items: Vec<T>, rows_of: fn(&T) -> Vec<R>) -> impl Iterator<Item = Result<R>> {
+    all(items.into_iter().flat_map(move |item| rows_of(&item)))
+}
+
+fn sessions(reader: &Reader, request: &Request) -> Result<Vec<Session>> {
+    match request.session {
+        SessionId(0) => Ok(reader.snapshot()?.sessions),
+        id => Ok(vec![reader.session(id)?]),
+    }
+}
