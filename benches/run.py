@@ -11,7 +11,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 
-from suite import accuracy, instructions, machine, micro, observer, throughput, tools
+from suite import accuracy, instructions, machine, micro, observer, pileups, throughput, tools
 from suite.lab import Lab
 from suite.tables import Table, write_into
 from tooling.shell import CHECKOUT, ToolError, run_main, say
@@ -23,6 +23,7 @@ PARTS: dict[str, Callable[[Lab], Iterator[Table]]] = {
     "instructions": instructions.measure,
     "accuracy": accuracy.measure,
     "observer": observer.measure,
+    "pileups": pileups.measure,
     "throughput": throughput.measure,
 }
 FULL_EFFORT = 4.5
@@ -38,16 +39,18 @@ def parse_arguments() -> argparse.Namespace:
         "--effort",
         type=float,
         default=1.0,
-        help="multiplies the time spent on samples; the default of 1 takes about 4 minutes in all",
+        help="multiplies the time spent on samples; the default of 1 takes about 7 minutes in all",
     )
     length.add_argument(
         "--full",
         dest="effort",
         action="store_const",
         const=FULL_EFFORT,
-        help=f"an effort of {FULL_EFFORT:g}, which takes about 12 minutes",
+        help=f"an effort of {FULL_EFFORT:g}, which takes about 25 minutes",
     )
-    parser.add_argument("--write-docs", action="store_true", help="put the tables into docs/performance.md")
+    parser.add_argument(
+        "--write-docs", action="store_true", help="put these parts' tables into docs/performance.md"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}. Choose from: {', '.join(PARTS)}.")
@@ -63,13 +66,14 @@ def main() -> None:
     # So that the servers are stopped, as after an interrupt.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
-    def publish(table: Table) -> None:
+    def publish(table: Table, is_for_docs: bool = True) -> None:
         print(f"## {table.title}\n\n{table.markdown()}\n", flush=True)
-        if arguments.write_docs:
+        if arguments.write_docs and is_for_docs:
             write_into(PAGE, table)
 
     with contextlib.closing(Lab(arguments.effort)) as lab:
-        publish(machine.describe(lab))
+        # The page's other tables still come from the run that it describes.
+        publish(machine.describe(lab), is_for_docs=not arguments.parts)
         for name in arguments.parts or PARTS:
             started = time.monotonic()
             for table in PARTS[name](lab):
