@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Add what is new to the frozen surface in abi/. Run it as `make freeze`.
+"""Add what is new to the frozen surface in abi/. Run it as `make freeze`, at a release.
 
 Each .txt file there has one fact a line, and tests/test_frozen.py fails when one is no longer true.
+The Rust API is frozen by tests/released_api.rs, which is added to by hand.
 """
 
 import argparse
@@ -13,18 +14,26 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
+import command_line
 from tooling import builds
 from tooling.shell import CHECKOUT, ToolError, output, run_main
 
 ABI = CHECKOUT / "abi"
 HEADER = CHECKOUT / "include/waitscope.h"
-SEGMENT = ABI / "segment-1.xz"
 SEGMENT_ROWS = ABI / "segment-1.jsonl.xz"
+RELEASES = {"1.0": "d709ad3dc93640aa23aaee006ef6cf0e5bb74075"}
+"""The commit of each."""
 VIEWS = ("info", "sessions", "session_waits", "waits", "query_waits", "history", "blockers")
 VIEWS_OF_A_RING = ("trace", "executions")
 
 Row = dict[str, object]
+
+
+class Built(NamedTuple):
+    library: Path
+    cli: Path
 
 
 def header_code() -> str:
@@ -86,20 +95,23 @@ def scripts() -> list[str]:
 
 
 def settings() -> list[str]:
-    code = "".join(path.read_text() for path in sorted(CHECKOUT.glob("postgres/src/*.c")))
+    code = "".join(path.read_text() for path in sorted(CHECKOUT.glob("postgres/src/**/*.c")))
     found = re.findall(r'DefineCustom(\w+)Variable\(\s*"([\w.]+)"', code)
     return [f"{name} {kind.lower()}" for kind, name in found]
 
 
-PARTS: dict[str, Callable[[Path], list[str]]] = {
-    "symbols": symbols,
+PARTS: dict[str, Callable[[Built], list[str]]] = {
+    "symbols": lambda built: symbols(built.library),
     "prototypes": lambda _: prototypes(),
     "constants": lambda _: constants(),
     "structs": lambda _: structs(),
     "scripts": lambda _: scripts(),
     "settings": lambda _: settings(),
+    "options": lambda built: command_line.options(built.cli),
+    "keys": lambda built: command_line.keys(built.cli),
+    "metrics": lambda built: command_line.metrics(built.cli),
 }
-"""For each .txt file, its facts as they are now, given the shared library."""
+"""For each .txt file, its facts as they are now."""
 
 
 def frozen(part: str) -> list[str]:
@@ -107,12 +119,10 @@ def frozen(part: str) -> list[str]:
 
 
 def rows_of_frozen_segment(library: Path) -> list[Row]:
-    with tempfile.NamedTemporaryFile() as copy:
-        copy.write(lzma.decompress(SEGMENT.read_bytes()))
-        copy.flush()
+    with command_line.frozen_segment() as copy:
 
         def read(view: str, session: object = 0) -> list[Row]:
-            command = (CHECKOUT / "examples/reader.py", copy.name, view, f"--session={session}")
+            command = (CHECKOUT / "examples/reader.py", copy, view, f"--session={session}")
             lines = output(sys.executable, *command, f"--library={library}").splitlines()
             return [{"view": view, **json.loads(line), "segment": None} for line in lines]
 
@@ -129,7 +139,7 @@ def frozen_rows() -> list[Row]:
 
 def freeze_segment(maker: Path, library: Path) -> None:
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        SEGMENT.write_bytes(lzma.compress(Path(output(maker, folder)).read_bytes()))
+        command_line.SEGMENT.write_bytes(lzma.compress(Path(output(maker, folder)).read_bytes()))
     lines = [json.dumps(row) + "\n" for row in rows_of_frozen_segment(library)]
     SEGMENT_ROWS.write_bytes(lzma.compress("".join(lines).encode()))
 
@@ -142,10 +152,11 @@ def main() -> None:
         help="forget what was frozen, and make a new segment: only for a surface that was never released",
     )
     afresh = parser.parse_args().afresh
+    output("cargo", "build", "--profile=cli", "--package=waitscope-cli", "--target-dir=target", cwd=CHECKOUT)
     with builds.built(builds.LIBRARY, builds.options_for(None), "ctests/make_segment") as folder:
         library = folder / "libwaitscope.so.1"
         for part, facts_of in PARTS.items():
-            facts = facts_of(library)
+            facts = facts_of(Built(library, CHECKOUT / "target/cli/waitscope"))
             if not afresh and (broken := [fact for fact in frozen(part) if fact not in facts]):
                 raise ToolError(
                     f"abi/{part}.txt is no longer true: {broken}. Restore these, and add instead."

@@ -5,12 +5,12 @@ import re
 import pytest
 
 import freeze
-from harness import CHECKOUT
+from harness import CHECKOUT, need, run
 
 
 @pytest.mark.parametrize("part", freeze.PARTS)
 def test_the_surface_changes_only_by_addition(part, product):
-    frozen, now = freeze.frozen(part), freeze.PARTS[part](product.library)
+    frozen, now = freeze.frozen(part), freeze.PARTS[part](freeze.Built(product.library, product.cli))
     assert frozen
     assert [fact for fact in frozen if fact not in now] == []
 
@@ -33,3 +33,16 @@ def test_every_function_that_takes_a_handle_is_tried_with_bad_ones():
     takers = re.findall(r"(waitscope_\w+)\(struct waitscope_\w+ \*[,)]", "\n".join(freeze.prototypes()))
     tried = re.findall(r"REFUSED\((waitscope_\w+)\(", (CHECKOUT / "ctests/arguments.c").read_text())
     assert sorted(tried) == sorted(takers)
+
+
+@pytest.mark.stress
+@pytest.mark.parametrize("commit", freeze.RELEASES.values(), ids=freeze.RELEASES.keys())
+def test_a_released_command_line_compiles_against_the_library(commit, tmp_path):
+    is_there = run("git", "-C", CHECKOUT, "cat-file", "-e", commit, check=False).returncode == 0
+    need(is_there, f"this checkout's history lacks {commit}")
+    run("git", "-C", CHECKOUT, "archive", f"--output={tmp_path}/cli.tar", commit, "cli", "Cargo.lock")
+    run("tar", "-xf", "cli.tar", cwd=tmp_path)
+    # Its manifest asks for the library at "..", so today's stands there.
+    for name in ("Cargo.toml", "build.rs", "cbindgen.toml", "src", "include"):
+        (tmp_path / name).symlink_to(CHECKOUT / name)
+    run("cargo", "check", "--package=waitscope-cli", f"--target-dir={CHECKOUT}/target/released", cwd=tmp_path)
