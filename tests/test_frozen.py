@@ -41,7 +41,8 @@ def test_a_released_command_line_compiles_against_the_library(commit, tmp_path):
     is_there = run("git", "-C", CHECKOUT, "cat-file", "-e", commit, check=False).returncode == 0
     need(is_there, f"this checkout's history lacks {commit}")
     run("git", "-C", CHECKOUT, "archive", f"--output={tmp_path}/cli.tar", commit, "cli", "Cargo.lock")
-    run("tar", "-xf", "cli.tar", cwd=tmp_path)
+    # With their old times, Cargo would take these files for those that it checked last.
+    run("tar", "--touch", "-xf", "cli.tar", cwd=tmp_path)
     # Its manifest asks for the library at "..", so today's stands there.
     for name in ("Cargo.toml", "build.rs", "cbindgen.toml", "src", "include"):
         (tmp_path / name).symlink_to(CHECKOUT / name)
