@@ -23,6 +23,7 @@
 //! | `format` | The structures in a segment, each with its protocol |
 //! | `segment` | The file, its tables, and all that takes its lock |
 //! | `writer`, `reader` | One session's hooks and executions; consistent copies for anyone |
+//! | [`load`] | What happened between two readings |
 //! | [`rows`] | Each kind of row, with its columns and who may see them |
 //! | `monitor`, `calls` | A background worker's chores; hooks for a host that has none |
 //! | `capi` | The C API |
@@ -43,6 +44,7 @@ mod error;
 mod format;
 mod headroom;
 pub mod histogram;
+pub mod load;
 #[cfg(loom)]
 mod loom;
 pub mod model;
@@ -58,6 +60,7 @@ mod units;
 mod writer;
 
 pub use error::{Error, Result};
-pub use reader::{Load, Overview, Reader, Trace, discover};
+pub use load::active::Load;
+pub use reader::{Overview, Reader, Trace, discover};
 pub use segment::files::Generation;
 pub use units::{Nanos, SessionId, Timestamp, WaitEvent};

@@ -14,9 +14,9 @@ from terminal import Terminal
 pytestmark = pytest.mark.one_server
 
 
-def top(cluster, *options, **terminal):
+def top(cluster, *options, interval="200ms", **terminal):
     return Terminal(
-        cluster.server.product.cli, "top", "--interval", "200ms", "-D", cluster.datadir, *options, **terminal
+        cluster.server.product.cli, "top", "--interval", interval, "-D", cluster.datadir, *options, **terminal
     )
 
 
@@ -50,6 +50,33 @@ def test_waits_in_progress_are_load_and_idle_is_hidden_until_asked_for(cluster):
         ).string
         assert re.search(r"1\.00 +idle .* Client:ClientRead", screen)
         terminal.wait_for(r"2\.00 +66\.7% .* Lock:relation")
+
+
+def test_statements_under_another_role_make_no_spike_when_they_end(cluster):
+    holder = cluster.connect()
+    holder.execute("CREATE TABLE first (); CREATE TABLE second (); GRANT SELECT ON first, second TO PUBLIC")
+    holder.execute("BEGIN; LOCK first, second; SELECT pg_advisory_xact_lock(5)")
+    # One waits with its query known. Two wait before that, and one of those goes on to another statement.
+    statements = ["SELECT pg_advisory_xact_lock(5)", "SELECT FROM first", "SELECT FROM second; SELECT 1"]
+    pending = []
+    for statement in statements:
+        waiter = cluster.connect(capture="stats")
+        waiter.execute("SET ROLE pg_monitor")
+        pending.append(waiter.start(statement))
+    stuck = "SELECT count(*) FROM waitscope_sessions WHERE wait_event_type = 'Lock' AND waiting_ms > 500"
+    wait_until(lambda: cluster.value(stuck) == 3)
+    with top(cluster, interval="2s", columns=100, rows=40) as terminal:
+        terminal.wait_for(r"^3\.00 active sessions")
+        terminal.press("p")
+        terminal.wait_for("paused")
+        holder.execute("COMMIT")
+        for each in pending:
+            each.result()
+        terminal.press("p")
+        screen = terminal.wait_for("SELECT FROM second").string
+    active = float(re.search(r"^([\d.]+) active sessions", screen, re.M)[1])
+    shown = re.findall(r"^ *([\d.]+) .* SELECT (?:pg_advisory|FROM)", screen, re.M)
+    assert list(map(float, shown)) == pytest.approx([active / 3] * 3, abs=0.15), screen
 
 
 def test_cpu_has_its_share(cluster):

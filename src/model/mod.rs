@@ -8,6 +8,7 @@ mod session;
 mod trace;
 
 pub use blocker::Blocker;
+pub(crate) use history::ByEvent;
 pub use history::{EventLoad, HistoryPoint};
 pub use info::{Counter, Info};
 pub use query::{Query, QueryWait};

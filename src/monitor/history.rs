@@ -1,27 +1,19 @@
 //! Writing the load history: one point for each second of the wall clock.
 
-use crate::format::key::EventKey;
 use crate::format::stamped::Stamped;
 use crate::format::tables::{Point, PointEvent, Table};
+use crate::load::sample::Sample;
 use crate::model::Counter;
-use crate::reader::load::Sums;
 use crate::segment::Segment;
-use crate::units::{Nanos, Ticks, Timestamp};
+use crate::units::{Nanos, Timestamp};
 
 /// A longer interval is left out, rather than shown as its average.
 const LONGEST_INTERVAL: Nanos = Nanos::from_millis(10_000);
 
-struct Reading {
-    ticks: Ticks,
-    second: i64,
-    /// Sums from another epoch, or from before a reset, cannot be compared.
-    series: (u32, u64),
-    sums: Sums<EventKey>,
-}
-
 #[derive(Default)]
 pub struct Historian {
-    last: Option<Reading>,
+    /// With the second of the wall clock in which it was taken.
+    last: Option<(i64, Sample)>,
 }
 
 impl Historian {
@@ -29,19 +21,14 @@ impl Historian {
         let (ticks, at) = (segment.clock.now(), Timestamp::now());
         let second = at.0.div_euclid(1_000_000_000);
         if segment.store.capacity(Table::History) == 0
-            || self.last.as_ref().is_some_and(|last| last.second == second)
+            || self.last.as_ref().is_some_and(|last| last.0 == second)
         {
             return;
         }
-        // The sums stand for one moment. If reading them was held up, the next tick tries again.
-        let allowed = Nanos(20_000_000 + 30_000 * segment.used(Table::Slots) as u64);
-        let Ok((sums, full_reset)) = Sums::read(segment, ticks) else { return };
-        if segment.clock.scale.between(ticks, segment.clock.now()) > allowed {
-            return;
-        }
-        let reading = Reading { ticks, second, series: (segment.epoch(), full_reset), sums };
-        let is_written = self.last.as_ref().map(|last| {
-            let point = point_between(segment, last, &reading, at);
+        // If this fails, the next tick tries again.
+        let Some(sample) = Sample::take(segment, ticks) else { return };
+        let is_written = self.last.as_ref().map(|(_, last)| {
+            let point = point_between(segment, last, &sample, at);
             point
                 .is_some_and(|point| segment.append(|row: &Stamped<Point>, at| row.write(at, &point)).is_ok())
         });
@@ -49,20 +36,17 @@ impl Historian {
         if !is_written.unwrap_or(segment.length(Table::History).get() == 0) {
             segment.counter(Counter::HistoryGaps).add(1);
         }
-        self.last = Some(reading);
+        self.last = Some((second, sample));
     }
 }
 
-fn point_between(segment: &Segment, last: &Reading, next: &Reading, at: Timestamp) -> Option<Point> {
-    let interval = segment.clock.scale.between(last.ticks, next.ticks);
-    let added = next
-        .sums
-        .since(&last.sums, interval)
-        .filter(|_| last.series == next.series && interval <= LONGEST_INTERVAL)?;
-    let mut loads: Vec<_> = added.waits.into_iter().collect();
+fn point_between(segment: &Segment, last: &Sample, next: &Sample, at: Timestamp) -> Option<Point> {
+    let (interval, added) =
+        next.since(last, segment).filter(|&(interval, _)| interval <= LONGEST_INTERVAL)?;
+    let mut loads: Vec<_> = added.waits.0.into_iter().collect();
     loads.sort_unstable_by_key(|&(key, (_, time))| (key.event().0 == 0, std::cmp::Reverse(time)));
 
-    let mut point = Point { at, interval, epoch: next.series.0.into(), cpu: added.cpu, ..Point::default() };
+    let mut point = Point { at, interval, epoch: next.epoch.into(), cpu: added.cpu, ..Point::default() };
     let [named @ .., rest] = &mut point.waits;
     let pack = |event: u32, calls: u64, time| PointEvent {
         calls_above_event: calls.min(u32::MAX.into()) << 32 | u64::from(event),

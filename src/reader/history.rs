@@ -1,10 +1,9 @@
 //! The load history, by name.
 
-use super::load::Sums;
 use super::names::Names;
 use crate::Result;
 use crate::format::tables::{Point, PointEvent, Table};
-use crate::model::{EventName, HistoryPoint};
+use crate::model::{ByEvent, EventName, HistoryPoint};
 use crate::segment::Segment;
 use crate::units::WaitEvent;
 
@@ -21,7 +20,7 @@ pub(super) fn read(segment: &Segment) -> Result<Vec<HistoryPoint>> {
             };
             (event, load.calls_above_event >> 32, load.time)
         });
-        points.push(Sums::from_waits(point.cpu, waits).into_point(point.at, point.interval));
+        points.push(HistoryPoint::new(point.at, point.interval, point.cpu, ByEvent::of(waits)));
     }
     Ok(points)
 }

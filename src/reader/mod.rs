@@ -6,7 +6,6 @@ mod blockers;
 pub(crate) mod census;
 pub(crate) mod cursor;
 mod history;
-pub(crate) mod load;
 mod names;
 pub(crate) mod packed;
 mod queries;
@@ -16,7 +15,6 @@ mod trace;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use load::Load;
 pub use sessions::Overview;
 pub use trace::Trace;
 

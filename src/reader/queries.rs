@@ -1,11 +1,10 @@
 //! The totals of each query, by name.
 
-use super::load::Sums;
 use super::names::Names;
 use crate::Result;
 use crate::format::key::EventKey;
 use crate::format::plain::nonzero;
-use crate::model::{Query, QueryWait};
+use crate::model::{ByEvent, Query, QueryWait};
 use crate::segment::Segment;
 
 pub(super) fn read(segment: &Segment) -> Result<Vec<Query>> {
@@ -16,7 +15,6 @@ pub(super) fn read(segment: &Segment) -> Result<Vec<Query>> {
         crate::headroom::ensure()?;
         let waits = reading.totals.waits.iter().filter(|tally| tally.calls != 0);
         let waits = waits.map(|tally| (names.key(EventKey(tally.key)), tally.calls, tally.time));
-        let sums = Sums::from_waits(reading.totals.cpu, waits);
         let key = reading.key.unwrap_or_default();
         let text = match reading.key {
             None => Some("<other>".into()),
@@ -32,9 +30,9 @@ pub(super) fn read(segment: &Segment) -> Result<Vec<Query>> {
             serial: reading.serial,
             text,
             executions: reading.totals.executions,
-            cpu: sums.cpu,
-            waits: sums
-                .waits
+            cpu: reading.totals.cpu,
+            waits: ByEvent::of(waits)
+                .0
                 .into_iter()
                 .map(|(event, (calls, total))| QueryWait { event, calls, total })
                 .collect(),

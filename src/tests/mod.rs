@@ -5,6 +5,7 @@ mod comparison;
 mod damage;
 mod format;
 mod limits;
+mod load;
 mod queries;
 mod resets;
 mod rings;

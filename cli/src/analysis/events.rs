@@ -1,4 +1,4 @@
-//! Statistics by event: choosing them, adding them up, and subtracting an earlier reading.
+//! Statistics by event: choosing them, adding them up, and drawing their histograms.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use waitscope::Nanos;
 use waitscope::histogram::{self, Distribution};
-use waitscope::model::{EventName, EventStats, Info, Snapshot, Totals};
+use waitscope::model::{EventName, EventStats, Totals};
 
 /// `name`, `type:name` or `type:*`, in any letter case.
 #[derive(Clone, Debug)]
@@ -30,37 +30,6 @@ impl EventPattern {
         let qualified = |(class, name)| same(class, &event.class) && (name == "*" || same(name, &event.name));
         same(&self.0, &event.name) || self.0.split_once(':').is_some_and(qualified)
     }
-}
-
-/// The waits that finished between two readings of a session or of one type's totals.
-pub fn added(later: &[EventStats], earlier: &[EventStats]) -> Vec<EventStats> {
-    let mut added = Vec::new();
-    for now in later {
-        let first = earlier.partition_point(|then| then.event < now.event);
-        let then =
-            earlier[first..].iter().take(2).find(|then| then.event == now.event && then.idle == now.idle);
-        if then.is_some_and(|then| then.stats.total == now.stats.total && then.stats == now.stats) {
-            continue;
-        }
-        let stats = then.map_or_else(|| now.stats.clone(), |then| now.stats.since(&then.stats));
-        if stats.calls() > 0 {
-            added.push(EventStats { event: now.event.clone(), idle: now.idle, stats });
-        }
-    }
-    added
-}
-
-/// The same for each type of process.
-pub fn added_totals(later: &Snapshot, earlier: &Snapshot) -> Vec<Totals> {
-    let since = |now: &Totals| {
-        let then = earlier.totals.iter().find(|then| then.backend_type == now.backend_type);
-        Totals {
-            backend_type: now.backend_type.clone(),
-            cpu: now.cpu - then.map_or(Nanos(0), |then| then.cpu),
-            waits: added(&now.waits, then.map_or(&[], |then| &then.waits)),
-        }
-    };
-    later.totals.iter().map(since).collect()
 }
 
 /// One distribution for each event.
@@ -103,31 +72,6 @@ pub fn bars(stats: &Distribution, most: usize) -> Vec<Bar> {
     (buckets.start / step * step..buckets.end).step_by(step).map(bar).collect()
 }
 
-/// Why one reading cannot be subtracted from another.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Break {
-    Reset,
-    Restart,
-    OtherCluster,
-}
-
-impl Break {
-    pub fn between(earlier: &Info, later: &Info) -> Option<Self> {
-        if earlier.segment_id == later.segment_id {
-            return (earlier.reset_at != later.reset_at).then_some(Self::Reset);
-        }
-        Some(if earlier.data_directory == later.data_directory { Self::Restart } else { Self::OtherCluster })
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Reset => "reset",
-            Self::Restart => "restart",
-            Self::OtherCluster => "other_cluster",
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -138,14 +82,6 @@ mod tests {
         let matches = |typed: &str| typed.parse::<EventPattern>().unwrap().matches(&event("IO:WalSync"));
         assert!(["WALSync", "walsync", "io:WALSYNC", "IO:*"].into_iter().all(matches));
         assert!(!["wal", "Lock:WalSync", "IO"].into_iter().any(matches));
-    }
-
-    #[test]
-    fn idle_and_active_waits_are_subtracted_apart() {
-        let idle = |durations: &[u64]| EventStats { idle: true, ..waits("Client:ClientRead", durations) };
-        let earlier = [waits("Client:ClientRead", &[5]), idle(&[900])];
-        let later = [waits("Client:ClientRead", &[5]), idle(&[900, 70]), waits("IO:WalSync", &[3])];
-        assert_eq!(added(&later, &earlier), [idle(&[70]), waits("IO:WalSync", &[3])]);
     }
 
     #[test]

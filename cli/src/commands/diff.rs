@@ -5,11 +5,12 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use waitscope::Nanos;
+use waitscope::load::{Break, QueryKey, Reading};
 use waitscope::model::{Counter, EventName, Query, Snapshot, Text, Totals};
 use waitscope::rows::{Field, Type, Value};
 
-use crate::analysis::events::{self, Break};
-use crate::analysis::queries::{self, QueryKey};
+use crate::analysis::events;
+use crate::analysis::queries;
 use crate::args::Diff;
 use crate::output::console::{self, Ink, note};
 use crate::output::table::{Cell, Table};
@@ -85,14 +86,14 @@ struct Comparison {
 }
 
 impl Comparison {
-    fn new(before: (&Snapshot, &[Query]), after: (&Snapshot, &[Query])) -> Self {
-        let discontinuity = Break::between(&before.0.info, &after.0.info);
-        let (totals, queries) = match discontinuity {
-            None => (events::added_totals(after.0, before.0), queries::added(after.1, before.1)),
-            Some(_) => (after.0.totals.clone(), after.1.into()),
+    fn new(before: &Reading, after: &Reading) -> Self {
+        let (totals, queries, discontinuity) = match after.since(before) {
+            Ok(change) => (change.totals(), change.queries(), None),
+            Err(why) => (after.overview.snapshot.totals.clone(), after.queries.clone(), Some(why)),
         };
         let (mut cluster, mut by_query) = (Subject::default(), BTreeMap::<_, Subject>::new());
-        let sides: [(&[Totals], &[Query]); 2] = [(&before.0.totals, before.1), (&totals, &queries)];
+        let sides: [(&[Totals], &[Query]); 2] =
+            [(&before.overview.snapshot.totals, &before.queries), (&totals, &queries)];
         for (side, (totals, queries)) in sides.into_iter().enumerate() {
             let of_leaders = queries.iter().filter(|query| !query.worker);
             cluster.whole.0[side].executions =
@@ -117,22 +118,26 @@ impl Comparison {
 }
 
 pub fn run(options: &Diff) -> Result<()> {
-    let read = |path| Source::open_file(path).and_then(|source| Ok((source.snapshot()?, source.queries()?)));
-    let ((before, queries_before), (after, queries_after)) = (read(&options.before)?, read(&options.after)?);
+    let read = |path| Source::open_file(path).and_then(|source| source.reading(source.overview()?));
+    let (earlier, later) = (read(&options.before)?, read(&options.after)?);
+    let (before, after) = (&earlier.overview.snapshot, &later.overview.snapshot);
     ensure!(
         before.info.segment_id != after.info.segment_id || before.info.at <= after.info.at,
         "{:?} was saved after {:?}; name the earlier file first",
         options.before,
         options.after
     );
-    let comparison = Comparison::new((&before, &queries_before), (&after, &queries_after));
-    let grew = |count: fn(&Snapshot) -> u64| count(&after) > count(&before);
+    let comparison = Comparison::new(&earlier, &later);
+    let grew = |count: fn(&Snapshot) -> u64| count(after) > count(before);
     match comparison.discontinuity {
         Some(Break::Reset) => {
             note("the statistics were reset between the files, so \"after\" starts at that reset")
         }
         Some(Break::Restart) => note("the server restarted between the files, so each is taken whole"),
         Some(Break::OtherCluster) => note("the files are of different clusters, so each is taken whole"),
+        Some(other) => {
+            note(format_args!("there was a {} between the files, so each is taken whole", other.name()))
+        }
         None if grew(|snapshot| snapshot.info.crash_restarts) => {
             note("the server crashed and restarted between the files; its totals carried on");
         }
@@ -146,7 +151,7 @@ pub fn run(options: &Diff) -> Result<()> {
     }
     let start = |snapshot: &Snapshot| snapshot.info.reset_at.unwrap_or(snapshot.info.created_at);
     let from =
-        [start(&before), if comparison.discontinuity.is_some() { start(&after) } else { before.info.at }];
+        [start(before), if comparison.discontinuity.is_some() { start(after) } else { before.info.at }];
     let mut out = console::stdout();
     for (side, (name, to)) in [("before", before.info.at), ("after ", after.info.at)].into_iter().enumerate()
     {
@@ -263,10 +268,16 @@ mod tests {
     use super::*;
     use crate::samples::{event, query, second};
 
+    fn reading(queries: &[Query]) -> Reading {
+        Reading::new(Snapshot::default().into(), queries.into())
+    }
+
     /// Milliseconds per execution of the only query's wait, before and after.
     fn compared(later: &Snapshot, after: Query) -> (Option<Break>, [Option<f64>; 2]) {
-        let comparison =
-            Comparison::new((&Snapshot::default(), &[query(1, 10, "IO:WalSync", 10)]), (later, &[after]));
+        let comparison = Comparison::new(
+            &reading(&[query(1, 10, "IO:WalSync", 10)]),
+            &Reading::new(later.clone().into(), vec![after]),
+        );
         let events = comparison.queries[0].1.events();
         let (_, pair) = events.iter().find(|(name, _)| **name == event("IO:WalSync")).unwrap();
         (comparison.discontinuity, pair.0.map(Side::per_execution))
@@ -310,7 +321,7 @@ mod tests {
         };
         let before = [query(1, 500, "IO:WalSync", 500), query(2, 400, "IO:WalSync", 400), other(100, 100)];
         let after = [query(1, 1490, "IO:WalSync", 1490), other(510, 530)];
-        let comparison = Comparison::new((&Snapshot::default(), &before), (&Snapshot::default(), &after));
+        let comparison = Comparison::new(&reading(&before), &reading(&after));
         assert_eq!(comparison.cluster.whole.0.map(|side| side.executions), [1000, 1000]);
         let (_, other) = comparison.queries.iter().find(|(key, _)| key.other).unwrap();
         assert_eq!(other.whole.0.map(Side::per_execution), [Some(1.0), Some(3.0)]);

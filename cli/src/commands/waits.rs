@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use waitscope::Nanos;
+use anyhow::{Context, Result, anyhow, ensure};
 use waitscope::histogram::{BUCKETS, Distribution};
-use waitscope::model::{EventName, EventStats, Session, Snapshot};
+use waitscope::load::Reading;
+use waitscope::model::{EventName, EventStats, Session, Snapshot, Totals};
 use waitscope::rows::{ClusterWaits, Declared, SessionWaits};
+use waitscope::{Nanos, SessionId};
 
-use crate::analysis::events::{self, Break};
+use crate::analysis::events;
 use crate::args::Waits;
 use crate::output::console::{self, Ink, Progress, note};
 use crate::output::table::{Cell, Table};
@@ -30,14 +31,15 @@ const BRIEF: [&str; 9] = [
 ];
 
 pub fn run(source: &Source, options: &Waits) -> Result<()> {
-    let mut snapshot = super::look(source, &options.layout)?;
-    let mut session = options.session.find(&snapshot)?.cloned();
-    if let Some(interval) = options.interval {
-        (snapshot, session) = change_over(interval, source, &snapshot, session.as_ref())?;
-    }
+    let snapshot = super::look(source, &options.layout)?;
+    let session = options.session.find(&snapshot)?.cloned();
+    let (mut totals, mut session) = match options.interval {
+        Some(interval) => change_over(interval, source, snapshot, session.map(|session| session.id))?,
+        None => (snapshot.totals, session),
+    };
     let mut lists: Vec<&mut Vec<EventStats>> = match &mut session {
         Some(session) => vec![&mut session.waits],
-        None => snapshot.totals.iter_mut().map(|totals| &mut totals.waits).collect(),
+        None => totals.iter_mut().map(|totals| &mut totals.waits).collect(),
     };
     let is_named = |event: &EventName| options.event.as_ref().is_none_or(|pattern| pattern.matches(event));
     for list in &mut lists {
@@ -58,7 +60,7 @@ pub fn run(source: &Source, options: &Waits) -> Result<()> {
             print_ranked(&options.layout, &BRIEF[1..], rows.collect())
         }
         None => {
-            let rows = snapshot.totals.iter().flat_map(|totals| {
+            let rows = totals.iter().flat_map(|totals| {
                 ClusterWaits::of(totals).map(|row| (rank(&totals.waits, &row.event), row))
             });
             print_ranked(&options.layout, &BRIEF, rows.collect())
@@ -87,9 +89,9 @@ fn print_ranked(layout: &Layout, brief: &[&str], mut rows: Vec<(Rank, impl Decla
 fn change_over(
     interval: Duration,
     source: &Source,
-    earlier: &Snapshot,
-    session: Option<&Session>,
-) -> Result<(Snapshot, Option<Session>)> {
+    earlier: Snapshot,
+    session: Option<SessionId>,
+) -> Result<(Vec<Totals>, Option<Session>)> {
     ensure!(
         source.is_live(&earlier.info),
         "--interval needs a running server; leave it out, or compare two saved files with `waitscope diff`"
@@ -99,17 +101,18 @@ fn change_over(
         progress.show(format_args!("measuring for {:.0} s more", left.as_secs_f64().ceil()));
         std::thread::sleep(left.min(Duration::from_millis(250)));
     }
-    let mut later = source.snapshot()?;
-    ensure!(later.info.running, "the server stopped during the interval; run this again once it is up");
+    let (earlier, later) = (Reading::new(earlier.into(), vec![]), Reading::new(source.overview()?, vec![]));
+    let running = later.overview.snapshot.info.running;
+    ensure!(running, "the server stopped during the interval; run this again once it is up");
     let reset = "the statistics were reset during the interval; run this again";
-    ensure!(Break::between(&earlier.info, &later.info).is_none(), reset);
-    later.totals = events::added_totals(&later, earlier);
-    let Some(then) = session else { return Ok((later, None)) };
-    let now = later.sessions.iter().find(|now| now.id == then.id);
-    let now = now.context("the session ended during the interval; its waits are in the cluster's totals")?;
-    ensure!(now.resets == then.resets, reset);
-    let session = Session { waits: events::added(&now.waits, &then.waits), ..now.clone() };
-    Ok((later, Some(session)))
+    let change = later.since(&earlier).map_err(|_| anyhow!(reset))?;
+    let session = session.map(|id| {
+        later
+            .session(id)
+            .context("the session ended during the interval; its waits are in the cluster's totals")?;
+        change.session(id).context(reset)
+    });
+    Ok((change.totals(), session.transpose()?))
 }
 
 fn histograms<'a>(waits: impl Iterator<Item = &'a EventStats>, layout: &Layout) -> Result<()> {

@@ -4,6 +4,7 @@ mod place;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
+use waitscope::load::Reading;
 use waitscope::model::{Blocker, HistoryPoint, Info, Query, Session, Snapshot, TraceEntry};
 use waitscope::{Error, Overview, Reader, SessionId};
 
@@ -63,6 +64,14 @@ impl Source {
         Ok(match self {
             Self::Segment(reader) => reader.queries()?,
             Self::Saved(saved) => saved.queries.clone(),
+        })
+    }
+
+    /// Completes an overview that it has just given.
+    pub fn reading(&self, overview: Overview) -> Result<Reading> {
+        Ok(match self {
+            Self::Segment(reader) => Reading::take(reader, overview)?,
+            Self::Saved(saved) => Reading::new(overview, saved.queries.clone()),
         })
     }
 

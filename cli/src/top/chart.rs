@@ -7,10 +7,13 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
 use waitscope::model::{HistoryPoint, Text};
 
-use super::draw::class_style;
 use crate::analysis::history;
 use crate::output::console::{class_colour, has_colour};
 use crate::output::{human, text};
+
+pub fn class_style(class: &str) -> Style {
+    if has_colour() { Style::new().fg(Color::Indexed(class_colour(class).index)) } else { Style::new() }
+}
 
 const AXIS_WIDTH: u16 = 6;
 

@@ -3,22 +3,18 @@
 use ratatui::Frame;
 use ratatui::layout::Constraint::{self, Fill, Length};
 use ratatui::layout::{Layout, Rect};
-use ratatui::style::{Color, Style, Stylize};
+use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Row, Table, Wrap};
 use waitscope::Nanos;
+use waitscope::load::{EventWork, Figures, QueryWork, SessionWork};
 use waitscope::model::{EventName, Session, SessionState};
 
-use super::App;
-use super::chart::Chart;
-use super::view::{self, EventKey, EventRow, Figures};
-use crate::output::console::{class_colour, has_colour};
+use super::app::App;
+use super::chart::{Chart, class_style};
+use super::view;
 use crate::output::{human, text};
 use crate::source;
-
-pub fn class_style(class: &str) -> Style {
-    if has_colour() { Style::new().fg(Color::Indexed(class_colour(class).index)) } else { Style::new() }
-}
 
 /// All text from the segment enters the screen through this.
 fn words(words: impl AsRef<str>) -> Line<'static> {
@@ -59,7 +55,7 @@ pub fn screen(frame: &mut Frame, app: &App) {
         frame.render_widget(Chart(&app.points), chart);
         frame.render_widget(Paragraph::new(words(advice)).wrap(Wrap { trim: true }), rest);
     } else if let Some(id) = app.selected.filter(|_| app.is_drilled) {
-        match app.latest.whole_session(id) {
+        match app.latest.session(id).and_then(|session| app.latest.overview.complete(session).ok()) {
             Some(session) => draw_session(frame, body, app, &session),
             None => frame.render_widget(words(format!("Session {id} has ended, and left no ring.")), body),
         }
@@ -70,7 +66,7 @@ pub fn screen(frame: &mut Frame, app: &App) {
 
 fn draw_title(frame: &mut Frame, area: Rect, app: &App) {
     let info = &app.latest.overview.snapshot.info;
-    let clock = human::local(info.at, if app.latest.is_live { " %T" } else { " %F %T" });
+    let clock = human::local(info.at, if app.is_live { " %T" } else { " %F %T" });
     let [left, right] = Layout::horizontal([Fill(1), Length(clock.len() as u16)]).areas(area);
     let version = info.server_version.as_deref().and_then(|version| version.split(' ').next());
     let server = version.map(|version| format!("PostgreSQL {version}  ")).unwrap_or_default();
@@ -83,7 +79,7 @@ fn status_line(app: &App) -> Line<'static> {
     let state = match () {
         () if app.trouble.is_some() => Some("waiting for the server"),
         () if !app.latest.overview.snapshot.info.running => Some("server not running"),
-        () if !app.latest.is_live => Some("saved file"),
+        () if !app.is_live => Some("saved file"),
         () => app.is_paused.then_some("paused"),
     };
     let mut spans =
@@ -93,7 +89,7 @@ fn status_line(app: &App) -> Line<'static> {
             spans.push(format!("{:.2}", human::ratio(app.view.active, interval)).bold());
             spans.push(format!(" active sessions in the last {}", human::duration(interval)).into());
         }
-        None if app.latest.is_live && app.trouble.is_none() => spans.push("measuring".into()),
+        None if app.is_live && app.trouble.is_none() => spans.push("measuring".into()),
         None => {}
     }
     if app.trouble.is_none() && app.latest.overview.snapshot.info.running {
@@ -172,14 +168,14 @@ enum Period {
     Since(&'static str),
 }
 
-fn draw_events(frame: &mut Frame, area: Rect, period: Period, rows: &[(EventKey, EventRow)]) {
+fn draw_events(frame: &mut Frame, area: Rect, period: Period, rows: &[EventWork]) {
     let [time, calls, heading] = match period {
         Period::Last(_) => ["active", "calls/s", "event"],
         Period::Since(heading) => ["total", "calls", heading],
     };
-    let active: Nanos = rows.iter().filter(|((idle, _), _)| !idle).map(|(_, row)| row.figures.time).sum();
+    let active: Nanos = rows.iter().filter(|row| !row.idle).map(|row| row.figures.time).sum();
     let bar_width = area.width.saturating_sub(86);
-    let row = |((idle, name), row): &(EventKey, EventRow)| {
+    let row = |row: &EventWork| {
         let Figures { time, calls, .. } = row.figures;
         let mut load = match period {
             Period::Last(interval) => load_cells(&row.figures, interval, active),
@@ -188,17 +184,17 @@ fn draw_events(frame: &mut Frame, area: Rect, period: Period, rows: &[(EventKey,
                 [human::duration(time), human::share(time, active), calls].map(figure)
             }
         };
-        if *idle {
+        if row.idle {
             load[1] = figure("idle");
         }
         let finished = row.finished.as_ref();
         let mean = finished.map(|stats| human::mean(stats.total, stats.calls()));
         let p99 = finished.and_then(|stats| stats.quantile(0.99)).map(human::duration);
         let share =
-            if *idle { 0.0 } else { (human::ratio(row.figures.time, active) * 200.0).round() / 200.0 };
-        let mut name = event(name);
+            if row.idle { 0.0 } else { (human::ratio(row.figures.time, active) * 200.0).round() / 200.0 };
+        let mut name = event(&row.event);
         let bar = Line::styled(human::bar(share, bar_width.into()), name.style);
-        name.style = if *idle { name.style.dim() } else { name.style };
+        name.style = if row.idle { name.style.dim() } else { name.style };
         let timing = [mean, p99].map(|length| figure(length.unwrap_or_default()));
         Row::new(load.into_iter().chain(timing).chain(progress_cells(&row.figures)).chain([
             Line::default(),
@@ -222,16 +218,16 @@ fn draw_events(frame: &mut Frame, area: Rect, period: Period, rows: &[(EventKey,
 }
 
 fn draw_queries(frame: &mut Frame, area: Rect, app: &App) {
-    let interval = app.view.interval.filter(|_| app.view.is_measured);
+    let interval = app.view.interval.filter(|_| app.change().is_some());
     let is_wide = area.width >= 110;
-    let row = |row: &view::QueryRow| {
+    let row = |(row, label): &(QueryWork, String)| {
         let load = load_cells(&row.figures, interval, app.view.active);
         let mut cells = Vec::from(load);
         cells.push(figure(human::mean(row.finished, row.figures.calls)));
         cells.extend(progress_cells(&row.figures));
         cells.push(Line::default());
         cells.extend(is_wide.then(|| row.main_event().map(event).unwrap_or_default()));
-        cells.push(words(&row.label));
+        cells.push(words(label));
         Row::new(cells)
     };
     let mut columns = vec![
@@ -249,28 +245,25 @@ fn draw_queries(frame: &mut Frame, area: Rect, app: &App) {
 }
 
 fn doing(app: &App, session: &Session) -> Option<String> {
-    let statement =
-        session.execution.as_ref().map(|execution| app.latest.texts.title(session, execution.queryid));
+    let statement = session.execution.as_ref().map(|execution| app.texts.title(session, execution.queryid));
     statement.or(session.wait.as_ref().map(|wait| format!("({})", wait.activity.name())))
 }
 
 fn draw_sessions(frame: &mut Frame, area: Rect, app: &App) {
-    let interval = app.view.interval.filter(|_| app.view.is_measured);
+    let interval = app.view.interval.filter(|_| app.change().is_some());
     let (selected, is_wide) = (app.selected_row(), area.width >= 110);
     let first = (selected + 2).saturating_sub(area.height.into());
-    let row = |(at, row): (usize, &view::SessionRow)| {
+    let row = |(at, row): (usize, &SessionWork)| {
         let session = app.latest.session(row.id)?;
         let [active, share, _] = load_cells(&row.figures, interval, app.view.active);
         let wait = session.wait.as_ref();
         let mut cells = vec![active, share, figure(session.pid.to_string())];
         cells.push(figure(wait.map(|wait| human::duration(wait.age)).unwrap_or_default()));
         cells.push(Line::default());
-        cells.push(wait.map_or_else(|| event(&EventName::cpu()), |wait| event(&wait.event)));
+        let now_in = wait.map_or_else(|| event(&EventName::cpu()), |wait| event(&wait.event));
+        cells.push(if at == selected { now_in.style(Style::new()) } else { now_in });
         cells.push(words(human::who(session)));
         cells.extend(is_wide.then(|| words(doing(app, session).unwrap_or_default())));
-        if at == selected {
-            cells[5].style = Style::new();
-        }
         Some(Row::new(cells).style(if at == selected { Style::new().reversed() } else { Style::new() }))
     };
     let heading = format!("<session ({})", app.view.sessions.len());
@@ -313,23 +306,9 @@ fn draw_session(frame: &mut Frame, area: Rect, app: &App, session: &Session) {
         Line::from_iter([format!("{name:8}").bold()].into_iter().chain(words(fact)))
     };
     frame.render_widget(Paragraph::new(Vec::from(facts.map(line))).wrap(Wrap { trim: false }), top);
-    let sorted = |earlier| {
-        let mut rows = view::session_events(session, earlier, app.shows_idle);
-        view::sort_events(&mut rows, app.sort);
-        rows
-    };
-    let earlier = app
-        .earlier
-        .as_ref()
-        .filter(|_| app.view.is_measured)
-        .and_then(|earlier| earlier.whole_session(session.id));
-    let earlier = earlier.as_ref().filter(|earlier| earlier.resets == session.resets);
-    draw_events(
-        frame,
-        recent,
-        Period::Last(app.view.interval),
-        &earlier.map(|_| sorted(earlier)).unwrap_or_default(),
-    );
+    let shown = |events| view::events(events, app.sort, app.shows_idle);
+    let lately = app.change().and_then(|change| change.session_events(session.id)).unwrap_or_default();
+    draw_events(frame, recent, Period::Last(app.view.interval), &shown(lately));
     let since = if session.resets == 0 { "since it started" } else { "since its reset" };
-    draw_events(frame, total, Period::Since(since), &sorted(None));
+    draw_events(frame, total, Period::Since(since), &shown(EventWork::of_session(session)));
 }

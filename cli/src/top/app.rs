@@ -1,0 +1,143 @@
+//! What `top` knows, and what a refresh or a key does to that.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use waitscope::load::{Change, Reading, Work};
+use waitscope::model::HistoryPoint;
+use waitscope::{Nanos, SessionId};
+
+use super::view::{Sort, View};
+use crate::analysis::history;
+use crate::analysis::queries::Texts;
+use crate::args::Top;
+use crate::source::Watcher;
+
+/// More points than any terminal has columns.
+const POINTS_KEPT: usize = 1000;
+
+pub struct App {
+    watcher: Watcher,
+    /// The reading before the latest, if the interval between them has figures.
+    earlier: Option<Reading>,
+    pub latest: Reading,
+    pub texts: Texts,
+    /// Whether the latest reading can change: it is neither of a saved file nor of a dead server.
+    pub is_live: bool,
+    pub points: Vec<HistoryPoint>,
+    /// Why the last refresh failed.
+    pub trouble: Option<String>,
+    pub view: View,
+    pub sort: Sort,
+    pub shows_idle: bool,
+    pub is_paused: bool,
+    pub selected: Option<SessionId>,
+    /// Whether the selected session fills the screen.
+    pub is_drilled: bool,
+}
+
+impl App {
+    pub fn new(mut watcher: Watcher, options: &Top) -> Result<Self> {
+        let (overview, source) = watcher.read()?;
+        let (is_live, latest) = (source.is_live(&overview.snapshot.info), source.reading(overview)?);
+        let mut points = source.history()?;
+        if options.interval > Duration::from_secs(1) {
+            points = history::stepped(&points, Nanos::from_millis(options.interval.as_millis() as u64));
+        }
+        let mut app = Self {
+            watcher,
+            earlier: None,
+            texts: Texts::new(&latest.queries),
+            latest,
+            is_live,
+            points,
+            trouble: None,
+            view: View::default(),
+            sort: Sort::Time,
+            shows_idle: options.idle,
+            is_paused: false,
+            selected: None,
+            is_drilled: false,
+        };
+        app.rebuild();
+        Ok(app)
+    }
+
+    pub fn refresh(&mut self) {
+        let read = self.watcher.read().and_then(|(overview, source)| {
+            Ok((source.is_live(&overview.snapshot.info), source.reading(overview)?))
+        });
+        let (is_live, reading) = match read {
+            Ok(read) => read,
+            Err(error) => {
+                self.trouble = Some(format!("{error:#}"));
+                return self.rebuild();
+            }
+        };
+        if reading.overview.snapshot.info.segment_id != self.latest.overview.snapshot.info.segment_id {
+            (self.selected, self.is_drilled) = (None, false);
+        }
+        (self.is_live, self.texts, self.trouble) = (is_live, Texts::new(&reading.queries), None);
+        self.earlier = Some(std::mem::replace(&mut self.latest, reading)).filter(|_| is_live);
+        let work = self.change().and_then(|change| change.work());
+        self.earlier.take_if(|_| work.is_none());
+        self.points.extend(work.as_ref().and_then(|work| work.load.clone()));
+        self.points.drain(..self.points.len().saturating_sub(POINTS_KEPT));
+        self.show(work);
+    }
+
+    /// The last interval, if queries and sessions have figures for it.
+    pub fn change(&self) -> Option<Change<'_>> {
+        self.latest.since(self.earlier.as_ref()?).ok()
+    }
+
+    fn rebuild(&mut self) {
+        match self.trouble {
+            Some(_) => self.view = View::default(),
+            None => self.show(self.change().and_then(|change| change.work())),
+        }
+    }
+
+    fn show(&mut self, work: Option<Work>) {
+        // A record that cannot change has only events, from the last point of its history.
+        let recorded = self.points.last().filter(|_| !self.is_live).cloned();
+        let work = work.unwrap_or_else(|| Work::in_progress(&self.latest, recorded));
+        self.view = View::new(work, &self.texts, self.sort, self.shows_idle);
+    }
+
+    /// The selected session's place in the list. With none, or one that has gone, it is the first.
+    pub fn selected_row(&self) -> usize {
+        self.view.sessions.iter().position(|row| Some(row.id) == self.selected).unwrap_or(0)
+    }
+
+    fn move_selection(&mut self, by: isize) {
+        let row =
+            self.selected_row().saturating_add_signed(by).min(self.view.sessions.len().saturating_sub(1));
+        self.selected = self.view.sessions.get(row).map(|row| row.id);
+    }
+
+    /// Returns false to quit.
+    pub fn press(&mut self, key: KeyEvent) -> bool {
+        match key.code {
+            KeyCode::Char('q') => return false,
+            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
+            KeyCode::Char('p' | ' ') => self.is_paused = !self.is_paused,
+            KeyCode::Char('s') => self.sort = self.sort.next(),
+            KeyCode::Char('i') => self.shows_idle = !self.shows_idle,
+            KeyCode::Esc | KeyCode::Left | KeyCode::Backspace => self.is_drilled = false,
+            _ if self.is_drilled => {}
+            KeyCode::Down | KeyCode::Char('j') => self.move_selection(1),
+            KeyCode::Up | KeyCode::Char('k') => self.move_selection(-1),
+            KeyCode::PageDown => self.move_selection(10),
+            KeyCode::PageUp => self.move_selection(-10),
+            KeyCode::Enter | KeyCode::Right => {
+                self.move_selection(0);
+                self.is_drilled = self.selected.is_some();
+            }
+            _ => {}
+        }
+        self.rebuild();
+        true
+    }
+}

@@ -1,0 +1,128 @@
+//! One reading of the sessions and the query totals, taken so that an execution is in one or the other.
+
+use std::collections::HashMap;
+
+use super::active::Load;
+use super::finished::QueryKey;
+use crate::Result;
+use crate::format::plain::nonzero;
+use crate::format::slot::{self, Progress};
+use crate::model::{Execution, Query, Session, SessionState};
+use crate::reader::{Overview, Reader};
+use crate::units::{Nanos, SessionId};
+
+/// If an execution of this age ends while the query totals are read, they are read again, since they may or may
+/// not include it. A younger one can move no more than its own time from one interval to the next.
+const WORTH_READING_AGAIN: Nanos = Nanos::from_millis(50);
+const ATTEMPTS: usize = 3;
+
+/// A session's latest execution, as it stood when the query totals were read.
+#[derive(Clone, Copy)]
+pub(super) struct Charge {
+    pub execution: u64,
+    /// If not, the query totals include it.
+    pub is_running: bool,
+    /// The row that gets its time. `None` until the host has said which query it is.
+    pub key: Option<QueryKey>,
+}
+
+impl Charge {
+    fn of(progress: &Progress) -> Self {
+        let query = progress.query;
+        let key = QueryKey {
+            queryid: Some(query.queryid as i64).filter(|&id| id != 0),
+            dbid: nonzero(query.database_and_role >> 32),
+            userid: nonzero(query.database_and_role & 0xFFFF_FFFF),
+            worker: query.worker != 0,
+            other: false,
+        };
+        let key = (query != slot::QueryKey::default()).then_some(key);
+        Self { execution: progress.execution, is_running: progress.start.0 != 0, key }
+    }
+
+    fn is_pending(&self, execution: &Execution) -> bool {
+        self.is_running && self.execution == execution.id
+    }
+}
+
+fn charges(reader: &Reader) -> HashMap<SessionId, Charge> {
+    let charges = reader.0.sessions().filter_map(|claim| {
+        let progress = claim.body.progress.read().filter(|_| claim.slot.is_still(claim.id))?;
+        Some((claim.id, Charge::of(&progress)))
+    });
+    charges.collect()
+}
+
+/// The row of a session's own database and role.
+pub(super) fn session_key(session: &Session, queryid: Option<i64>) -> QueryKey {
+    let worker = session.leader_pid.is_some();
+    QueryKey { queryid, dbid: session.dbid, userid: session.userid, worker, other: false }
+}
+
+/// The sessions, the totals and the query totals at one moment.
+#[non_exhaustive]
+pub struct Reading {
+    /// The sessions and the totals.
+    pub overview: Overview,
+    /// The totals of each query.
+    pub queries: Vec<Query>,
+    pub(super) load: Load,
+    pub(super) charges: HashMap<SessionId, Charge>,
+}
+
+impl Reading {
+    /// Completes an overview that `reader` has just given.
+    pub fn take(reader: &Reader, overview: Overview) -> Result<Self> {
+        let mut reading = Self::new(overview, Vec::new());
+        let mut after = charges(reader);
+        for _ in 0..ATTEMPTS {
+            (reading.charges, reading.queries) = (after, reader.queries()?);
+            after = charges(reader);
+            let is_in_doubt = reading.running().any(|(session, execution, _)| {
+                execution.elapsed >= WORTH_READING_AGAIN
+                    && !after.get(&session.id).is_some_and(|charge| charge.is_pending(execution))
+            });
+            if !is_in_doubt {
+                break;
+            }
+        }
+        Ok(reading)
+    }
+
+    /// A reading from values that were kept. They do not say under which role an execution in progress runs, so
+    /// it is taken to be its session's.
+    pub fn new(overview: Overview, queries: Vec<Query>) -> Self {
+        let charges = overview.snapshot.sessions.iter().filter_map(|session| {
+            let execution = session.execution.as_ref()?;
+            let key = execution.queryid.map(|id| session_key(session, Some(id)));
+            Some((session.id, Charge { execution: execution.id, is_running: true, key }))
+        });
+        Self { load: Load::of(&overview.snapshot), charges: charges.collect(), overview, queries }
+    }
+
+    /// One session. [`Overview::complete`] adds its waits.
+    pub fn session(&self, id: SessionId) -> Option<&Session> {
+        let sessions = &self.overview.snapshot.sessions;
+        sessions.binary_search_by_key(&id, |session| session.id).ok().map(|at| &sessions[at])
+    }
+
+    /// The same, with its waits.
+    pub(super) fn whole_session(&self, id: SessionId) -> Option<Session> {
+        self.overview.complete(self.session(id)?).ok()
+    }
+
+    /// The live sessions or, if the server is dead, those that died with it.
+    pub(super) fn present(&self) -> impl Iterator<Item = &Session> {
+        let state = if self.overview.snapshot.info.running { SessionState::Live } else { SessionState::Died };
+        self.overview.snapshot.sessions.iter().filter(move |session| session.state == state)
+    }
+
+    /// Their executions that the query totals do not include yet, each with the row that will, if that is known.
+    pub(super) fn running(&self) -> impl Iterator<Item = (&Session, &Execution, Option<QueryKey>)> {
+        self.present().filter_map(|session| {
+            let execution = session.execution.as_ref()?;
+            let charge = self.charges.get(&session.id).filter(|charge| charge.is_pending(execution))?;
+            Some((session, execution, charge.key))
+        })
+    }
+}
