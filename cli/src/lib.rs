@@ -6,11 +6,13 @@
 //! commands                  one function to a command
 //! top, report, metrics      the commands that are large enough for a folder
 //! args                      the options, and the help
-//! analysis                  what several commands work out from the model
+//! analysis                  what several commands work out from the model; `waitscope::load` compares readings
 //! source                    a segment or a saved file, and how one is found
 //! saved                     the format of saved files
 //! output, when              text going out; times coming in
 //! ```
+//!
+//! So do the files in a folder: a `mod.rs` that they import from only lists and re-exports.
 
 #![forbid(unsafe_code)]
 

@@ -3,6 +3,7 @@
 mod blocker;
 mod history;
 mod info;
+mod names;
 mod query;
 mod session;
 mod trace;
@@ -11,57 +12,8 @@ pub use blocker::Blocker;
 pub(crate) use history::ByEvent;
 pub use history::{EventLoad, HistoryPoint};
 pub use info::{Counter, Info};
+use names::named;
+pub use names::{EventName, Text};
 pub use query::{Query, QueryWait};
 pub use session::{CurrentWait, EventStats, Level, Session, SessionState, Snapshot, Totals};
 pub use trace::{Activity, Execution, Executions, Outcome, TraceEntry, TraceKind};
-
-/// Text from a segment. It is valid UTF-8, with any other byte spelled `\xNN`, but may hold control
-/// characters.
-pub type Text = std::sync::Arc<str>;
-
-/// A wait event, as the host spells it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct EventName {
-    /// `wait_event_type`.
-    pub class: Text,
-    /// `wait_event`.
-    pub name: Text,
-}
-
-impl EventName {
-    /// The row for all the time that is not a reported wait, run-queue time included.
-    pub fn cpu() -> Self {
-        Self { class: "CPU*".into(), name: "CPU*".into() }
-    }
-
-    /// The row for the events that a full table had no room for.
-    pub fn overflow() -> Self {
-        Self { class: "Overflow".into(), name: "Overflow".into() }
-    }
-}
-
-/// Gives an enum of the model the names that users see, in both directions.
-macro_rules! named {
-    ($type:ident { $($variant:ident => $name:literal),+ $(,)? }) => {
-        impl $type {
-            /// Every value.
-            pub const ALL: &'static [Self] = &[$(Self::$variant),+];
-
-            /// The name that users see.
-            pub const fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name),+ }
-            }
-
-            /// The value with this name.
-            pub fn from_name(name: &str) -> Option<Self> {
-                Self::ALL.iter().copied().find(|value| value.name() == name)
-            }
-
-            /// The value that a segment and the C API know by this number.
-            pub fn from_code(code: u64) -> Option<Self> {
-                Self::ALL.iter().copied().find(|&value| value as u64 == code)
-            }
-        }
-    };
-}
-use named;

@@ -6,6 +6,7 @@ mod blockers;
 pub(crate) mod census;
 pub(crate) mod cursor;
 mod history;
+mod info;
 mod names;
 pub(crate) mod packed;
 mod queries;
@@ -19,14 +20,10 @@ pub use sessions::Overview;
 pub use trace::Trace;
 
 use crate::Result;
-use crate::format::plain::readable;
-use crate::format::tables::Table;
-use crate::model::{Blocker, Counter, HistoryPoint, Info, Query, Session, Snapshot};
+use crate::model::{Blocker, HistoryPoint, Info, Query, Session, Snapshot};
 use crate::segment::Segment;
 use crate::segment::files::{self, Generation};
-use crate::segment::names::{NameKind, Property};
-use crate::segment::queries::FIRST_ROW;
-use crate::units::{SessionId, Ticks};
+use crate::units::SessionId;
 use names::Legend;
 
 /// A segment, open for reading.
@@ -55,7 +52,7 @@ impl Reader {
 
     /// Facts about the segment.
     pub fn info(&self) -> Result<Info> {
-        Ok(self.info_at(self.now(), &Legend::of(&self.0)))
+        Ok(info::read(&self.0, info::now(&self.0), &Legend::of(&self.0)))
     }
 
     /// All sessions, and the totals that go with them.
@@ -65,7 +62,7 @@ impl Reader {
 
     /// The same, for those who need the waits of few sessions or none.
     pub fn overview(&self) -> Result<Overview> {
-        sessions::overview(self)
+        sessions::overview(&self.0)
     }
 
     /// One session.
@@ -90,66 +87,11 @@ impl Reader {
 
     /// A session's ring as it stands now, and then what the session has not finished.
     pub fn trace(&self, id: SessionId) -> Result<Trace> {
-        Trace::open(self, id, false)
+        Trace::open(&self.0, id, false)
     }
 
     /// A session's ring, and all that is added to it later.
     pub fn follow(&self, id: SessionId) -> Result<Trace> {
-        Trace::open(self, id, true)
-    }
-
-    /// The clock, or the last sign of life if nothing runs any more.
-    fn now(&self) -> Ticks {
-        let segment = &*self.0;
-        let is_alive = || !segment.is_copy && segment.sessions().any(|claim| claim.slot.life.is_held());
-        if segment.is_running() || is_alive() {
-            return segment.clock.now();
-        }
-        segment
-            .sessions()
-            .map(|claim| segment.ended_at(&claim))
-            .fold(Ticks(segment.header().heartbeat.get()), Ord::max)
-    }
-
-    fn info_at(&self, now: Ticks, legend: &Legend) -> Info {
-        let (segment, header) = (&*self.0, self.0.header());
-        let property = |property: Property| legend.names.get(NameKind::Property, property as u64);
-        let path = |path: &Path| readable(path.as_os_str().as_encoded_bytes());
-        let counters = std::array::from_fn(|number| header.counters.0[number].get());
-        let count = |counter: Counter| counters[counter as usize];
-        let trouble = if count(Counter::NoSpace) != 0 {
-            Some("the file system that holds the segment has been full")
-        } else if count(Counter::LockTimeouts) != 0 {
-            Some("a process was stopped while it held the segment's lock")
-        } else {
-            (count(Counter::SessionsRefused) != 0 || count(Counter::RingsRefused) != 0)
-                .then_some("the segment has been at its memory limit")
-        };
-        Info {
-            source: property(Property::Source),
-            reason: property(Property::Reason).or(trouble.map(Into::into)),
-            clock: segment.clock.name().into(),
-            segment: path(&segment.path),
-            segment_id: format!("{:016x}", segment.creation.segment_id).into(),
-            format_version: header.version.get() as u32,
-            server_version: property(Property::ServerVersion),
-            data_directory: segment.data_directory().as_deref().map(path),
-            query_ids: property(Property::QueryIds),
-            running: segment.is_running(),
-            created_at: segment.creation.created_at,
-            at: legend.timeline.time_of(now),
-            reset_at: header
-                .full_reset
-                .read()
-                .filter(|full_reset| full_reset.number != 0)
-                .map(|full_reset| full_reset.time),
-            crash_restarts: header.epoch.get().saturating_sub(1),
-            memory_bytes: segment.store.bytes(),
-            max_memory_bytes: segment.creation.max_bytes,
-            ring_bytes: segment.store.stride(Table::Rings),
-            max_queries: segment.store.capacity(Table::QueryHeads).saturating_sub(FIRST_ROW) as u64,
-            history_seconds: segment.store.capacity(Table::History) as u64,
-            counters,
-        }
+        Trace::open(&self.0, id, true)
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Reader;
 use super::census::{Census, Vitals};
+use super::info;
 use super::names::{Legend, Names};
 use super::packed::{ByKey, Packed};
 use crate::format::key::EventKey;
@@ -73,9 +73,8 @@ impl Overview {
     }
 }
 
-pub(super) fn overview(reader: &Reader) -> Result<Overview> {
-    let segment = &*reader.0;
-    let (mut legend, now) = (Legend::of(segment), reader.now());
+pub(super) fn overview(segment: &Segment) -> Result<Overview> {
+    let (mut legend, now) = (Legend::of(segment), info::now(segment));
     let census =
         Census::take(segment, |claim, full_reset| read(segment, claim, full_reset, now, &legend).map(Some))?;
     // A backend type is named by its first fold, which may have come meanwhile.
@@ -110,7 +109,7 @@ pub(super) fn overview(reader: &Reader) -> Result<Overview> {
         }
     }
     sessions.sort_unstable_by_key(|session| session.id);
-    let mut info = reader.info_at(now, &legend);
+    let mut info = info::read(segment, now, &legend);
     info.reset_at = (census.full_reset.number != 0).then_some(census.full_reset.time);
     let totals = by_type.into_iter().map(|(backend_type, (cpu, sums))| {
         Ok(Totals { backend_type, cpu, waits: sums.into_named(&legend.names)? })

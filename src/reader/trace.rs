@@ -6,13 +6,15 @@
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use super::cursor::Cursor;
 use super::names::Legend;
-use super::{Reader, sessions};
+use super::sessions;
 use crate::format::record::{Record, SUBJECT, TOTALS};
 use crate::format::slot::{Nesting, Progress};
 use crate::model::{Activity, Execution, Session, SessionState, TraceEntry, TraceKind};
+use crate::segment::Segment;
 use crate::units::{SessionId, Timestamp};
 use crate::{Error, Result};
 
@@ -77,11 +79,11 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub(super) fn open(reader: &Reader, id: SessionId, follow: bool) -> Result<Self> {
-        let cursor = Cursor::open(reader.0.clone(), id)?;
+    pub(super) fn open(segment: &Arc<Segment>, id: SessionId, follow: bool) -> Result<Self> {
+        let cursor = Cursor::open(segment.clone(), id)?;
         let (claim, places) = cursor.ring()?;
         let mut trace = Self {
-            legend: Legend::of(&reader.0),
+            legend: Legend::of(segment),
             epoch: claim.body.epoch.get() as u32,
             end: None,
             is_finished: false,

@@ -11,10 +11,10 @@ use miniz_oxide::inflate::decompress_to_vec_with_limit;
 use waitscope::SessionId;
 use waitscope::model::{Blocker, HistoryPoint, Query, Snapshot, TraceEntry};
 
-use super::records::{self, Record};
-use super::{
+use super::frame::{
     BlockHeader, Budget, MAGIC, MAX_BLOCK_BYTES, MAX_BLOCKS, MAX_FILE_BYTES, MAX_RATIO, VERSION, kind,
 };
+use super::records::{self, Record};
 
 const DAMAGED: &str = "the saved file is damaged; copy or save it again";
 const FIRST_BLOCK: u64 = MAGIC.len() as u64 + 4;

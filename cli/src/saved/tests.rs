@@ -4,7 +4,8 @@ use miniz_oxide::deflate::compress_to_vec;
 use waitscope::model::*;
 use waitscope::{Nanos, SessionId};
 
-use super::*;
+use super::frame::*;
+use super::{Saved, Writer, records};
 use crate::samples::{blocked, event, point, query, second, waits};
 
 const INFO: &str = concat!(

@@ -8,10 +8,10 @@ use miniz_oxide::deflate::compress_to_vec;
 use waitscope::SessionId;
 use waitscope::model::{Blocker, HistoryPoint, Query, Snapshot, TraceEntry};
 
-use super::records::{self, Record};
-use super::{
+use super::frame::{
     BlockHeader, Budget, MAGIC, MAX_BLOCK_BYTES, MAX_BLOCKS, MAX_FILE_BYTES, MAX_RATIO, VERSION, kind,
 };
+use super::records::{self, Record};
 
 /// A block ends with the record that takes it past this.
 const BLOCK_BYTES: usize = 256 << 10;

@@ -1,0 +1,92 @@
+//! The same questions to a segment or a saved file.
+
+use anyhow::Result;
+use waitscope::load::Reading;
+use waitscope::model::{Blocker, HistoryPoint, Info, Query, Session, Snapshot, TraceEntry};
+use waitscope::{Error, Overview, Reader};
+
+use crate::output::console::note;
+use crate::saved::Saved;
+
+pub type Entries<'a> = Box<dyn Iterator<Item = Result<TraceEntry>> + 'a>;
+
+pub enum Source {
+    Segment(Reader),
+    Saved(Box<Saved>),
+}
+
+impl Source {
+    pub fn info(&self) -> Result<Info> {
+        Ok(match self {
+            Self::Segment(reader) => reader.info()?,
+            Self::Saved(saved) => saved.snapshot.info.clone(),
+        })
+    }
+
+    pub fn overview(&self) -> Result<Overview> {
+        Ok(match self {
+            Self::Segment(reader) => reader.overview()?,
+            Self::Saved(saved) => saved.snapshot.clone().into(),
+        })
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        Ok(self.overview()?.into_snapshot()?)
+    }
+
+    pub fn queries(&self) -> Result<Vec<Query>> {
+        Ok(match self {
+            Self::Segment(reader) => reader.queries()?,
+            Self::Saved(saved) => saved.queries.clone(),
+        })
+    }
+
+    /// Completes an overview that it has just given.
+    pub fn reading(&self, overview: Overview) -> Result<Reading> {
+        Ok(match self {
+            Self::Segment(reader) => Reading::take(reader, overview)?,
+            Self::Saved(saved) => Reading::new(overview, saved.queries.clone()),
+        })
+    }
+
+    pub fn history(&self) -> Result<Vec<HistoryPoint>> {
+        Ok(match self {
+            Self::Segment(reader) => reader.history()?,
+            Self::Saved(saved) => saved.history.clone(),
+        })
+    }
+
+    pub fn blockers(&self) -> Result<Vec<Blocker>> {
+        Ok(match self {
+            Self::Segment(reader) => reader.blockers()?,
+            Self::Saved(saved) => saved.blockers.clone(),
+        })
+    }
+
+    /// A session's ring, oldest first. `None` if it has none, or has gone since the snapshot.
+    pub fn trace(&self, session: &Session) -> Result<Option<Entries<'_>>> {
+        if !session.has_ring {
+            return Ok(None);
+        }
+        Ok(match self {
+            Self::Segment(reader) => match reader.trace(session.id) {
+                Err(Error::NoRing(_) | Error::NoSuchSession(_)) => None,
+                trace => Some(Box::new(trace?.map_while(|entry| match entry {
+                    Err(Error::NoSuchSession(id)) => {
+                        note(format_args!(
+                            "session {id}'s ring was reused while it was read, so its end is missing"
+                        ));
+                        None
+                    }
+                    entry => Some(entry.map_err(Into::into)),
+                }))),
+            },
+            Self::Saved(saved) => Some(Box::new(saved.trace(session.id))),
+        })
+    }
+
+    /// Whether reading it again can give something new.
+    pub fn is_live(&self, info: &Info) -> bool {
+        matches!(self, Self::Segment(_)) && info.running
+    }
+}

@@ -1,0 +1,47 @@
+//! The options that name a session.
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use waitscope::SessionId;
+use waitscope::model::{Session, Snapshot};
+
+use super::advice::why_empty;
+
+#[derive(Args)]
+#[group(multiple = false)]
+pub struct Selector {
+    /// The newest session with this process id
+    #[arg(long, value_name = "N")]
+    pid: Option<u32>,
+    /// The session with this id
+    #[arg(long, value_name = "N")]
+    session: Option<u64>,
+}
+
+impl Selector {
+    /// The session that the options name, if they name one.
+    pub fn find<'a>(&self, snapshot: &'a Snapshot) -> Result<Option<&'a Session>> {
+        let mut newest_first = snapshot.sessions.iter().rev();
+        let (found, named) = match (self.pid, self.session) {
+            (Some(pid), _) => (newest_first.find(|session| session.pid == pid), format!("pid {pid}")),
+            (_, Some(id)) => (newest_first.find(|session| session.id == SessionId(id)), format!("id {id}")),
+            (None, None) => return Ok(None),
+        };
+        let advice = || {
+            why_empty(snapshot).unwrap_or_else(|| {
+                "it does not collect, or it ended and left no ring. See `waitscope sessions`".into()
+            })
+        };
+        found.map(Some).ok_or_else(|| anyhow!("there is no session with {named}: {}", advice()))
+    }
+
+    /// The session, for a command that requires one of the options.
+    pub fn one<'a>(&self, snapshot: &'a Snapshot) -> Result<&'a Session> {
+        self.find(snapshot)?.ok_or_else(|| anyhow!("name a session with --pid or --session"))
+    }
+
+    /// The session that the options name, or else all.
+    pub fn among<'a>(&self, snapshot: &'a Snapshot) -> Result<&'a [Session]> {
+        Ok(self.find(snapshot)?.map_or(&snapshot.sessions, std::slice::from_ref))
+    }
+}
