@@ -233,7 +233,7 @@ static void when_the_tmpfs_fills_sessions_carry_on_and_new_ones_wait_for_room(vo
     CHECK(info("no_space") == 2 && info("sessions_refused") == 1 && info("rings_refused") == 1);
     use_every_table(counting);
     CHECK(info("names_dropped") > 0 && info("overflow_totals") > 0 && info("queries_folded") > 0);
-    CHECK(info("history_gaps") > 0 && info("blockers_dropped") > 0);
+    CHECK(count(FROM(HISTORY)) > 0 && count(FROM(BLOCKERS)) > 0);
 
     CHECK(ftruncate(filler, 0) == 0);
     int64_t refusals = info("no_space");

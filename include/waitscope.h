@@ -659,8 +659,8 @@ typedef struct waitscope_segment_config {
    */
   const char *data_directory;
   /**
-   * The limit for the whole file, from 1 MiB to 64 GiB. The default is 256 MiB, or a quarter of the
-   * directory's free space if that is less.
+   * The limit for the whole file, from 1 MiB to 64 GiB. The default is 256 MiB or 192 KiB for each of
+   * `max_processes`, whichever is more, but at most a quarter of the directory's free space.
    */
   uint64_t max_bytes;
   /**
@@ -683,6 +683,11 @@ typedef struct waitscope_segment_config {
    * `WAITSCOPE_SEGMENT_` flags.
    */
   uint32_t flags;
+  /**
+   * The most sessions that can be live at once. Rings get the memory that the statistics of so many leave, or
+   * an eighth of the limit if that is more. The default is as many as fit in a quarter of the limit.
+   */
+  uint64_t max_processes;
 } waitscope_segment_config;
 
 /**
@@ -1329,10 +1334,11 @@ enum waitscope_status waitscope_writer_close(struct waitscope_writer *writer);
 enum waitscope_status waitscope_writer_session_id(struct waitscope_writer *writer, uint64_t *session_id);
 
 /**
- * Sets a `WAITSCOPE_LEVEL_`. The first time that is trace, it commits a ring; if that fails, the session
- * collects statistics and the status says why. Not for a hook.
+ * Sets a `WAITSCOPE_LEVEL_`. Trace needs a ring; if none is to be had, the session collects statistics and the
+ * status says why. At a lower level it keeps its ring until others need the memory. Not for a hook.
  */
-enum waitscope_status waitscope_writer_set_level(struct waitscope_writer *writer, uint32_t level);
+enum waitscope_status waitscope_writer_set_level(struct waitscope_writer *writer,
+                                                 uint32_t level);
 
 /**
  * Replaces the session's identity. With a valid `identity` it keeps the hooks' contract, and may be called from

@@ -43,7 +43,7 @@ pub enum Error {
     Busy,
     /// The session has gone, and left no orphan.
     NoSuchSession(SessionId),
-    /// The session has never traced, or got no ring.
+    /// The session has never traced, got no ring, or has stopped tracing and had to give its ring up.
     NoRing(SessionId),
     /// This executable's calls cannot be wrapped, for the reason given.
     CannotWrap(String),

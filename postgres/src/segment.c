@@ -85,6 +85,7 @@ create_segment(void)
 		.max_bytes = ws_max_memory_kb < 0 ? 0 : (uint64) ws_max_memory_kb * 1024,
 		.ring_bytes = (uint64) ws_ring_kb * 1024,
 		.max_sessions = 2 * (MaxBackends + NUM_AUXILIARY_PROCS) + SPARE_SLOTS,
+		.max_processes = MaxBackends + NUM_AUXILIARY_PROCS,
 		.max_queries = ws_max_queries,
 		.history_seconds = ws_history_seconds,
 	};

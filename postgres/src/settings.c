@@ -91,7 +91,7 @@ ws_define_settings(void)
 							PGC_POSTMASTER, GUC_UNIT_KB, NULL, NULL, NULL);
 	DefineCustomIntVariable("waitscope.max_memory",
 							"Sets the most memory that waitscope's segment may hold.",
-							"-1 is 256MB, or a quarter of the directory's free space if that is less.",
+							"-1 is 256MB, or more if max_connections needs it, within a quarter of the directory's free space.",
 							&ws_max_memory_kb, ws_max_memory_kb, -1, 64 * 1024 * MB,
 							PGC_POSTMASTER, GUC_UNIT_KB, check_max_memory, NULL, NULL);
 	DefineCustomStringVariable("waitscope.directory",

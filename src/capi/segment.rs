@@ -48,8 +48,8 @@ pub struct waitscope_segment_config {
     /// The directory that the host serves, by default none. Its `pg_stat_tmp/waitscope` becomes a link to the
     /// segment. Of its earlier segments one is kept as the previous generation, and the rest are removed.
     pub data_directory: *const c_char,
-    /// The limit for the whole file, from 1 MiB to 64 GiB. The default is 256 MiB, or a quarter of the
-    /// directory's free space if that is less.
+    /// The limit for the whole file, from 1 MiB to 64 GiB. The default is 256 MiB or 192 KiB for each of
+    /// `max_processes`, whichever is more, but at most a quarter of the directory's free space.
     pub max_bytes: u64,
     /// The size of each ring, from 8 KiB to 32 MiB. A record takes 32 bytes. The default is 1 MiB.
     pub ring_bytes: u64,
@@ -61,6 +61,9 @@ pub struct waitscope_segment_config {
     pub history_seconds: u32,
     /// `WAITSCOPE_SEGMENT_` flags.
     pub flags: u32,
+    /// The most sessions that can be live at once. Rings get the memory that the statistics of so many leave, or
+    /// an eighth of the limit if that is more. The default is as many as fit in a quarter of the limit.
+    pub max_processes: u64,
 }
 
 /// Makes a segment. Readers take the host to be running until the calling thread closes it or dies.
@@ -90,6 +93,7 @@ pub unsafe extern "C" fn waitscope_segment_create(
             max_bytes: Some(given.max_bytes).filter(|&bytes| bytes != 0),
             ring_bytes: or(given.ring_bytes, default.ring_bytes),
             max_sessions: or(given.max_sessions.into(), default.max_sessions),
+            max_processes: Some(given.max_processes.min(u32::MAX.into())).filter(|&count| count != 0),
             max_queries: or(given.max_queries.into(), default.max_queries),
             history_seconds: match has(WAITSCOPE_SEGMENT_NO_HISTORY) {
                 true => 0,

@@ -158,8 +158,8 @@ pub unsafe extern "C" fn waitscope_writer_session_id(
     })
 }
 
-/// Sets a `WAITSCOPE_LEVEL_`. The first time that is trace, it commits a ring; if that fails, the session
-/// collects statistics and the status says why. Not for a hook.
+/// Sets a `WAITSCOPE_LEVEL_`. Trace needs a ring; if none is to be had, the session collects statistics and the
+/// status says why. At a lower level it keeps its ring until others need the memory. Not for a hook.
 #[unsafe(no_mangle)]
 pub extern "C" fn waitscope_writer_set_level(writer: *mut waitscope_writer, level: u32) -> waitscope_status {
     writer_handles::with(writer, |writer| {

@@ -100,31 +100,3 @@ frozen! {
         blocker_query = 296
     }
 }
-
-const _: () = {
-    use Table::*;
-    let in_order = [
-        Slots,
-        Bodies,
-        RingOwners,
-        Rings,
-        NameKeys,
-        NameTexts,
-        TotalKeys,
-        TotalRows,
-        QueryHeads,
-        QueryTotals,
-        QueryTexts,
-        QueryIndex,
-        FoldedQueries,
-        Anchors,
-        History,
-        Blockers,
-        BlockerDetails,
-    ];
-    let mut number = 0;
-    while number < in_order.len() {
-        assert!(in_order[number] as usize == number);
-        number += 1;
-    }
-};

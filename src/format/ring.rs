@@ -1,7 +1,8 @@
 //! A session's ring: one writer that overwrites the oldest record, and readers that keep their own positions.
 //!
 //! Positions start at 0 for each owner. Readers stay below the head, where the present owner has written
-//! every place, so stamps left by an earlier owner are never looked at.
+//! every place, so what was there before is never looked at. An owner that had another ring earlier carries on
+//! from its head, and its new ring is cleared below that.
 
 use super::record::Record;
 use super::stamped::Stamped;

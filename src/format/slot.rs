@@ -83,7 +83,7 @@ impl Slot {
     /// Whether all that was read since [`Slot::session`] returned `id` was that session's.
     #[inline]
     pub fn is_still(&self, id: SessionId) -> bool {
-        // OWNER: pairs with the fence in `Locked::vacant_slot`.
+        // OWNER: pairs with the fence in `Locked::commit_slot`.
         before_recheck();
         self.owner.get() == id.0
     }

@@ -20,8 +20,41 @@ pub unsafe trait Row: Sync {
     const TABLE: Table;
 }
 
+/// How many rows a host would like a table to have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted {
+    Always(u64),
+    Queries,
+    HistorySeconds,
+}
+
+/// What decides a table's capacity and its budget. `segment::plan` does the sums.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Size {
+    /// The rows that are wanted, or as many chunks as fit, with their companions, in one `share`th of the limit.
+    Rows {
+        wanted: Wanted,
+        share: u64,
+    },
+    /// The same, for a circular log. Its first chunk is there from the start.
+    Log {
+        wanted: Wanted,
+        share: u64,
+    },
+    /// A companion: it has a row for each row of that table, and they are committed together.
+    Beside(Table),
+    /// A hash table over that table's rows, in one chunk.
+    IndexOf(Table),
+    One,
+    /// Sessions and rings divide what the other tables leave.
+    Pooled,
+}
+
+/// Declares each table: its number, its row, how many rows are committed at a time (a power of two), its
+/// [`Size`], and the methods of `Locked` that repair it after a holder of the lock has died.
 macro_rules! tables {
-    ($($(#[$doc:meta])* $number:literal $table:ident: $row:ty, $per_chunk:literal $(, beside $leader:ident)?;)+) => {
+    ($($(#[$doc:meta])* $number:literal $table:ident: $row:ty, chunk $per_chunk:literal, $size:expr
+        $(, repair $repair:ident)*;)+) => {
         /// A table's number in the header. New tables take the next number.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Table { $($(#[$doc])* $table = $number),+ }
@@ -34,19 +67,14 @@ macro_rules! tables {
                 match self { $(Self::$table => std::alloc::Layout::new::<$row>()),+ }
             }
 
-            /// How many rows are committed at a time: a power of two, or 0 for all.
-            pub const fn rows_per_chunk(self) -> usize {
+            /// The least number of rows in a chunk.
+            pub const fn rows_per_chunk(self) -> u64 {
                 match self { $(Self::$table => $per_chunk),+ }
             }
 
-            /// The table that this one has a row for each row of. That is itself, unless it is a companion.
-            pub const fn leader(self) -> Self {
-                match self { $(Self::$table => [$(Self::$leader,)? self][0]),+ }
-            }
-
-            /// Its companions, and then itself.
-            pub fn with_companions(self) -> impl Iterator<Item = Self> {
-                Self::ALL.iter().copied().rev().filter(move |table| table.leader() == self)
+            pub const fn size(self) -> Size {
+                use {Size::*, Table::*, Wanted::*};
+                match self { $(Self::$table => $size),+ }
             }
         }
 
@@ -55,45 +83,58 @@ macro_rules! tables {
             unsafe impl Row for $row {
                 const TABLE: Table = Table::$table;
             }
+            const _: () = assert!(Table::ALL[$number] as usize == $number && u64::is_power_of_two($per_chunk));
         )+
+
+        macro_rules! repair_tables {
+            ($locked:expr) => { $($($locked.$repair();)*)+ };
+        }
+        pub(crate) use repair_tables;
     };
 }
 
 tables! {
-    0 Slots: Slot, 128;
-    /// One for each slot.
-    1 Bodies: Body, 1, beside Slots;
-    2 RingOwners: RingOwner, 512;
-    /// One for each ring owner. Here a row is a whole ring, of as many places as its stride holds.
-    3 Rings: Place, 1, beside RingOwners;
-    4 NameKeys: NameKey, 512;
-    /// One for each name key.
-    5 NameTexts: NameText, 64, beside NameKeys;
-    6 TotalKeys: TotalKey, 128;
-    /// One for each total key.
-    7 TotalRows: TotalRow, 16, beside TotalKeys;
-    8 QueryHeads: QueryHead, 32;
-    /// One for each query head.
-    9 QueryTotals: SharedQueryTotals, 16, beside QueryHeads;
-    /// One for each query head.
-    10 QueryTexts: QueryText, 16, beside QueryHeads;
-    11 QueryIndex: QueryBucket, 0;
-    /// One row.
-    12 FoldedQueries: Published<FoldedQueries>, 1;
-    /// A circular log.
-    13 Anchors: Stamped<Anchor>, 128;
-    /// A circular log.
-    14 History: Stamped<Point>, 64;
-    /// A circular log.
-    15 Blockers: BlockerRow, 16;
-    /// One for each row of the blockers.
-    16 BlockerDetails: Published<BlockingDetails>, 16, beside Blockers;
+    0 Slots: Slot, chunk 128, Pooled, repair wake_writers;
+    1 Bodies: Body, chunk 1, Beside(Slots);
+    2 RingOwners: RingOwner, chunk 512, Pooled;
+    /// Here a row is a whole ring, of as many places as its stride holds.
+    3 Rings: Place, chunk 1, Beside(RingOwners);
+    4 NameKeys: NameKey, chunk 512, Rows { wanted: Always(8192), share: 32 };
+    5 NameTexts: NameText, chunk 64, Beside(NameKeys);
+    6 TotalKeys: TotalKey, chunk 32, Rows { wanted: Always(4096), share: 16 }, repair undo_fold;
+    7 TotalRows: TotalRow, chunk 16, Beside(TotalKeys);
+    8 QueryHeads: QueryHead, chunk 32, Rows { wanted: Queries, share: 8 }, repair undo_eviction;
+    9 QueryTotals: SharedQueryTotals, chunk 16, Beside(QueryHeads), repair clear_spilled_queries;
+    10 QueryTexts: QueryText, chunk 16, Beside(QueryHeads);
+    11 QueryIndex: QueryBucket, chunk 1, IndexOf(QueryHeads);
+    12 FoldedQueries: Published<FoldedQueries>, chunk 1, One;
+    13 Anchors: Stamped<Anchor>, chunk 128, Log { wanted: Always(4096), share: 64 };
+    14 History: Stamped<Point>, chunk 64, Log { wanted: HistorySeconds, share: 8 };
+    15 Blockers: BlockerRow, chunk 16, Log { wanted: Always(2048), share: 16 };
+    16 BlockerDetails: Published<BlockingDetails>, chunk 16, Beside(Blockers);
 }
 
-/// The number of the slot that last took a ring. The ring is in use if that slot still says so.
+impl Table {
+    /// Its companions, and then itself.
+    pub fn with_companions(self) -> impl Iterator<Item = Self> {
+        Self::ALL.iter().copied().filter(move |table| table.size() == Size::Beside(self)).chain([self])
+    }
+}
+
+/// How often a ring has been taken, above the slot that last took it. It is in use if that slot still says so.
 #[repr(C)]
 #[cfg_attr(loom, derive(Default))]
 pub struct RingOwner(pub Word);
+
+impl RingOwner {
+    pub fn slot(&self) -> usize {
+        self.0.get() as u32 as usize
+    }
+
+    pub fn pass_to(&self, slot: usize) {
+        self.0.set(((self.0.get() >> 32) + 1) << 32 | slot as u64);
+    }
+}
 
 /// What a name is for: a kind in the top byte, and a number that depends on the kind.
 #[repr(C)]
@@ -137,6 +178,9 @@ pub struct QueryHead {
     /// Grows with each execution and decays at each eviction. The lightest rows are evicted.
     pub weight: Word,
 }
+
+/// The query rows before this one take the executions that could get no row: a leader's, then a worker's.
+pub const FIRST_ROW: usize = 2;
 
 /// Events that a query's row tells apart. The last is for overflow.
 pub const QUERY_EVENTS: usize = sized(42, 2);

@@ -24,6 +24,7 @@ use crate::format::slot::Identity;
 use crate::format::tables::Table;
 use crate::histogram::Distribution;
 use crate::model::{EventStats, Level};
+use crate::segment::plan::Pool;
 use crate::segment::{Locked, PATIENCE, Segment};
 use crate::units::{Ticks, WaitEvent};
 use crate::writer::Writer;
@@ -46,8 +47,15 @@ fn pass(nanos: u64) {
 fn segment(room: Room) -> Reader {
     NOW.set(1000);
     let (store, clock) = (Store::new(room), Clock { is_counter: true, ..Clock::MONOTONIC });
-    let segment =
-        Segment { store, creation: Creation::default(), clock, path: "model".into(), is_copy: false };
+    let pool = Pool {
+        max_sessions: room.slots,
+        own_bodies: room.slots,
+        blocks: room.places.min(1),
+        rings_per_block: 1,
+        ..Pool::default()
+    };
+    let (creation, path) = (Creation::default(), "model".into());
+    let segment = Segment { store, creation, clock, path, is_copy: false, pool, repair: |_| () };
     let segment = segment.set_up().unwrap();
     // With no anchor to drift from, nothing depends on the wall clock.
     segment.length(Table::Anchors).set(0);

@@ -54,19 +54,12 @@ fn a_swept_session_is_gone_and_never_shows_its_successors_counters() {
 fn an_orphans_trace_is_whole_or_gone_when_its_ring_is_reused() {
     check(Bound::NONE, &[Some((0, vec![1, 2])), None], || {
         let reader = orphaned(2);
-        let mut cursor = Cursor::open(reader.0.clone(), FIRST).unwrap();
-        let (mut writer, mut seen) = (open(&reader, Level::Stats).unwrap(), Vec::new());
-        let mut take_ring = || {
+        let mut writer = open(&reader, Level::Stats).unwrap();
+        trace_during(&reader, &mut || {
             writer.set_level(Level::Trace).unwrap();
             wait(&mut writer, WRITE, 4);
             writer.begin(WRITE);
-        };
-        race(&mut [&mut take_ring, &mut || {
-            let mut durations = Vec::new();
-            let run = cursor.read(9, u64::MAX, |_, record| durations.push(record.duration().0));
-            seen.push(run.ok().map(|run| (run.start, durations)));
-        }]);
-        seen
+        })
     });
 }
 
@@ -142,5 +135,56 @@ fn a_reset_never_hits_a_successor() {
         race(&mut [&mut reset, &mut succeed]);
         let successor = writer.as_ref().and_then(|writer| reader.session(writer.claim().id).ok());
         vec![(answer, successor.map(|session| (session.resets, sum_of(&session.waits))))]
+    });
+}
+
+/// Reads the first session's ring while `change` runs. Gives how many records were lost, and the others' durations.
+fn trace_during(reader: &Reader, change: &mut dyn FnMut()) -> Vec<Option<(u64, Vec<u64>)>> {
+    let (mut cursor, mut seen) = (Cursor::open(reader.0.clone(), FIRST).unwrap(), Vec::new());
+    race(&mut [change, &mut || {
+        let mut durations = Vec::new();
+        let run = cursor.read(9, u64::MAX, |_, record| durations.push(record.duration().0));
+        seen.push(run.ok().map(|run| (run.start, durations)));
+    }]);
+    seen
+}
+
+#[test]
+fn a_live_sessions_trace_is_its_own_or_gone_while_its_ring_is_taken_and_given_back() {
+    check(Bound::leaps(3), &[Some((0, vec![1])), None, Some((1, vec![]))], || {
+        let reader = segment(Room { slots: 2, places: 2, ..Room::default() });
+        let (mut first, mut second) =
+            (open(&reader, Level::Trace).unwrap(), open(&reader, Level::Stats).unwrap());
+        wait(&mut first, READ, 1);
+        first.set_level(Level::Stats).unwrap();
+        trace_during(&reader, &mut || {
+            second.set_level(Level::Trace).unwrap();
+            wait(&mut second, WRITE, 4);
+            second.set_level(Level::Stats).unwrap();
+            first.set_level(Level::Trace).unwrap();
+        })
+    });
+}
+
+#[test]
+fn a_ring_is_taken_only_after_its_last_record_is_written() {
+    check(Bound::leaps(3), &[None, Some(vec![4])], || {
+        let reader = segment(Room { slots: 2, places: 2, ..Room::default() });
+        let (mut first, mut second) =
+            (open(&reader, Level::Trace).unwrap(), open(&reader, Level::Stats).unwrap());
+        wait(&mut first, READ, 1);
+        let mut take = || {
+            if second.set_level(Level::Trace).is_ok() {
+                wait(&mut second, WRITE, 4);
+                second.set_level(Level::Stats).unwrap();
+            }
+        };
+        race(&mut [&mut || first.set_level(Level::Stats).unwrap(), &mut take]);
+        let durations = Cursor::open(reader.0.clone(), second.claim().id).ok().map(|mut cursor| {
+            let mut durations = Vec::new();
+            cursor.read(9, u64::MAX, |_, record| durations.push(record.duration().0)).unwrap();
+            durations
+        });
+        vec![durations]
     });
 }

@@ -95,8 +95,12 @@ impl Store {
         0
     }
 
-    pub fn commit(&self, table: Table, index: usize, _limit: u64) -> Result<()> {
+    pub fn commit(&self, table: Table, index: usize) -> Result<()> {
         if index < self.capacity(table) { Ok(()) } else { Err(Error::Full) }
+    }
+
+    pub fn lend(&self, _ring: usize, _nth: usize, _slot: usize) -> Option<()> {
+        None
     }
 
     pub fn finish_commit(&self) {}

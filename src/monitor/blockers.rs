@@ -150,7 +150,9 @@ impl Watcher {
         }
         known.iter().for_each(|(_, row, _)| row.until.raise(seen_at.0));
         // A successor that got these by mistake would ignore them: each entry names its session.
-        claim.body.watches.iter().zip(watches).for_each(|(word, watch)| word.release(watch));
+        segment.write_to_body(&claim, |body| {
+            body.watches.iter().zip(watches).for_each(|(word, watch)| word.release(watch))
+        });
         if known.is_empty() {
             segment
                 .counter(Counter::BlockersDropped)

@@ -4,11 +4,10 @@ use std::path::Path;
 
 use super::names::Legend;
 use crate::format::plain::readable;
-use crate::format::tables::Table;
+use crate::format::tables::{FIRST_ROW, Table};
 use crate::model::{Counter, Info};
 use crate::segment::Segment;
 use crate::segment::names::{NameKind, Property};
-use crate::segment::queries::FIRST_ROW;
 use crate::units::Ticks;
 
 /// The clock, or the last sign of life if nothing runs any more.

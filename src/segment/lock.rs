@@ -1,5 +1,6 @@
-//! The segment's lock, and access to its tables.
+//! The segment's lock, and adding rows under it.
 
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 
 use super::Segment;
@@ -7,7 +8,6 @@ use crate::format::header::Guarded;
 use crate::format::mutex::Acquired;
 use crate::format::tables::{Row, Table};
 use crate::model::Counter;
-use crate::sync::Word;
 use crate::units::Nanos;
 use crate::{Error, Result};
 
@@ -33,32 +33,18 @@ impl Segment {
         guarded.turn.set(guarded.turn.get().wrapping_add(1));
         let locked = Locked(self);
         if acquired == Acquired::Abandoned {
-            self.store.finish_commit();
-            locked.undo_fold();
-            locked.undo_eviction();
-            locked.clear_spilled_queries();
-            locked.wake_writers();
+            (self.repair)(self);
         }
         Ok(locked)
-    }
-
-    /// The word that says how much of a table is in use.
-    pub fn length(&self, table: Table) -> &Word {
-        &self.header().tables.0[table as usize].length
-    }
-
-    /// How many rows of a table are in use.
-    pub fn used(&self, table: Table) -> usize {
-        (self.length(table).acquire() as usize).min(self.store.plausible_rows(table))
-    }
-
-    /// The rows of a table that are in use, with their numbers.
-    pub fn rows<'a, T: Row + 'a>(&'a self) -> impl DoubleEndedIterator<Item = (usize, &'a T)> {
-        (0..self.used(T::TABLE)).filter_map(|index| Some((index, self.store.row(index)?)))
     }
 }
 
 impl<'a> Locked<'a> {
+    /// For a lock that this thread holds further up its stack, and releases there.
+    pub(super) fn already(segment: &'a Segment) -> ManuallyDrop<Self> {
+        ManuallyDrop::new(Self(segment))
+    }
+
     pub fn segment(&self) -> &'a Segment {
         self.0
     }
@@ -69,8 +55,7 @@ impl<'a> Locked<'a> {
 
     /// Makes sure that a row has memory behind it.
     pub fn commit(&self, table: Table, index: usize) -> Result<()> {
-        let reserved = if table.is_per_session() { self.creation.reserved_bytes } else { 0 };
-        let committed = self.store.commit(table, index, self.creation.max_bytes - reserved);
+        let committed = self.store.commit(table, index);
         if let Err(Error::NoSpace) = committed {
             self.counter(Counter::NoSpace).add(1);
         }

@@ -15,16 +15,14 @@ use crate::format::plain::Plain;
 use crate::format::published::Published;
 use crate::format::slot::{QueryKey, Slot};
 use crate::format::tables::{
-    FoldedQueries, QueryBucket, QueryHead, QueryText, QueryTotals, SharedQueryTotals, StatementText, Table,
-    Tally,
+    FIRST_ROW, FoldedQueries, QueryBucket, QueryHead, QueryText, QueryTotals, SharedQueryTotals,
+    StatementText, Table, Tally,
 };
 use crate::model::Counter;
 use crate::sync::{before_overwrite, before_recheck, store_then_load};
 use crate::units::Nanos;
 use crate::{Error, Result};
 
-/// The rows before this one take the executions that could get no row: a leader's, then a worker's.
-pub const FIRST_ROW: usize = 2;
 /// Each execution weighs this much besides its time, so that a frequent query is not a light one.
 const EXECUTION_WEIGHT: Nanos = Nanos::from_millis(1);
 const ATTEMPTS: usize = 200;

@@ -17,7 +17,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::config::TablePlan;
 use crate::format::header::{Creation, FORMAT_VERSION, Geometry, Header, MAGIC};
 use crate::format::plain::Plain;
 use crate::format::ring::Place;
@@ -27,8 +26,32 @@ use crate::{Error, Result};
 
 /// The largest segment that is made or read.
 pub const MAX_SEGMENT_BYTES: u64 = 64 << 30;
-const PAGE: u64 = 4096;
+pub const PAGE: u64 = 4096;
 const WORD: u64 = size_of::<Word>() as u64;
+
+/// The size of one table.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    pub stride: u64,
+    /// A power of two.
+    pub rows_per_chunk: u64,
+    pub capacity: u64,
+}
+
+impl Shape {
+    pub fn chunk_bytes(&self) -> u64 {
+        (self.stride * self.rows_per_chunk).next_multiple_of(PAGE)
+    }
+
+    pub fn directory_bytes(&self) -> u64 {
+        self.capacity.div_ceil(self.rows_per_chunk) * WORD
+    }
+
+    /// The chunks of the table when it is full.
+    pub fn bytes(&self) -> u64 {
+        self.capacity.div_ceil(self.rows_per_chunk) * self.chunk_bytes()
+    }
+}
 
 pub struct Store {
     map: MmapRaw,
@@ -47,17 +70,13 @@ pub fn is_tmpfs(file_system: &libc::statfs) -> bool {
 
 impl Store {
     /// Lays out an empty file.
-    pub fn create(file: File, path: &Path, creation: &Creation, tables: &[TablePlan]) -> Result<Self> {
+    pub fn create(file: File, path: &Path, creation: &Creation, tables: &[Shape]) -> Result<Self> {
         let mut top = size_of::<Header>() as u64;
         let geometry = std::array::from_fn(|number| {
-            let TablePlan { stride, capacity } = tables[number];
-            let per_chunk = match Table::ALL[number].rows_per_chunk() as u64 {
-                0 => capacity,
-                rows => rows,
-            };
-            let directory = top;
-            top += capacity.div_ceil(per_chunk) * WORD;
-            Geometry { stride, chunk_shift: per_chunk.ilog2().into(), capacity, directory }
+            let (shape, directory) = (tables[number], top);
+            top += shape.directory_bytes();
+            let Shape { stride, rows_per_chunk, capacity } = shape;
+            Geometry { stride, chunk_shift: rows_per_chunk.ilog2().into(), capacity, directory }
         });
         top = top.next_multiple_of(PAGE);
         allocate(&file, 0, top)?;
@@ -222,9 +241,8 @@ impl Store {
         self.header().guarded.0.top.acquire()
     }
 
-    /// Makes sure that a row has memory behind it, without growing the file past `limit`. The caller holds
-    /// the lock.
-    pub fn commit(&self, table: Table, index: usize, limit: u64) -> Result<()> {
+    /// Makes sure that a row has memory behind it. The caller holds the lock.
+    pub fn commit(&self, table: Table, index: usize) -> Result<()> {
         let word_offset = self.directory_offset(table, index).ok_or(Error::Full)?;
         if self.word_at(word_offset).is_none_or(|chunk| chunk.get() != 0) {
             return Ok(());
@@ -233,7 +251,7 @@ impl Store {
         let guarded = &self.header().guarded.0;
         let chunk = guarded.top.get();
         let bytes = (geometry.stride << geometry.chunk_shift).next_multiple_of(PAGE);
-        if chunk.saturating_add(bytes) > limit.min(self.map.len() as u64) {
+        if chunk.saturating_add(bytes) > self.map.len() as u64 {
             return Err(Error::Full);
         }
         allocate(&self.file, chunk, bytes)?;
@@ -243,6 +261,18 @@ impl Store {
         guarded.top.release(chunk + bytes);
         self.finish_commit();
         Ok(())
+    }
+
+    /// Makes a slot's body the `nth` in the chunk that starts with `ring`, and zeroes it. The caller holds the lock,
+    /// and has seen to it that nobody uses that memory.
+    pub fn lend(&self, ring: usize, nth: usize, slot: usize) -> Option<()> {
+        let entry = |table, index| self.word_at(self.directory_offset(table, index)?);
+        let stride = self.stride(Table::Bodies);
+        let body = Some(entry(Table::Rings, ring)?.get()).filter(|&chunk| chunk != 0)? + nth as u64 * stride;
+        for offset in (body..body + stride).step_by(WORD as usize) {
+            self.word_at(offset).filter(|word| word.get() != 0).inspect(|word| word.set(0));
+        }
+        entry(Table::Bodies, slot).map(|entry| entry.release(body))
     }
 
     /// Enters the chunk last handed out in its directory, which a holder of the lock may have died before.

@@ -66,8 +66,9 @@ fn a_session_without_a_ring_leaves_an_orphan_only_if_it_dies() {
 
 #[test]
 fn at_the_limit_orphans_go_first_then_rings_then_sessions() {
-    const LIMIT: u64 = 4 << 20;
-    let host = Host::new(Config { max_bytes: Some(LIMIT), ring_bytes: 1 << 20, ..small() });
+    const LIMIT: u64 = 7 << 20;
+    let host =
+        Host::new(Config { max_bytes: Some(LIMIT), ring_bytes: 1 << 20, max_processes: Some(5), ..small() });
     let steps = || {
         [Counter::OrphansReused, Counter::RingsRefused, Counter::SessionsRefused].map(|it| host.counter(it))
     };
@@ -112,4 +113,45 @@ fn memory_is_flat_while_sessions_come_and_go() {
     };
     assert_eq!(churn(), churn());
     assert_eq!(calls(&host.totals()), [(READ, 100)].into());
+}
+
+/// A segment with one ring, which holds two bodies when it is lent.
+fn one_ring() -> Host {
+    Host::new(Config { max_bytes: Some(1 << 20), ring_bytes: 192 << 10, max_processes: Some(100), ..small() })
+}
+
+#[test]
+fn a_session_that_has_stopped_tracing_gives_its_ring_up_and_later_counts_its_records_as_lost() {
+    let host = one_ring();
+    let (mut first, mut second) = (host.open(Level::Trace), host.open(Level::Stats));
+    let id = first.claim().id;
+    (0..3).for_each(|_| wait(&mut first, READ));
+    assert!(matches!(second.set_level(Level::Trace), Err(Error::Full)));
+    first.set_level(Level::Stats).unwrap();
+    assert_eq!(host.trace(id).len(), 3);
+
+    second.set_level(Level::Trace).unwrap();
+    (0..5).for_each(|_| wait(&mut second, WRITE));
+    assert!(matches!(host.reader.trace(id), Err(Error::NoRing(_))));
+
+    second.set_level(Level::Off).unwrap();
+    first.set_level(Level::Trace).unwrap();
+    wait(&mut first, READ);
+    let shown = |entry: &TraceEntry| (entry.seq, entry.lost_records, entry.event.as_ref().map(event_of));
+    assert_eq!(host.trace(id).iter().map(shown).collect::<Vec<_>>(), [(0, 3, None), (3, 0, Some(READ))]);
+}
+
+#[test]
+fn the_rings_eighth_is_lent_only_when_no_orphan_is_left_and_comes_back_from_the_dead() {
+    let host = one_ring();
+    let orphan = host.die(Level::Stats, |writer| wait(writer, READ));
+    let mut writers: Vec<_> = (0..host.segment.pool.own_bodies).map(|_| host.open(Level::Stats)).collect();
+    assert!(!sessions(&host).contains(&orphan));
+
+    let borrower = host.open(Level::Stats);
+    assert!(matches!(writers[0].set_level(Level::Trace), Err(Error::Full)));
+    host.die(Level::Stats, |writer| wait(writer, READ));
+    drop(borrower);
+    writers[0].set_level(Level::Trace).unwrap();
+    assert_eq!((host.counter(Counter::OrphansReused), calls(&host.totals())), (2, [(READ, 2)].into()));
 }

@@ -6,6 +6,7 @@ mod damage;
 mod format;
 mod limits;
 mod load;
+mod memory;
 mod queries;
 mod resets;
 mod rings;

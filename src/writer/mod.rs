@@ -16,12 +16,12 @@ use execution::Tracker;
 use tallies::Tallies;
 use waits::Latest;
 
+use crate::Result;
 use crate::format::ring::RingWriter;
 use crate::format::slot::{Capture, Identity};
 use crate::model::{Counter, Level, Outcome};
 use crate::segment::{Claim, PATIENCE, Segment};
 use crate::units::Nanos;
-use crate::{Error, Result};
 
 /// How long a session that is leaving waits to be folded. Otherwise it is left for the next holder of the lock.
 const LEAVING_PATIENCE: Nanos = Nanos::from_millis(2);
@@ -91,9 +91,28 @@ impl Writer {
         if wanted == Level::Off {
             self.end_execution(Outcome::Ok);
         }
-        let ring = (wanted == Level::Trace).then(|| self.open_ring()).transpose();
-        let level = if ring.is_ok() { wanted } else { Level::Stats };
+        // From here on the ring is not written, so another session may take it once the level is published.
+        self.trace_query();
+        self.ring = None;
+        if wanted != Level::Trace {
+            self.publish_level(wanted);
+            return Ok(());
+        }
+        let segment = self.segment;
+        let traced = segment.lock(PATIENCE).and_then(|locked| {
+            let places = locked.claim_ring(&self.claim)?;
+            self.ring =
+                Some(RingWriter::new(places, &self.claim.body.head, segment.counter(Counter::RingWraps)));
+            self.publish_level(Level::Trace);
+            Ok(())
+        });
+        traced.inspect_err(|_| {
+            segment.counter(Counter::RingsRefused).add(1);
+            self.publish_level(Level::Stats);
+        })
+    }
 
+    fn publish_level(&mut self, level: Level) {
         let now = self.segment.clock.now();
         let before = self.segment.collected_time(&self.claim, now);
         self.claim.body.capture.publish(&Capture { level: level as u64, since: now, before });
@@ -101,20 +120,6 @@ impl Writer {
             self.tracker.start_at(now);
         }
         self.level = level;
-        self.trace_query();
-        self.ring = None;
-        self.ring = ring?;
-        Ok(())
-    }
-
-    fn open_ring(&self) -> Result<RingWriter<'static>> {
-        let segment = self.segment;
-        let places = match self.claim.slot.ring() {
-            Some(ring) => segment.store.ring(ring).ok_or(Error::Damaged("a ring is missing")),
-            None => segment.lock(PATIENCE).and_then(|locked| locked.claim_ring(&self.claim)),
-        };
-        let places = places.inspect_err(|_| segment.counter(Counter::RingsRefused).add(1))?;
-        Ok(RingWriter::new(places, &self.claim.body.head, segment.counter(Counter::RingWraps)))
     }
 
     pub fn set_context(&mut self, context: ContextSource) {
