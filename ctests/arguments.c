@@ -32,6 +32,7 @@ static void segment_is_refused(void *handle) {
     REFUSED(waitscope_segment_close(handle));
     REFUSED(waitscope_segment_find_session(handle, getpid(), out));
     REFUSED(waitscope_segment_mark_served(handle));
+    REFUSED(waitscope_segment_notice(handle, 0, sizeof room, out));
     REFUSED(waitscope_segment_path(handle, sizeof room, out));
     REFUSED(waitscope_segment_remove(handle));
     REFUSED(waitscope_segment_reset(handle, 1));
@@ -333,7 +334,24 @@ static void a_struct_whose_size_is_not_set_is_refused(void) {
     close_one_of_each();
 }
 
-MAIN(TEST(null_and_made_up_handles_are_refused),
+static void unknown_flags_and_reserved_fields_are_refused(void) {
+    waitscope_segment_config config = {.size = sizeof config, .directory = test_directory, .flags = 1u << 31};
+    const waitscope_identity flagged = {.size = sizeof flagged, .flags = 1u << 31};
+    const waitscope_identity reserved = {.size = sizeof reserved, .reserved = 1};
+
+    INVALID(waitscope_segment_create(&config, out));
+    open_one_of_each();
+    INVALID(waitscope_writer_open(segment, &flagged, out));
+    INVALID(waitscope_writer_open(segment, &reserved, out));
+    INVALID(waitscope_writer_set_identity(writer, &flagged));
+    INVALID(waitscope_writer_set_identity(writer, &reserved));
+    INVALID(waitscope_writer_set_context(writer, NULL, NULL, 0, 1u << 31));
+    CHECK(strstr(waitscope_last_error(), "flag"));
+    check_nothing_was_written();
+}
+
+MAIN(TEST(unknown_flags_and_reserved_fields_are_refused),
+     TEST(null_and_made_up_handles_are_refused),
      TEST(closed_handles_are_refused_even_when_their_places_are_taken_again),
      TEST(handles_of_another_type_are_refused),
      TEST(a_writer_is_refused_in_another_thread_and_in_a_child),

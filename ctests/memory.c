@@ -68,7 +68,7 @@ static void at_the_limit_sessions_lose_their_ring_and_then_their_slot(void) {
     waitscope_status status;
     int sessions = 1;
 
-    CREATE_SEGMENT(.max_bytes = 2 * MIB);
+    CREATE_SEGMENT(.max_bytes = 3 * MIB);
     waitscope_writer *first = open_writer("worker", WAITSCOPE_LEVEL_TRACE);
     for (; (status = try_open_writer("worker", &writer)) != WAITSCOPE_FULL; sessions++) {
         OK(status);
@@ -76,7 +76,7 @@ static void at_the_limit_sessions_lose_their_ring_and_then_their_slot(void) {
         wait_times(writer, READ, 1);
     }
     wait_times(first, READ, 1);
-    CHECK(sessions > 2 && memory_held() <= 2 * MIB);
+    CHECK(sessions > 2 && memory_held() <= 3 * MIB);
     CHECK_EQUAL(total_calls(), sessions);
     CHECK_EQUAL(count(FROM(TRACE, .session = session_of(first))), 1);
     CHECK_EQUAL(info("rings_refused"), sessions - 1);

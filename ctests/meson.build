@@ -10,8 +10,9 @@ support_dep = declare_dependency(
 )
 support = static_library('support', 'support/runner.c', 'support/segment.c', dependencies: support_dep)
 fake_clock = files('support/fake_clock.c')
+stepper = [fake_clock, 'support/stepper.c']
 
-programs = host_machine.cpu_family() == 'x86_64' ? {'every_step': [fake_clock, 'support/stepper.c']} : {}
+programs = host_machine.cpu_family() == 'x86_64' ? {'every_step': stepper, 'lending': stepper} : {}
 programs += {
   'arguments': [],
   'clocks': fake_clock,

@@ -4,7 +4,10 @@
 //! vectors are reserved fallibly. The many small allocations between them are covered by asking first for more
 //! than they can add up to, and giving it straight back: the C library keeps it for this process.
 
-use crate::Result;
+use std::alloc::{Layout, alloc};
+use std::mem::MaybeUninit;
+
+use crate::{Error, Result};
 
 /// More than one step takes: the names, a session, a query, a batch of a trace.
 const BYTES: usize = 2 << 20;
@@ -15,4 +18,14 @@ pub fn ensure() -> Result<()> {
     probe.try_reserve_exact(BYTES)?;
     std::hint::black_box(&probe);
     Ok(())
+}
+
+/// `Box::new_uninit`, but with an error where that would abort.
+pub fn empty_box<T>() -> Result<Box<MaybeUninit<T>>> {
+    const { assert!(size_of::<T>() != 0) };
+    // SAFETY: the layout is not empty, and a box may own what the global allocator gave for its type's layout.
+    unsafe {
+        let room = alloc(Layout::new::<T>());
+        if room.is_null() { Err(Error::OutOfMemory) } else { Ok(Box::from_raw(room.cast())) }
+    }
 }

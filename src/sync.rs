@@ -1,5 +1,7 @@
 //! The atomics that every protocol is written over. Building with `--cfg loom` swaps in the model checker's.
 
+use crossbeam_utils::Backoff;
+
 #[cfg(loom)]
 use crate::loom::memory::{AtomicU64, Ordering, fence};
 #[cfg(not(loom))]
@@ -22,10 +24,16 @@ impl Word {
         self.0.store(value, Ordering::Relaxed);
     }
 
-    /// Sees all that was stored before the [`Word::release`] that it reads.
+    /// Sees all that was stored before the [`Word::release`] that it reads. A reader's mapping is read-only, where
+    /// Rust allows only relaxed loads. The models take an acquiring load, which promises less than this fence.
     #[inline(always)]
     pub fn acquire(&self) -> u64 {
-        self.0.load(Ordering::Acquire)
+        if cfg!(loom) {
+            return self.0.load(Ordering::Acquire);
+        }
+        let value = self.get();
+        fence(Ordering::Acquire);
+        value
     }
 
     #[inline(always)]
@@ -65,6 +73,18 @@ pub fn before_recheck() {
 #[inline(always)]
 pub fn store_then_load() {
     fence(Ordering::SeqCst);
+}
+
+/// A reader's attempts at what a writer may be changing. Before each retry it spins a little longer, so that the
+/// writer can have the cache line and finish. It never yields or sleeps, and so is safe in a hook.
+#[inline(always)]
+pub fn attempts(most: usize) -> impl Iterator<Item = usize> {
+    let backoff = Backoff::new();
+    (0..most).inspect(move |&attempt| {
+        if attempt != 0 && !cfg!(loom) {
+            backoff.spin();
+        }
+    })
 }
 
 /// A size, or the smaller one that keeps a model's state space in reach.

@@ -1,12 +1,13 @@
 """What each way of starting and stopping does to the segment: evidence is kept, and files do not pile up."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
-from harness import StartError, as_server_user, run, wait_until
+from harness import StartError, as_server_user, give_to_server_user, run, wait_until
 
 UNCLEAN_ENDS = {
     "immediate stop": lambda cluster: cluster.stop("immediate"),
@@ -113,6 +114,53 @@ def test_starts_that_served_no_client_displace_no_evidence(cluster):
     cluster.start()
     assert_has_evidence(cluster, evidence, "--previous")
     assert files(cluster) == {evidence, segment(cluster)}
+
+
+NOT_UNDERSTOOD = {
+    "a later format": (8, 99, "segment format 99"),
+    "slots of another size": (256, 8, "impossible shape"),
+    "a lost version": (8, 0, "never finished"),
+    "a lost magic": (0, 0, "not a waitscope segment"),
+}
+
+
+@pytest.mark.one_server
+@pytest.mark.parametrize(("offset", "word", "why"), NOT_UNDERSTOOD.values(), ids=NOT_UNDERSTOOD)
+def test_evidence_that_is_not_understood_is_kept_and_reported(cluster, offset, word, why):
+    earlier = leave_evidence(cluster)
+    cluster.start()
+    evidence = leave_evidence(cluster)
+    with evidence.open("r+b") as file:
+        file.seek(offset)
+        file.write(word.to_bytes(8, "little"))
+    content = evidence.read_bytes()
+
+    for starts in (1, 2):
+        cluster.restart() if cluster.running else cluster.start()
+        assert files(cluster) == {earlier, evidence, segment(cluster)}
+        assert len(re.findall(f'"{evidence}" cannot be read.*{why}', cluster.log())) == starts
+        searched = cluster.server.product.run("info", "--previous", "--directory", cluster.segment_dir, check=False)
+        for answer in (searched, cluster.cli_raw("info", "--previous", check=False)):
+            assert re.search(f"is kept but cannot be read.*{why}", answer.stderr)
+
+    latest = leave_evidence(cluster)
+    cluster.start()
+    assert_has_evidence(cluster, latest, "--previous")
+    assert files(cluster) == {evidence, latest, segment(cluster)}
+    assert evidence.read_bytes() == content
+
+
+@pytest.mark.one_server
+def test_files_that_a_start_never_finished_are_removed(cluster):
+    path = segment(cluster)
+    cluster.stop()
+    for number, content in enumerate([b"", bytes(8192), b"waitscop" + bytes(8184)]):
+        unfinished = path.with_name(f"{path.name}{number}")
+        unfinished.write_bytes(content)
+        unfinished.chmod(0o600)
+        give_to_server_user(unfinished)
+    cluster.start()
+    assert files(cluster) == {segment(cluster)}
 
 
 def test_asking_for_a_setting_or_single_user_mode_touches_nothing(cluster):

@@ -30,6 +30,14 @@
 
 /* init.c */
 extern void ws_require_preloaded(void);
+
+/* state.c */
+extern waitscope_segment *ws_segment;	/* NULL if there is none */
+extern const char *ws_reason;	/* why nothing is collected, or NULL */
+extern const char *ws_source_name;
+extern waitscope_writer *ws_writer; /* NULL until this process first collects */
+
+extern void ws_refuse(const char *reason);
 extern void ws_check(waitscope_status status);
 
 /* settings.c */
@@ -52,18 +60,21 @@ extern int	ws_log_min_duration;
 extern int	ws_blockers_after;
 extern int	ws_history_seconds;
 
-extern void ws_define_settings(void);
+/* They run before their variable changes, and must not fail. */
+typedef struct WsAssignHooks
+{
+	void		(*capture) (int level, void *extra);
+	void		(*query_text) (bool keep, void *extra);
+	void		(*log_min_duration) (int milliseconds, void *extra);
+} WsAssignHooks;
+
+extern void ws_define_settings(WsAssignHooks assign);
 
 /* segment.c */
-extern waitscope_segment *ws_segment;	/* NULL if there is none */
-extern const char *ws_reason;	/* why nothing is collected, or NULL */
-
 extern void ws_segment_init(void);
 extern void ws_note_client(void);
-extern void ws_refuse(const char *reason);
 
 /* source.c */
-extern const char *ws_source_name;
 extern bool ws_source_is_calls;
 
 extern void ws_source_init(void);
@@ -85,7 +96,6 @@ extern const char *ws_event_type(uint32 event);
 extern const char *ws_event_name(uint32 event);
 
 /* session.c */
-extern waitscope_writer *ws_writer; /* NULL until this process first collects */
 extern int	ws_level;			/* the level that it has asked for */
 
 extern void ws_session_init(void);

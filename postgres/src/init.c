@@ -17,13 +17,31 @@ PGDLLEXPORT void _PG_init(void);
 
 static bool is_preloaded = false;
 
+static void
+assign_capture(int level, void *extra)
+{
+	ws_session_set_capture(level);
+}
+
+static void
+assign_query_text(bool keep, void *extra)
+{
+	ws_session_set_query_text(keep);
+}
+
+static void
+assign_log_min_duration(int milliseconds, void *extra)
+{
+	ws_slow_log_set_threshold(milliseconds);
+}
+
 void
 _PG_init(void)
 {
 	if (!process_shared_preload_libraries_in_progress)
 		return;
 	is_preloaded = true;
-	ws_define_settings();
+	ws_define_settings((WsAssignHooks) {assign_capture, assign_query_text, assign_log_min_duration});
 
 	if (!IsPostmasterEnvironment || IsBinaryUpgrade)
 	{
@@ -50,31 +68,4 @@ ws_require_preloaded(void)
 				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				 errmsg("waitscope must be loaded via \"shared_preload_libraries\""),
 				 errhint("Add waitscope to \"shared_preload_libraries\" in postgresql.conf, and restart the server.")));
-}
-
-/* Raises an error unless a call to the library has worked. */
-void
-ws_check(waitscope_status status)
-{
-	int			code;
-
-	switch (status)
-	{
-		case WAITSCOPE_OK:
-			return;
-		case WAITSCOPE_OUT_OF_MEMORY:
-			code = ERRCODE_OUT_OF_MEMORY;
-			break;
-		case WAITSCOPE_FULL:
-		case WAITSCOPE_NO_SPACE:
-			code = ERRCODE_CONFIGURATION_LIMIT_EXCEEDED;
-			break;
-		case WAITSCOPE_BUSY:
-			code = ERRCODE_OBJECT_IN_USE;
-			break;
-		default:
-			code = ERRCODE_INTERNAL_ERROR;
-			break;
-	}
-	ereport(ERROR, (errcode(code), errmsg("waitscope: %s", waitscope_last_error())));
 }

@@ -17,29 +17,16 @@
 #include "storage/ipc.h"
 #include "storage/proc.h"
 #include "storage/shmem.h"
-#include "utils/memutils.h"
 
 #include "extension.h"
 
 /* Slots for orphans, beyond one and a baseline for each process. */
 #define SPARE_SLOTS 1024
 
-waitscope_segment *ws_segment = NULL;
-const char *ws_reason = NULL;
-
 /* In the server's own shared memory; NULL if that had no room. */
 static volatile bool *has_served = NULL;
 
 static shmem_startup_hook_type previous_shmem_startup = NULL;
-
-/* Gives up on collecting.  The postmaster logs why when it has started. */
-void
-ws_refuse(const char *reason)
-{
-	if (ws_reason == NULL)
-		ws_reason = MemoryContextStrdup(TopMemoryContext, reason);
-	ws_source_name = "none";
-}
 
 /* Calling into the library costs a new process several page faults, so only the first clients do. */
 void
@@ -76,6 +63,15 @@ postmaster_exit(int code, Datum arg)
 }
 
 static void
+log_notices(void)
+{
+	char		notice[4 * MAXPGPATH];
+
+	for (size_t i = 0; waitscope_segment_notice(ws_segment, i, sizeof(notice), notice) == WAITSCOPE_OK; i++)
+		ereport(LOG, (errmsg("waitscope: %s", notice)));
+}
+
+static void
 create_segment(void)
 {
 	waitscope_segment_config config = {
@@ -103,6 +99,7 @@ create_segment(void)
 		return;
 	}
 	on_proc_exit(postmaster_exit, 0);
+	log_notices();
 
 	waitscope_segment_set_name(ws_segment, WAITSCOPE_NAME_SOURCE, 0, ws_source_name);
 	waitscope_segment_set_name(ws_segment, WAITSCOPE_NAME_SERVER_VERSION, 0, PG_VERSION);

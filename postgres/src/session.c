@@ -30,7 +30,6 @@
 /* A process that could not attach tries again after this long. */
 #define RETRY_AFTER_MS 5000
 
-waitscope_writer *ws_writer = NULL;
 int			ws_level = WAITSCOPE_LEVEL_OFF;
 
 static bool is_ready = false;

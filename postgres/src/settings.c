@@ -38,25 +38,6 @@ static const struct config_enum_entry source_options[] = {
 	{NULL, 0, false}
 };
 
-/* Assign hooks run before their variable changes, and must not fail. */
-static void
-assign_capture(int level, void *extra)
-{
-	ws_session_set_capture(level);
-}
-
-static void
-assign_query_text(bool keep, void *extra)
-{
-	ws_session_set_query_text(keep);
-}
-
-static void
-assign_log_min_duration(int milliseconds, void *extra)
-{
-	ws_slow_log_set_threshold(milliseconds);
-}
-
 static bool
 check_max_memory(int *kb, void **extra, GucSource source)
 {
@@ -67,13 +48,13 @@ check_max_memory(int *kb, void **extra, GucSource source)
 }
 
 void
-ws_define_settings(void)
+ws_define_settings(WsAssignHooks assign)
 {
 	DefineCustomEnumVariable("waitscope.capture",
 							 "Selects what is recorded of this process's waits.",
 							 "\"stats\" keeps counts, times and histograms; \"trace\" also keeps each wait in a ring.",
 							 &ws_capture, ws_capture, capture_options,
-							 PGC_SUSET, 0, NULL, assign_capture, NULL);
+							 PGC_SUSET, 0, NULL, assign.capture, NULL);
 	DefineCustomEnumVariable("waitscope.source",
 							 "Selects how waits are noticed.",
 							 "\"hooks\" needs a patched server; \"calls\" wraps the server's calls to the C library.",
@@ -108,12 +89,12 @@ ws_define_settings(void)
 							 "Stores the text of statements, without literals and comments.",
 							 NULL,
 							 &ws_query_text, ws_query_text,
-							 PGC_SUSET, 0, NULL, assign_query_text, NULL);
+							 PGC_SUSET, 0, NULL, assign.query_text, NULL);
 	DefineCustomIntVariable("waitscope.log_min_duration",
 							"Logs the waits of each execution that takes at least this long.",
 							"-1 turns this off. It needs waitscope.capture.",
 							&ws_log_min_duration, ws_log_min_duration, -1, INT_MAX,
-							PGC_SUSET, GUC_UNIT_MS, NULL, assign_log_min_duration, NULL);
+							PGC_SUSET, GUC_UNIT_MS, NULL, assign.log_min_duration, NULL);
 	DefineCustomIntVariable("waitscope.blockers_after",
 							"Records who blocks a lock wait once it has lasted this long.",
 							"-1 turns this off.",

@@ -13,7 +13,6 @@
 
 #include "extension.h"
 
-const char *ws_source_name = "none";
 bool		ws_source_is_calls = false;
 
 /* The pointers that consumers chain on, or NULL if there is no source. */

@@ -71,6 +71,17 @@ pub(super) unsafe fn read_sized<T>(pointer: *const T) -> CResult<T> {
     }
 }
 
+/// Refuses bits that have no meaning yet, so that they can be given one. In a `reserved` field none is `known`.
+pub(super) fn only_known(bits: u32, known: u32) -> CResult {
+    match bits & !known {
+        0 => Ok(()),
+        _ => {
+            Err(Error::InvalidArgument("a flag is unknown to this library, or a reserved field is not 0")
+                .into())
+        }
+    }
+}
+
 pub(super) unsafe fn optional_text<'a>(text: *const c_char) -> Option<&'a [u8]> {
     // SAFETY: it is a C string.
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_bytes())
@@ -106,6 +117,16 @@ pub(super) unsafe fn slice<'a, T>(first: *const T, count: usize) -> CResult<&'a 
 pub(super) unsafe fn buffer<'a, T>(first: *mut T, count: usize) -> CResult<&'a mut [MaybeUninit<T>]> {
     // SAFETY: there is room for so many, and nobody else uses it meanwhile.
     Ok(unsafe { std::slice::from_raw_parts_mut(NonNull::new(first).ok_or(NULL)?.as_ptr().cast(), count) })
+}
+
+/// Writes a C string into room for `capacity` bytes.
+pub(super) unsafe fn write_text(bytes: &[u8], first: *mut c_char, capacity: usize) -> CResult {
+    // SAFETY: passed on from the caller.
+    let room = unsafe { buffer(first.cast::<u8>(), capacity) }?;
+    let room =
+        room.get_mut(..=bytes.len()).ok_or(Error::InvalidArgument("the text does not fit the buffer"))?;
+    room.iter_mut().zip(bytes.iter().chain(&[0])).for_each(|(place, &byte)| _ = place.write(byte));
+    Ok(())
 }
 
 pub(super) unsafe fn variable<'a, T>(pointer: *mut T) -> CResult<&'a mut T> {

@@ -91,7 +91,7 @@ pub unsafe extern "C" fn waitscope_reader_time(
     time_ns: *mut i64,
 ) -> waitscope_status {
     guard(|| {
-        let time = handles::get(reader)?.0.timeline().time_of(Ticks(ticks));
+        let time = handles::get(reader)?.0.time_of(Ticks(ticks));
         // SAFETY: the caller's promise.
         unsafe { Output::new(time_ns) }?.write(time.0)
     })

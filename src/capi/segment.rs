@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::boundary::guard;
 use super::handles::{self, Handle};
-use super::pointers::{Output, optional_path, read_sized, text};
-use super::status::waitscope_status::{self, WAITSCOPE_NO_SUCH_SESSION};
+use super::pointers::{Output, only_known, optional_path, read_sized, text, write_text};
+use super::status::waitscope_status::{self, WAITSCOPE_END, WAITSCOPE_NO_SUCH_SESSION};
 use crate::Error;
 use crate::segment::names::{NameKind, Property, event_number};
 use crate::segment::{Config, PATIENCE, Segment};
@@ -46,7 +46,8 @@ pub struct waitscope_segment_config {
     /// A directory on tmpfs. The default is "/dev/shm".
     pub directory: *const c_char,
     /// The directory that the host serves, by default none. Its `pg_stat_tmp/waitscope` becomes a link to the
-    /// segment. Of its earlier segments one is kept as the previous generation, and the rest are removed.
+    /// segment. Of its earlier segments one is kept as the previous generation, and the rest are removed
+    /// unless they cannot be read.
     pub data_directory: *const c_char,
     /// The limit for the whole file, from 1 MiB to 64 GiB. The default is 256 MiB or 192 KiB for each of
     /// `max_processes`, whichever is more, but at most a quarter of the directory's free space.
@@ -82,6 +83,10 @@ pub unsafe extern "C" fn waitscope_segment_create(
         // SAFETY: likewise.
         let (directory, data_directory) =
             unsafe { (optional_path(given.directory), optional_path(given.data_directory)) };
+        let known = WAITSCOPE_SEGMENT_GROUP_READABLE
+            | WAITSCOPE_SEGMENT_MONOTONIC_CLOCK
+            | WAITSCOPE_SEGMENT_NO_HISTORY;
+        only_known(given.flags, known)?;
         let default = Config::default();
         let or = |value: u64, default: u64| if value == 0 { default } else { value };
         let has = |flag: u32| given.flags & flag != 0;
@@ -129,13 +134,29 @@ pub unsafe extern "C" fn waitscope_segment_path(
 ) -> waitscope_status {
     guard(|| {
         let host = handles::get(segment)?;
-        let bytes = host.0.path.as_os_str().as_encoded_bytes();
         // SAFETY: the caller's promise.
-        let room = unsafe { super::pointers::buffer(path.cast::<u8>(), capacity) }?;
-        let room =
-            room.get_mut(..=bytes.len()).ok_or(Error::InvalidArgument("the path does not fit the buffer"))?;
-        room.iter_mut().zip(bytes.iter().chain(&[0])).for_each(|(place, &byte)| _ = place.write(byte));
-        Ok(())
+        unsafe { write_text(host.0.path.as_os_str().as_encoded_bytes(), path, capacity) }
+    })
+}
+
+/// Copies one of the things that the host should log after making a segment into `text`, as
+/// `waitscope_segment_path` does. They are numbered from 0, and after the last the status is `WAITSCOPE_END`.
+/// There is one for each earlier segment of the data directory that cannot be read, and is therefore kept.
+///
+/// # Safety
+///
+/// Pointers are NULL or valid.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_segment_notice(
+    segment: *mut waitscope_segment,
+    number: usize,
+    capacity: usize,
+    text: *mut c_char,
+) -> waitscope_status {
+    guard(|| {
+        let notices = handles::get(segment)?.0.notices();
+        // SAFETY: the caller's promise.
+        unsafe { write_text(notices.get(number).ok_or(WAITSCOPE_END)?.as_bytes(), text, capacity) }
     })
 }
 

@@ -3,10 +3,11 @@
 use std::ffi::{c_char, c_void};
 
 use super::boundary::guard;
-use super::pointers::{Output, read_sized, text, variable};
+use super::pointers::{Output, only_known, read_sized, text, variable};
 use super::segment::waitscope_segment;
 use super::status::CResult;
 use super::status::waitscope_status::{self, WAITSCOPE_OK};
+use super::writer_handles::waitscope_writer;
 use super::{handles, writer_handles};
 use crate::Error;
 use crate::format::plain::Label;
@@ -16,10 +17,6 @@ use crate::units::{Timestamp, WaitEvent};
 use crate::writer::Writer;
 use crate::writer::context::{ContextSource, waitscope_context_callback};
 use crate::writer::hooks::{self, waitscope_hook};
-
-/// A live session. It belongs to the thread that opened it: in any other, or in a forked child, it is invalid.
-/// If that thread ends without closing it, the session has died.
-pub struct waitscope_writer;
 
 /// Collect nothing more. What the session has stays readable.
 pub const WAITSCOPE_LEVEL_OFF: u32 = 0;
@@ -96,6 +93,8 @@ unsafe fn read_identity(
 ) -> CResult<Identity> {
     // SAFETY: the caller's promise.
     let given = unsafe { read_sized(identity) }?;
+    only_known(given.flags, WAITSCOPE_IDENTITY_HAS_PROCNUMBER | WAITSCOPE_IDENTITY_HIDES_TEXT)?;
+    only_known(given.reserved, 0)?;
     // SAFETY: likewise.
     let label = |string| Label::new(unsafe { text(string) });
     let has_procnumber = given.flags & WAITSCOPE_IDENTITY_HAS_PROCNUMBER != 0;
@@ -209,6 +208,9 @@ pub unsafe extern "C" fn waitscope_writer_set_context(
     classes: u64,
     flags: u32,
 ) -> waitscope_status {
+    if let Err(failure) = only_known(flags, WAITSCOPE_CONTEXT_RUNS_STATEMENTS) {
+        return failure.report();
+    }
     // SAFETY: the caller's promise.
     let source = unsafe {
         ContextSource::new(callback, argument, classes, flags & WAITSCOPE_CONTEXT_RUNS_STATEMENTS != 0)

@@ -7,17 +7,21 @@ use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::*, compiler_fence};
 
+use crossbeam_utils::CachePadded;
+
 use super::handles::{PLACES, new_token};
 use super::status::CResult;
 use super::status::waitscope_status::{self, *};
-use super::writer::waitscope_writer;
 use crate::format::slot::Body;
 use crate::model::Level;
 use crate::sync::this_thread;
 use crate::units::SessionId;
 use crate::writer::{Writer, hooks};
 
-#[repr(align(64))]
+/// A live session. It belongs to the thread that opened it: in any other, or in a forked child, it is invalid.
+/// If that thread ends without closing it, the session has died.
+pub struct waitscope_writer;
+
 pub(super) struct Entry {
     /// The handle, or 0.
     token: AtomicUsize,
@@ -31,8 +35,9 @@ pub(super) struct Entry {
     is_hooked: AtomicBool,
 }
 
-static TABLE: [Entry; PLACES] = [const {
-    Entry {
+/// Each thread writes its own entry at every call.
+static TABLE: [CachePadded<Entry>; PLACES] = [const {
+    CachePadded::new(Entry {
         token: AtomicUsize::new(0),
         thread: AtomicUsize::new(0),
         writer: AtomicPtr::new(ptr::null_mut()),
@@ -40,7 +45,7 @@ static TABLE: [Entry; PLACES] = [const {
         session: AtomicU64::new(0),
         is_busy: AtomicBool::new(false),
         is_hooked: AtomicBool::new(false),
-    }
+    })
 }; PLACES];
 /// No place from this one on has ever been used.
 static HIGH_WATER: AtomicUsize = AtomicUsize::new(0);
@@ -64,7 +69,7 @@ extern "C" fn forget_those_of_this_thread(rounds: *mut c_void) {
         watch_forks_and_this_thread(rounds.addr() - 1);
         return;
     }
-    let is_ours = |entry: &&Entry| entry.thread.load(Relaxed) == this_thread();
+    let is_ours = |entry: &&CachePadded<Entry>| entry.thread.load(Relaxed) == this_thread();
     for entry in TABLE[..HIGH_WATER.load(Relaxed)].iter().filter(is_ours) {
         entry.unhook();
         entry.token.store(0, Relaxed);
@@ -94,7 +99,9 @@ pub(super) fn open(writer: Box<Writer>) -> CResult<*mut waitscope_writer> {
     if !watch_forks_and_this_thread(2) {
         return Err(WAITSCOPE_OUT_OF_MEMORY.into());
     }
-    let is_won = |entry: &Entry| entry.thread.compare_exchange(0, this_thread(), Acquire, Relaxed).is_ok();
+    let is_won = |entry: &CachePadded<Entry>| {
+        entry.thread.compare_exchange(0, this_thread(), Acquire, Relaxed).is_ok()
+    };
     let place = TABLE.iter().position(is_won).ok_or(WAITSCOPE_OUT_OF_MEMORY)?;
     HIGH_WATER.fetch_max(place + 1, Relaxed);
     let (entry, claim, token) = (&TABLE[place], writer.claim(), new_token(place));

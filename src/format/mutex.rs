@@ -3,7 +3,7 @@
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering, fence};
 
 use crate::clock::monotonic;
 use crate::units::{Nanos, Timestamp};
@@ -96,7 +96,9 @@ impl RobustMutex {
     #[inline]
     pub fn is_held(&self) -> bool {
         // SAFETY: the first four bytes are aligned, and glibc and the kernel change them atomically.
-        let word = unsafe { AtomicU32::from_ptr(self.raw().cast()) }.load(Ordering::Acquire);
+        let word = unsafe { AtomicU32::from_ptr(self.raw().cast()) }.load(Ordering::Relaxed);
+        // Not an acquiring load, which Rust does not allow on a read-only mapping.
+        fence(Ordering::Acquire);
         (1..=OWNER_MASK).contains(&(word & (OWNER_MASK | OWNER_DIED)))
     }
 }

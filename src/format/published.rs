@@ -3,7 +3,7 @@
 //! There are two copies. The writer fills the one that is not current, then flips the version.
 
 use super::plain::Plain;
-use crate::sync::{Word, before_overwrite, before_recheck};
+use crate::sync::{Word, attempts, before_overwrite, before_recheck};
 
 /// A reader fails only if the writer publishes during each of this many copies.
 const ATTEMPTS: usize = 1000;
@@ -45,7 +45,7 @@ impl<T: Plain> Published<T> {
 
     /// The value and its version.
     pub fn read_versioned(&self) -> Option<(u64, T)> {
-        (0..ATTEMPTS).find_map(|_| {
+        attempts(ATTEMPTS).find_map(|_| {
             let version = self.version();
             let value = T::load(&self.copies[version as usize & 1]);
             // VERSION: pairs with the fence in `publish`.

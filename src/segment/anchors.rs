@@ -8,7 +8,7 @@ use super::{Locked, Segment};
 use crate::Result;
 use crate::clock::{Scale, monotonic};
 use crate::format::stamped::Stamped;
-use crate::format::tables::Anchor;
+use crate::format::tables::{Anchor, Table};
 use crate::units::{Nanos, Ticks, Timestamp};
 
 /// Drift that calls for a new anchor.
@@ -38,6 +38,23 @@ impl Segment {
     pub fn timeline(&self) -> Timeline {
         let anchors: Vec<Anchor> = self.log().collect();
         Timeline(if anchors.is_empty() { vec![self.first_anchor()] } else { anchors })
+    }
+
+    /// What [`Segment::timeline`] says of one reading, without copying it.
+    pub fn time_of(&self, ticks: Ticks) -> Timestamp {
+        let search = || {
+            let anchor = |position| self.log_row::<Stamped<Anchor>>(position)?.read(position);
+            let mut positions = self.log_positions(Table::Anchors);
+            let mut low = positions.next()?;
+            let mut high = positions.next_back().unwrap_or(low);
+            while low < high {
+                let middle = high - (high - low) / 2;
+                (low, high) = if anchor(middle)?.ticks <= ticks { (middle, high) } else { (low, middle - 1) };
+            }
+            anchor(low)
+        };
+        // The search fails where it meets a position that was skipped, or that is being overwritten.
+        search().map_or_else(|| self.timeline().time_of(ticks), |anchor| anchor.time_of(ticks))
     }
 
     /// The anchor to add, if the clocks have drifted apart.

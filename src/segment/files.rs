@@ -6,14 +6,15 @@
 
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, Read};
+use std::mem::offset_of;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::names::{NameKind, Property};
 use super::{Config, Segment};
-use crate::format::header::FileId;
+use crate::format::header::{FileId, Header, MAGIC};
 use crate::postgres::LINK_DIRECTORY;
 use crate::units::Timestamp;
 use crate::{Error, Result};
@@ -38,11 +39,15 @@ impl Generation {
     }
 }
 
+/// One of a file's times, or 0 if it has none.
+fn timestamp(time: io::Result<SystemTime>) -> Timestamp {
+    let since = time.ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    Timestamp(since.map_or(0, |since| since.as_nanos() as i64))
+}
+
 impl FileId {
     pub fn of(metadata: &Metadata) -> Self {
-        let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        let born_at = Timestamp(born.map_or(0, |born| born.as_nanos() as i64));
-        Self { device: metadata.dev(), inode: metadata.ino(), born_at }
+        Self { device: metadata.dev(), inode: metadata.ino(), born_at: timestamp(metadata.created()) }
     }
 
     fn name_prefix(&self) -> String {
@@ -88,31 +93,67 @@ pub(super) fn create_file(config: &Config) -> Result<NewFile> {
     Ok(NewFile { file, path, id, data_directory: directory_id, segment_id })
 }
 
-/// Keeps the newest segment that served a client, or else the newest, as the previous generation.
-fn keep_one_generation(directory: &Path, data_directory: &Path, served: &Metadata) -> Result<()> {
+/// The files that may be segments of a data directory, in `directory` or wherever its links lead, each as it opens.
+fn generations(
+    directory: &Path,
+    data_directory: &Path,
+    served: &Metadata,
+) -> Vec<(PathBuf, Result<Segment>)> {
     let prefix = FileId::of(served).name_prefix();
     let linked =
         [Generation::Current, Generation::Previous].map(|which| fs::read_link(which.link(data_directory)));
     let mut paths: Vec<_> = files_named(directory, &prefix).chain(linked.into_iter().flatten()).collect();
+    paths.retain(|path| has_prefix(path, &prefix));
     paths.sort();
     paths.dedup();
+    paths.into_iter().map(|path| (path.clone(), open_for(&path, served))).collect()
+}
 
-    let mut ours = Vec::new();
-    for path in paths.into_iter().filter(|path| has_prefix(path, &prefix)) {
-        match open_for(&path, served) {
-            Ok(segment) if !segment.is_running() => ours.push(segment),
-            // A start that died while making it.
-            Err(Error::NotASegment(_) | Error::Damaged(_)) => drop(fs::remove_file(&path)),
+/// Whether a file was opened, is the data directory's owner's, and yet cannot be read as a segment.
+fn is_not_understood(error: &Error) -> bool {
+    matches!(error, Error::NotASegment(_) | Error::NewerFormat(..) | Error::Damaged(_))
+}
+
+/// Whether a start died while making the file, so that it holds nothing: it is all zeros, or its header has
+/// neither a version nor a session.
+fn was_never_finished(path: &Path) -> io::Result<bool> {
+    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(path)?;
+    let word = |offset: usize| {
+        let mut bytes = [0; 8];
+        file.read_exact_at(&mut bytes, offset as u64).ok().map(|()| u64::from_le_bytes(bytes))
+    };
+    let header =
+        [offset_of!(Header, magic), offset_of!(Header, version), offset_of!(Header, guarded.0.last_session)];
+    if header.map(word) == [Some(MAGIC), Some(0), Some(0)] {
+        return Ok(true);
+    }
+    let first_content = io::BufReader::new(&file).bytes().find(|byte| !matches!(byte, Ok(0)));
+    Ok(first_content.transpose()?.is_none())
+}
+
+/// Keeps the newest segment that served a client, or else the newest, as the previous generation. A file that is
+/// not understood is never removed. If it is the newer, the link leads to it, so that whoever asks is told.
+fn keep_one_generation(directory: &Path, data_directory: &Path, served: &Metadata) -> Result<()> {
+    let (mut ours, mut kept) = (Vec::new(), Vec::new());
+    for (path, opened) in generations(directory, data_directory, served) {
+        match opened {
+            Ok(segment) if !segment.is_running() => {
+                ours.push((segment.header().served.get() != 0, segment.creation.created_at, path))
+            }
+            Err(error) if is_not_understood(&error) => match was_never_finished(&path) {
+                Ok(true) => drop(fs::remove_file(&path)),
+                _ => kept.push((true, timestamp(fs::metadata(&path).and_then(|it| it.modified())), path)),
+            },
             _ => {}
         }
     }
-    ours.sort_by_key(|segment| (segment.header().served.get() != 0, segment.creation.created_at));
-    let previous = ours.pop();
-    for displaced in ours {
-        let _ = fs::remove_file(&displaced.path);
+    ours.sort();
+    kept.extend(ours.pop());
+    for (.., displaced) in ours {
+        let _ = fs::remove_file(displaced);
     }
     set_link(Generation::Current, data_directory, None)?;
-    set_link(Generation::Previous, data_directory, previous.as_ref().map(|segment| &*segment.path))
+    set_link(Generation::Previous, data_directory, kept.iter().max().map(|(.., path)| &**path))
 }
 
 /// Makes a finished segment the current generation of its data directory.
@@ -150,6 +191,23 @@ impl Segment {
             }
         }
         (!path.is_empty()).then(|| std::ffi::OsString::from_vec(path).into())
+    }
+
+    /// A sentence for each file of its data directory that is kept only because it is not understood.
+    pub fn notices(&self) -> Vec<String> {
+        let (Some(directory), Some(data_directory)) = (self.path.parent(), self.data_directory()) else {
+            return Vec::new();
+        };
+        let found =
+            fs::metadata(&data_directory).map(|served| generations(directory, &data_directory, &served));
+        let notice = |(path, opened): (PathBuf, Result<Segment>)| {
+            let why = opened.err().filter(is_not_understood)?;
+            let kilobytes = fs::metadata(&path).ok()?.len().div_ceil(1024);
+            Some(format!(
+                "the earlier segment {path:?} cannot be read, and keeps its {kilobytes} kB until you remove it: {why}"
+            ))
+        };
+        found.into_iter().flatten().filter_map(notice).collect()
     }
 
     /// Removes the file and the link to it. Those who have it mapped keep their view.
@@ -224,7 +282,8 @@ pub fn open_generation(data_directory: &Path, generation: Generation) -> Result<
     let link = generation.link(data_directory);
     let target = fs::read_link(&link).map_err(|error| match (error.kind(), generation) {
         (io::ErrorKind::NotFound, Generation::Current) => missing(
-            "its server was shut down cleanly, has not loaded waitscope, or logged why it could not make one"
+            "its server was shut down cleanly, has not loaded waitscope, or logged why it could not make one. \
+             Start it with waitscope in shared_preload_libraries"
                 .into(),
         ),
         (io::ErrorKind::NotFound, Generation::Previous) => {

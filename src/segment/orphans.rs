@@ -65,7 +65,7 @@ impl Locked<'_> {
             self.counter(Counter::SessionsDied).add(1);
         }
         if slot.folded_in.get() == 0 {
-            self.fold(claim);
+            self.fold_session(claim);
         }
         let is_freed = !is_worth_keeping(slot);
         if is_freed {

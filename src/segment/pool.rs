@@ -40,23 +40,30 @@ impl<'a> Locked<'a> {
             Some(index) => self.commit_slot(index),
             None => self.free_slot(kept).map_or(Err(Error::Full), |index| self.commit_slot(index)),
         };
-        let index = index.or_else(|error| self.commit_slot(self.make_room_for_slot().ok_or(error)?))?;
+        // An orphan gives way first, then the blocks that are kept for rings, then rings that nobody writes.
+        let index = index.or_else(|error| {
+            let index = match (self.reuse_orphan(|_| true), &error) {
+                (Some(()), _) => self.free_slot(0),
+                (None, Error::Full) => self.free_slot(0).or_else(|| self.take_unwritten_block()),
+                (None, _) => None,
+            };
+            self.commit_slot(index.ok_or(error)?)
+        })?;
         Ok((index, self.row(index)?))
     }
 
-    /// An orphan gives way first, then the blocks that are kept for rings, then rings that nobody writes.
-    fn make_room_for_slot(&self) -> Option<usize> {
-        self.reuse_orphan(|_| true);
-        self.free_slot(0).or_else(|| {
-            let latest_stop = |block| {
-                self.ring_holders(block)
-                    .try_fold(Ticks(0), |latest, it| Some(stopped_tracing(&it)?.max(latest)))
-            };
-            let unwritten = (0..self.pool.blocks).filter(|&block| self.has_rings(block));
-            let (_, block) = unwritten.filter_map(|block| Some((latest_stop(block)?, block))).min()?;
-            self.may_add_session().then(|| self.ring_holders(block).for_each(|it| it.slot.ring.set(0)))?;
-            self.free_slot(0)
-        })
+    /// Takes the rings of the block that has gone unwritten for longest, and gives a slot whose body is there.
+    fn take_unwritten_block(&self) -> Option<usize> {
+        if self.pool.bodies_per_block == 0 || !self.may_add_session() {
+            return None;
+        }
+        let latest_stop = |block| {
+            self.ring_holders(block).try_fold(Ticks(0), |latest, it| Some(stopped_tracing(&it)?.max(latest)))
+        };
+        let held = (0..self.pool.blocks).filter(|&block| self.has_rings(block));
+        let (_, block) = held.filter_map(|block| Some((latest_stop(block)?, block))).min()?;
+        self.ring_holders(block).for_each(|holder| holder.slot.ring.set(0));
+        self.pool.borrowers(block).next()
     }
 
     /// The first vacant slot whose body is its own, or is in a block from `first_block` on that holds no ring.

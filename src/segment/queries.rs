@@ -19,7 +19,7 @@ use crate::format::tables::{
     StatementText, Table, Tally,
 };
 use crate::model::Counter;
-use crate::sync::{before_overwrite, before_recheck, store_then_load};
+use crate::sync::{attempts, before_overwrite, before_recheck, store_then_load};
 use crate::units::Nanos;
 use crate::{Error, Result};
 
@@ -155,7 +155,7 @@ impl Segment {
     pub fn read_queries(&self) -> Result<Vec<QueryReading>> {
         let Some(folded) = self.store.row::<Published<FoldedQueries>>(0) else { return Ok(Vec::new()) };
         let mut readings = Vec::new();
-        for _ in 0..ATTEMPTS {
+        for _ in attempts(ATTEMPTS) {
             let full_reset = self.full_reset()?.number;
             let (version, other) = folded.read_versioned().ok_or(Error::Busy)?;
             readings.clear();

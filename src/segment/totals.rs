@@ -15,7 +15,7 @@ use crate::format::stats::{CellReading, FullReset};
 use crate::format::tables::{Table, TotalKey, TotalRow};
 use crate::histogram::Distribution;
 use crate::model::Counter;
-use crate::sync::{before_overwrite, before_recheck};
+use crate::sync::{attempts, before_overwrite, before_recheck};
 use crate::units::{Nanos, Ticks};
 use crate::{Error, Result};
 
@@ -49,7 +49,7 @@ impl Segment {
     ) -> Result<Vec<Total>> {
         let folds_word = &self.header().guarded.0.folds;
         let mut totals: Vec<Total> = Vec::new();
-        for _ in 0..ATTEMPTS {
+        for _ in attempts(ATTEMPTS) {
             let folds = folds_word.acquire();
             let used = self.used(Table::TotalKeys).min(self.store.plausible_rows(Table::TotalRows));
             totals.try_reserve(used.saturating_sub(totals.len()))?;
@@ -72,7 +72,7 @@ impl Segment {
                 *is_folded =
                     (1..=folds).contains(&claim.slot.folded_in.get()) || !claim.slot.is_still(claim.id);
             }
-            // FOLD: pairs with the fence in `fold`. It also orders the caller's second look at the full reset.
+            // FOLD: pairs with the fence in `fold_session`. It also orders the caller's second look at the full reset.
             before_recheck();
             if folds_word.get() == folds {
                 totals.retain(|total| total.fold != 0);
@@ -103,7 +103,7 @@ impl Locked<'_> {
     }
 
     /// Adds an ended session to the totals. Allocates nothing.
-    pub(super) fn fold(&self, claim: &Claim<'_>) {
+    pub(super) fn fold_session(&self, claim: &Claim<'_>) {
         let fold = self.guarded().folds.get() + 1;
         let full_reset = self.header().full_reset.current();
         let backend_type =

@@ -12,6 +12,7 @@ use crate::format::tables::{Anchor, Point, Row, Table};
 use crate::model::{SessionState, TraceKind};
 use crate::segment::names::NameKind;
 use crate::segment::plan::Plan;
+use crate::units::{Ticks, Timestamp};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -242,4 +243,23 @@ fn a_table_that_is_switched_off_takes_no_memory_and_no_entry() {
     let plan = Plan::new(&Config { history_seconds: 0, ..small() }).unwrap();
     let history = plan.tables[Table::History as usize];
     assert_eq!((history.bytes(), history.directory_bytes()), (0, 0));
+}
+
+#[test]
+fn one_reading_is_dated_as_the_whole_timeline_dates_it_also_after_the_anchors_wrap() {
+    let host = Host::new(Config { max_bytes: Some(MIB), ..small() });
+    let (segment, mut random) = (&*host.segment, Rng::with_seed(1));
+    let ticks = |number: u64| Ticks(segment.creation.created_ticks.0 + number);
+    for number in 1..2 * segment.store.capacity(Table::Anchors) as u64 {
+        let anchor = Anchor {
+            ticks: ticks(10 * number),
+            at: Timestamp(random.i64(0..1 << 60)),
+            scale: segment.clock.scale,
+        };
+        host.lock().append(|row: &Stamped<Anchor>, position| row.write(position, &anchor)).unwrap();
+        let timeline = segment.timeline();
+        for asked in [Ticks(0), anchor.ticks, ticks(random.u64(..10 * number + 20))] {
+            assert_eq!(segment.time_of(asked), timeline.time_of(asked));
+        }
+    }
 }

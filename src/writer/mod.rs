@@ -51,27 +51,27 @@ impl Writer {
         // for longer than itself.
         let segment: &'static Segment = unsafe { &*Arc::as_ptr(&mapping) };
         // Running out of memory must be an error, and must not leave a slot claimed.
-        let mut room = Vec::new();
-        room.try_reserve_exact(1)?;
+        let room = crate::headroom::empty_box()?;
         let claimed = segment.lock(PATIENCE).and_then(|locked| {
             locked.anchor();
             locked.claim(identity)
         });
         let claim = claimed.inspect_err(|_| segment.counter(Counter::SessionsRefused).add(1))?;
-        room.push(Self {
-            latest: Latest::new(&claim.body.stats, segment.clock),
-            ring: None,
-            tallies: Tallies::new(&claim.body.stats),
-            tracker: Tracker::default(),
-            context: ContextSource::default(),
-            level: Level::Off,
-            epoch: claim.body.epoch.get() as u32,
-            claim,
-            segment,
-            _mapping: mapping,
-        });
-        // SAFETY: a boxed slice of one is allocated exactly as a box of its element is.
-        Ok(unsafe { Box::from_raw(Box::into_raw(room.into_boxed_slice()).cast()) })
+        Ok(Box::write(
+            room,
+            Self {
+                latest: Latest::new(&claim.body.stats, segment.clock),
+                ring: None,
+                tallies: Tallies::new(&claim.body.stats),
+                tracker: Tracker::default(),
+                context: ContextSource::default(),
+                level: Level::Off,
+                epoch: claim.body.epoch.get() as u32,
+                claim,
+                segment,
+                _mapping: mapping,
+            },
+        ))
     }
 
     pub fn claim(&self) -> Claim<'_> {

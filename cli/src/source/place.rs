@@ -75,11 +75,7 @@ impl Place {
             {
                 anyhow!("{error}. --previous reads the one from before its last crash")
             }
-            Error::NoSegment(_, ref why)
-                if why.contains("loaded") && directory.join("PG_VERSION").exists() =>
-            {
-                anyhow!("{error}. Start it with waitscope in shared_preload_libraries")
-            }
+            error if self.previous && is_not_understood(&error) => kept(error, &directory),
             error => with_advice(error),
         });
         let opened = if self.pgdata.is_some() { opened } else { opened.context("reading $PGDATA") };
@@ -109,6 +105,13 @@ impl Place {
                  directory with -D"
             )
         };
+        // A search does not find what it cannot read, and must not give an older generation in its place.
+        if self.previous
+            && let Err(error) = Reader::open_data_directory(Path::new(&*name), Generation::Previous)
+            && is_not_understood(&error)
+        {
+            return Err(kept(error, Path::new(&*name)));
+        }
         if self.previous && generations.len() > 1 {
             generations.pop();
         }
@@ -125,6 +128,17 @@ impl Place {
 fn choice(info: &Info) -> String {
     let (option, path) = info.data_directory.as_ref().map_or(("--file", &info.segment), |path| ("-D", path));
     format!("\n  {option} {}  ({})", text::line(path), if info.running { "running" } else { "not running" })
+}
+
+fn is_not_understood(error: &Error) -> bool {
+    matches!(error, Error::NotASegment(_) | Error::NewerFormat(..) | Error::Damaged(_))
+}
+
+fn kept(error: Error, data_directory: &Path) -> anyhow::Error {
+    anyhow!(
+        "the previous segment of {data_directory:?} is kept but cannot be read: {error}. The server's log names \
+         the file at each start"
+    )
 }
 
 fn with_advice(error: Error) -> anyhow::Error {

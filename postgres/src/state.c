@@ -1,0 +1,52 @@
+/*
+ * state.c
+ *	  What this process has of the library, and why it may have nothing.
+ *
+ * Every other file may use this one, which uses none of them.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "extension.h"
+
+waitscope_segment *ws_segment = NULL;
+const char *ws_reason = NULL;
+const char *ws_source_name = "none";
+waitscope_writer *ws_writer = NULL;
+
+/* Gives up on collecting.  The postmaster logs why when it has started. */
+void
+ws_refuse(const char *reason)
+{
+	if (ws_reason == NULL)
+		ws_reason = MemoryContextStrdup(TopMemoryContext, reason);
+	ws_source_name = "none";
+}
+
+/* Raises an error unless a call to the library has worked. */
+void
+ws_check(waitscope_status status)
+{
+	int			code;
+
+	switch (status)
+	{
+		case WAITSCOPE_OK:
+			return;
+		case WAITSCOPE_OUT_OF_MEMORY:
+			code = ERRCODE_OUT_OF_MEMORY;
+			break;
+		case WAITSCOPE_FULL:
+		case WAITSCOPE_NO_SPACE:
+			code = ERRCODE_CONFIGURATION_LIMIT_EXCEEDED;
+			break;
+		case WAITSCOPE_BUSY:
+			code = ERRCODE_OBJECT_IN_USE;
+			break;
+		default:
+			code = ERRCODE_INTERNAL_ERROR;
+			break;
+	}
+	ereport(ERROR, (errcode(code), errmsg("waitscope: %s", waitscope_last_error())));
+}
