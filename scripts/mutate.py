@@ -27,13 +27,10 @@ COVERED = "another ordering on the same path does its work too: "
 EARLY_RESET = "only keeps a maximum exact, not just within its bucket, in the instant of a second reset"
 EXCUSED = {
     "segment/store.rs": NO_MAPPING,
-    "segment/mod.rs set_up": NO_MAPPING,
-    "segment/slots.rs claim_ring release": NO_MAPPING,
-    "format/slot.rs ring acquire": NO_MAPPING,
+    "segment/create.rs set_up": NO_MAPPING,
     "monitor/": NO_MONITOR,
     "reader/blockers.rs": NO_MONITOR,
-    "segment/anchors.rs": NO_MONITOR,
-    "segment/lock.rs log_positions": NO_MONITOR,
+    "segment/log.rs": NO_MONITOR,
     "writer/waits.rs close_blockers": NO_MONITOR,
     "format/stats.rs between_waits": "runs only after eight failed attempts, which is past any model's bound",
     "segment/reset.rs reset_all store_then_load": "orders a store against the clock, which is no atomic",
@@ -48,7 +45,6 @@ EXCUSED = {
     "segment/queries.rs pin release": COVERED + "publishing the progress, just before",
     "segment/queries.rs read_queries before_recheck 2": COVERED
     + "each row's fence, and reading the full reset",
-    "segment/slots.rs claim_ring before_overwrite": COVERED + "publishing the level, just after",
     "format/slot.rs baseline acquire": COVERED + "reading the ledger, just after",
     "writer/waits.rs settle_with_care acquire": COVERED + "reading the full reset, just after",
     "segment/reset.rs reset release": EARLY_RESET,

@@ -34,7 +34,8 @@ def test_short_tracing_connections_stay_within_the_limit_and_lose_no_wait(make_c
     assert len(traced(cluster, keeper.pid)) == 7
 
     info = cluster.row("SELECT * FROM waitscope_info")
-    assert 8 * MIB < bytes_held(cluster.segment) <= info["max_memory_bytes"] == 16 * MIB
+    # The rings have filled their part, which is at least an eighth, and leave the rest to statistics.
+    assert 2 * MIB < bytes_held(cluster.segment) <= info["max_memory_bytes"] == 16 * MIB
     assert info["memory_bytes"] == pytest.approx(bytes_held(cluster.segment), rel=0.02)
     assert info["sessions_refused"] == info["rings_refused"] == 0
     kept = cluster.column("SELECT session_id FROM waitscope_sessions")

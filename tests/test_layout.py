@@ -88,9 +88,8 @@ def rust_graph(folder: Path) -> Graph:
             elif part in exported[module]:
                 return follow(module, exported[module][part])
             elif part != "self":
-                # A module that only holds others is not where any name comes from.
-                is_its_own = re.search(rf"\b{part}\b", re.sub(r"\bmod \w+;", "", files[module]))
-                return module if is_its_own else None
+                is_left_out = re.search(rf"\bmod {part};", files[module])
+                return None if is_left_out else module
         return module
 
     functions = Counter(name for code in files.values() for name in re.findall(r"\bfn (\w+)", code))

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import StartError, as_server_user, give_to_server_user, run, wait_until
+from harness import StartError, as_server_user, run, wait_until
+from harness.system import give_to_server_user
 
 UNCLEAN_ENDS = {
     "immediate stop": lambda cluster: cluster.stop("immediate"),

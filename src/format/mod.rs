@@ -14,6 +14,7 @@
 //! | `SEQUENCE` | the cells and the latest wait, as one | [`stats`] |
 //! | `CELLS` | that a counted cell is zeroed and keyed | [`stats`] |
 //! | `OWNER` | a slot against its successor | [`slot`] |
+//! | `TURN` | a live session's ring against its next holder | [`tables`], `segment::sessions` |
 //! | `FOLD` | the totals against the next fold but one | `segment::totals` |
 //! | `PIN` | a query's row against eviction | `segment::queries` |
 //! | serial | a query's row against its next query | `segment::queries` |

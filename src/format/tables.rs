@@ -132,7 +132,8 @@ impl RingOwner {
     }
 
     pub fn pass_to(&self, slot: usize) {
-        self.0.set(((self.0.get() >> 32) + 1) << 32 | slot as u64);
+        // TURN: whoever sees this also sees that the ring's last holder has lost it.
+        self.0.release(((self.0.get() >> 32) + 1) << 32 | slot as u64);
     }
 }
 

@@ -88,6 +88,7 @@ impl Segment {
     #[inline]
     pub fn ring_turn(&self, slot: &Slot) -> Option<(usize, u64)> {
         let ring = slot.ring()?;
-        Some((ring, self.store.row::<RingOwner>(ring)?.0.get()))
+        // TURN: pairs with `RingOwner::pass_to`, for the reader's next look at the slot.
+        Some((ring, self.store.row::<RingOwner>(ring)?.0.acquire()))
     }
 }
