@@ -23,18 +23,15 @@ from tooling.shell import CHECKOUT
 
 Graph = dict[str, set[str]]
 
-STATEMENT_CODE = ("src/writer/", *(f"postgres/src/{it}.c" for it in ("statements", "queries", "context", "session")))
+STATEMENT_CODE = (
+    "src/writer/",
+    *(f"postgres/src/{it}.c" for it in ("statements", "queries", "context", "session")),
+)
 """A circle that lies wholly within these is allowed."""
 
 KNOWN = [
     {f"src/calls/{it}.rs" for it in ("mod", "waits", "wrappers")},
     {f"src/monitor/{it}.rs" for it in ("mod", "blockers")},
-    {f"src/reader/{it}.rs" for it in ("mod", "sessions")},
-    {f"cli/src/top/{it}.rs" for it in ("mod", "chart", "draw")},
-    {
-        f"cli/src/commands/{it}.rs"
-        for it in ("mod", "blockers", "explain", "history", "queries", "sessions", "slow", "trace", "waits")
-    },
 ]
 """Circles that are still to be removed. None may grow, and one that has gone must leave this list."""
 
@@ -51,7 +48,9 @@ def c_graph(folder: Path) -> Graph:
     files = {path.name: code_of(path) for path in folder.glob("*.c")}
     function = r"(?m)^(?!static\b)\w[^\n;]*\n(\w+)\("
     variable = r"(?m)^(?!static\b|extern\b|typedef\b)\w[\w \t]*[ \t*]+(\w+)(?: =|;)"
-    defined = {name: set(re.findall(function, code) + re.findall(variable, code)) for name, code in files.items()}
+    defined = {
+        name: set(re.findall(function, code) + re.findall(variable, code)) for name, code in files.items()
+    }
     named = {name: set(re.findall(r"\w+", code)) for name, code in files.items()}
     return {name: {other for other in files if named[name] & defined[other]} for name in files}
 
@@ -60,7 +59,9 @@ def paths_in(code: str) -> Iterator[list[str]]:
     """Each path of two or more parts, with `a::{b, c}` as two."""
     group = re.compile(r"((?:\w+::)+)\{([^{}]*)\}")
     while group.search(code):
-        code = group.sub(lambda it: ",".join(it[1] + part.strip() for part in it[2].split(",") if part.strip()), code)
+        code = group.sub(
+            lambda it: ",".join(it[1] + part.strip() for part in it[2].split(",") if part.strip()), code
+        )
     return (path.split("::") for path in re.findall(r"\w+(?:::\w+)+", code))
 
 

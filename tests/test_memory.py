@@ -72,7 +72,9 @@ def test_when_everyone_traces_all_collect_and_most_lack_a_ring(make_cluster, lim
 
 
 @pytest.mark.parametrize(("limit", "sessions"), [("16MB", 10), full_size(-1, 250)])
-def test_a_pool_that_has_stopped_tracing_gives_up_the_ring_that_has_rested_longest(make_cluster, limit, sessions):
+def test_a_pool_that_has_stopped_tracing_gives_up_the_ring_that_has_rested_longest(
+    make_cluster, limit, sessions
+):
     cluster = with_emitter(make_cluster(max_memory=limit, max_connections=sessions + 5, fsync="off"))
     pool = [cluster.connect(capture="trace") for _ in range(sessions)]
     assert not session_row(cluster, pool[-1].pid)["has_ring"]

@@ -140,7 +140,9 @@ def test_evidence_that_is_not_understood_is_kept_and_reported(cluster, offset, w
         cluster.restart() if cluster.running else cluster.start()
         assert files(cluster) == {earlier, evidence, segment(cluster)}
         assert len(re.findall(f'"{evidence}" cannot be read.*{why}', cluster.log())) == starts
-        searched = cluster.server.product.run("info", "--previous", "--directory", cluster.segment_dir, check=False)
+        searched = cluster.server.product.run(
+            "info", "--previous", "--directory", cluster.segment_dir, check=False
+        )
         for answer in (searched, cluster.cli_raw("info", "--previous", check=False)):
             assert re.search(f"is kept but cannot be read.*{why}", answer.stderr)
 
