@@ -39,7 +39,7 @@ test-c: deps-test
 test-asan: deps-test
 	scripts/build.py library-asan
 	meson test -C build/library-asan --no-rebuild --print-errorlogs --suite library
-	scripts/e2e.sh --server stock-asan tests/test_sanitizers.py
+	scripts/e2e.sh --server stock-asan tests/test_sanitizers.py tests/test_lock_waits.py -k 'report or row'
 
 test-e2e: deps-test
 	$(E2E) -n $(JOBS)

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 /// The files that declare anything for C.
-const C_SOURCES: [&str; 5] = [
+const C_SOURCES: [&str; 6] = [
     "src/writer/hooks.rs",
+    "src/monitor/blockers/host.rs",
     "src/writer/context.rs",
     "src/rows/registry.rs",
     "src/capi/mod.rs",

@@ -90,6 +90,7 @@ static void monitor_is_refused(void *handle) {
     REFUSED(waitscope_monitor_close(handle));
     REFUSED(waitscope_monitor_next_waiter(handle, out));
     REFUSED(waitscope_monitor_report(handle, NULL, NULL, 0));
+    REFUSED(waitscope_monitor_set_lock_manager(handle, NULL));
     REFUSED(waitscope_monitor_tick(handle, -1, out));
 }
 
@@ -212,6 +213,8 @@ static void null_pointers_are_refused(void) {
     INVALID(waitscope_monitor_open(segment, NULL));
     INVALID(waitscope_monitor_report(monitor, NULL, NULL, 1));
     INVALID(waitscope_monitor_report(monitor, NULL, (const waitscope_blocker *[]){NULL}, 1));
+    INVALID(waitscope_monitor_set_lock_manager(monitor, NULL));
+    INVALID(waitscope_monitor_set_lock_manager(monitor, &(waitscope_lock_manager){.size = 32}));
     INVALID(waitscope_monitor_tick(monitor, -1, NULL));
     INVALID(waitscope_reader_open(NULL, out));
     INVALID(waitscope_reader_open(segment_path, NULL));

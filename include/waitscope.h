@@ -221,6 +221,7 @@
 
 /**
  * How to describe a subject of a type. "{0}" to "{3}" stand for its fields; "{r}" is field 1, as a relation.
+ * Beside that, "({2},{3})" is a row of it.
  */
 #define WAITSCOPE_NAME_SUBJECT_FORMAT 6
 
@@ -606,7 +607,121 @@ typedef struct waitscope_blocker {
    * Must be 0.
    */
   uint32_t reserved;
+  /**
+   * Its role's name.
+   */
+  const char *usename;
+  /**
+   * What kind of process it is.
+   */
+  const char *backend_type;
+  /**
+   * Where its client is.
+   */
+  const char *client_addr;
+  /**
+   * When its transaction began, in nanoseconds since 1970.
+   */
+  int64_t xact_start_ns;
 } waitscope_blocker;
+
+/**
+ * A process that holds a lock, or one that waits for it. One that does both is listed twice. This struct never
+ * grows.
+ */
+typedef struct waitscope_lock_member {
+  /**
+   * For a waiter, when it began to wait, in nanoseconds since 1970.
+   */
+  int64_t waiting_since_ns;
+  /**
+   * Its process, or 0 for a transaction that has none.
+   */
+  uint32_t pid;
+  /**
+   * The leader of its group, or 0. Members of a group do not block each other, and block others as their leader.
+   */
+  uint32_t leader_pid;
+  /**
+   * Its transaction, or 0.
+   */
+  uint32_t xid;
+  /**
+   * Its database.
+   */
+  uint32_t dbid;
+  /**
+   * Its role.
+   */
+  uint32_t userid;
+  /**
+   * For a holder, a bit for each mode that it holds.
+   */
+  uint32_t held_modes;
+  /**
+   * For a waiter, a bit for each mode that conflicts with the one that it wants.
+   */
+  uint32_t conflicting_modes;
+  /**
+   * For a waiter, the mode that it wants, from 1 to 31. For a holder, 0.
+   */
+  uint8_t wanted_mode;
+  /**
+   * Whether the process is waiting for this or any other lock.
+   */
+  bool is_waiting;
+} waitscope_lock_member;
+
+/**
+ * A lock at one moment. It arrives zeroed, but for `size`.
+ */
+typedef struct waitscope_lock {
+  /**
+   * The size of this struct in the library. Write no field that lies beyond it.
+   */
+  size_t size;
+  /**
+   * Its holders, and its waiters in the order of their queue. They must last until the next callback.
+   */
+  const struct waitscope_lock_member *members;
+  /**
+   * How many.
+   */
+  size_t member_count;
+  /**
+   * The lock, as the context of a wait would name it.
+   */
+  uint32_t subject_fields[4];
+  /**
+   * Likewise.
+   */
+  uint8_t subject_type;
+} waitscope_lock;
+
+/**
+ * How the monitor asks a host about its locks. The callbacks run inside `waitscope_monitor_tick`. They must return,
+ * and must not call this library.
+ */
+typedef struct waitscope_lock_manager {
+  /**
+   * `sizeof(waitscope_lock_manager)`.
+   */
+  size_t size;
+  /**
+   * Copies the lock that a process waits for, and returns `WAITSCOPE_OK`. Returns `WAITSCOPE_END` if it waits for
+   * none, or `WAITSCOPE_BUSY` rather than queue for anything: that is counted, and tried again.
+   */
+  int32_t (*copy_lock)(uint32_t pid, struct waitscope_lock *lock, void *argument);
+  /**
+   * Fills in what it knows of a process, of which `size`, `pid`, `xid` and `userid` are set. The strings must last
+   * until the next callback.
+   */
+  void (*describe)(struct waitscope_blocker *process, void *argument);
+  /**
+   * Passed to both.
+   */
+  void *argument;
+} waitscope_lock_manager;
 
 /**
  * One value of a row. Its pointers are valid until the next row is read, or the rows are closed.
@@ -828,6 +943,17 @@ typedef struct waitscope_wait_context {
    * as far as blockers are concerned.
    */
   uint64_t episode;
+  /**
+   * With an `episode`, this makes all of it one wait in the statistics and the ring too, however often the
+   * process is woken. It is called in each hook, under the hooks' contract, until it returns another number
+   * than `episode`. Until then no other wait is counted.
+   */
+  uint64_t (*pending_episode)(void);
+  /**
+   * With a subject, the statement under way, or NULL. It is kept, without its literals and comments, for an
+   * execution whose query is not known.
+   */
+  const char *statement;
 } waitscope_wait_context;
 
 /**
@@ -1050,7 +1176,8 @@ enum waitscope_status waitscope_monitor_close(struct waitscope_monitor *monitor)
 
 /**
  * Does what is due, and says how long to sleep before the next call: 100 ms at most. Unless `blockers_after_ns`
- * is negative, it also looks for waits with a subject that are older than that.
+ * is negative, it also looks for the executions that are waiting for a subject, and have waited for subjects
+ * that long in all. It asks the lock manager who blocks them, if it has one.
  *
  * # Safety
  *
@@ -1061,14 +1188,15 @@ enum waitscope_status waitscope_monitor_tick(struct waitscope_monitor *monitor,
                                              uint64_t *sleep_ns);
 
 /**
- * After a tick, gives the next process whose blockers the host should look up and report. Returns
+ * For a host that sets no lock manager: after a tick, gives the next process whose blockers it should report. Returns
  * `WAITSCOPE_END` if none is due, or if five have been given in the last 100 ms.
  *
  * # Safety
  *
  * Pointers are NULL or valid.
  */
-enum waitscope_status waitscope_monitor_next_waiter(struct waitscope_monitor *monitor, uint32_t *pid);
+enum waitscope_status waitscope_monitor_next_waiter(struct waitscope_monitor *monitor,
+                                                    uint32_t *pid);
 
 /**
  * Reports who blocks the process that `waitscope_monitor_next_waiter` gave last, and that one's own statement,
@@ -1082,6 +1210,18 @@ enum waitscope_status waitscope_monitor_report(struct waitscope_monitor *monitor
                                                const char *query,
                                                const struct waitscope_blocker *const *blockers,
                                                size_t count);
+
+/**
+ * Has each tick find blockers by itself, with one question for each lock however many wait for it. The struct is
+ * copied.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid. The callbacks must be safe to call with `argument`, by whichever thread ticks, until
+ * they are replaced or the monitor is closed.
+ */
+enum waitscope_status waitscope_monitor_set_lock_manager(struct waitscope_monitor *monitor,
+                                                         const struct waitscope_lock_manager *manager);
 
 /**
  * Opens a segment's file, read-only.

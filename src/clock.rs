@@ -21,6 +21,12 @@ impl Scale {
         Nanos(((u128::from(end.0.saturating_sub(start.0)) * u128::from(self.0)) >> 32) as u64)
     }
 
+    /// The reading that came so long before `end`.
+    pub fn before(self, end: Ticks, duration: Nanos) -> Ticks {
+        let ticks = (u128::from(duration.0) << 32).checked_div(self.0.into()).unwrap_or(0);
+        Ticks(end.0.saturating_sub(ticks.try_into().unwrap_or(u64::MAX)))
+    }
+
     /// Times the counter against the kernel's clock, even if it is preempted. That is the raw clock: time
     /// synchronisation may be slewing the other by several percent, above all at boot.
     fn measure() -> Option<Self> {

@@ -1,15 +1,18 @@
 """waitscope_blockers: who blocked whom, and how rarely the lock manager is asked."""
 
 import contextlib
+import itertools
+import os
 import re
-import time
+import signal
 from datetime import timedelta
 
 import psycopg
 import pytest
 
 from harness import wait_until
-from statement_support import end_of, executions_of, session_of
+from lock_support import assert_starts_as_in_pg_locks, block, entries, let_the_worker_run, lookups, tree
+from statement_support import end_of, executions_of, session_of, worker_pid
 
 
 @pytest.fixture(scope="module")
@@ -17,35 +20,6 @@ def module_cluster(make_module_cluster):
     cluster = make_module_cluster(blockers_after="20ms", max_prepared_transactions=2, autovacuum="off")
     cluster.execute("CREATE TABLE orders AS SELECT 1 AS n")
     return cluster
-
-
-def entries(cluster, session):
-    return cluster.rows("SELECT * FROM waitscope_blockers WHERE pid = %s", session.pid)
-
-
-def block(cluster, session, sql, blockers=1):
-    """Start a statement, and wait until the log names as many blockers of it."""
-    pending = session.start(sql)
-    wait_until(lambda: len(entries(cluster, session)) >= blockers, "the wait to be logged")
-    return pending
-
-
-def lookups(cluster):
-    return cluster.value("SELECT blocker_lookups FROM waitscope_info")
-
-
-def let_the_worker_run(cluster):
-    """Wait for its next two points of history, between which it has passed over all sessions many times."""
-    count = "SELECT count(DISTINCT at) FROM waitscope_history"
-    before = cluster.value(count)
-    wait_until(lambda: cluster.value(count) >= before + 2, "two points of history")
-
-
-def tree(cluster, *options):
-    """The pids that the command line draws, each with its depth."""
-    drawn = cluster.cli_raw("blockers", *options).stdout
-    found = re.findall(r"^(?:[-\d]+ [:\d]+  )?([ │├└─]*)pid (\d+)", drawn, re.MULTILINE)
-    return [(len(indent) // 3, int(pid)) for indent, pid in found]
 
 
 def assert_agrees_with_the_lock_manager(cluster, session):
@@ -57,11 +31,9 @@ def assert_agrees_with_the_lock_manager(cluster, session):
     found = entries(cluster, session)
     assert sorted(entry["blocker_pid"] or 0 for entry in found) == sorted(truth["pids"])
     for entry in found:
-        assert all(entry[column] == truth[column] for column in ("locktype", "mode", "relation")), (
-            entry,
-            truth,
-        )
-        assert abs(entry["started_at"] - truth["waitstart"]) < timedelta(seconds=0.5)
+        assert (entry["locktype"], entry["mode"]) == (truth["locktype"], truth["mode"])
+        assert entry["relation"] == truth["relation"] or truth["locktype"] == "transactionid"
+        assert_starts_as_in_pg_locks(entry["started_at"], truth["waitstart"])
         assert (entry["ongoing"], entry["session_id"]) == (True, session_of(cluster, session.pid))
 
 
@@ -106,16 +78,15 @@ def assert_spans(entry, waits):
 
 def test_a_row_lock_chain(cluster):
     first, second, third = (cluster.connect(capture="stats") for _ in range(3))
+    row = cluster.row("SELECT tableoid AS relation, ctid AS tuple FROM orders")
     xid = first.value("BEGIN; UPDATE orders SET n = 1 RETURNING xmin")
     for session in (second, third):
         block(cluster, session, "UPDATE orders SET n = 1")
         assert_agrees_with_the_lock_manager(cluster, session)
     (on_transaction,), (on_row,) = entries(cluster, second), entries(cluster, third)
     assert (on_transaction["locktype"], on_transaction["blocker_xid"]) == ("transactionid", xid)
-    assert (on_row["locktype"], on_row["relation"]) == (
-        "tuple",
-        cluster.value("SELECT 'orders'::regclass::oid"),
-    )
+    assert on_row["locktype"] == "tuple"
+    assert [{column: entry[column] for column in row} for entry in (on_transaction, on_row)] == [row, row]
     assert tree(cluster, "--at", "now")[-3:] == list(enumerate([first.pid, second.pid, third.pid]))
 
 
@@ -188,7 +159,7 @@ def test_a_wait_split_by_deadlock_timeout_is_one_entry_and_the_next_wait_is_anot
         holder.execute("SELECT pg_advisory_unlock(3)")
         pending.result()
     for entry, execution in zip(entries(cluster, waiter), executions_of(cluster, waiter.pid), strict=True):
-        assert len(execution.waits_in("advisory")) >= 2
+        assert len(execution.waits_in("advisory")) == 1
         assert_spans(entry, execution.waits_in("advisory"))
 
 
@@ -200,7 +171,8 @@ def test_a_role_sees_its_own_waits_but_not_another_roles_side_of_them(cluster):
     holder.execute("SELECT pg_advisory_lock(4)")
     block(cluster, waiter, "SELECT pg_advisory_lock(4)")
     seen = colleague.row("SELECT * FROM waitscope_blockers")
-    assert (seen["pid"], seen["blocker_query"], seen["blocker_state"]) == (waiter.pid, None, None)
+    assert seen["pid"] == waiter.pid
+    assert {value for column, value in seen.items() if column.startswith("blocker_")} == {None}
     assert holder.rows("SELECT * FROM waitscope_blockers") == []
 
 
@@ -221,42 +193,169 @@ def test_the_lock_manager_is_not_asked_without_a_lock_wait_that_is_old_enough(cl
 
 
 @pytest.mark.one_server
-@pytest.mark.parametrize("count", [1, 70])
-def test_lookups_are_bounded_however_many_wait_and_each_gets_its_turn(make_cluster, count):
-    cluster = make_cluster(max_connections=80, blockers_after=-1)
-    cluster.connect().execute("SELECT pg_advisory_lock(1)")
-    for _ in range(count):
-        cluster.connect(capture="stats").start("SELECT pg_advisory_lock_shared(1)")
-    waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
-    wait_until(lambda: cluster.value(waiting) == count, "all to wait")
-    start = time.monotonic()
-    cluster.reload(blockers_after=0)
-
-    def asked_twice():
-        asked, seconds = lookups(cluster), time.monotonic() - start
-        assert asked <= min(5 * (seconds // 0.1 + 1), count * (seconds // 1 + 1))
-        return asked >= count + min(count, 5)
-
-    wait_until(asked_twice, "a second round of lookups")
-    logged = cluster.row("SELECT count(*) AS entries, count(DISTINCT pid) AS waiters FROM waitscope_blockers")
-    assert logged == {"entries": count, "waiters": count}
-
-
-@pytest.mark.one_server
-@pytest.mark.parametrize("memory", ["1MB", pytest.param("256MB", marks=pytest.mark.stress)])
-def test_the_log_is_bounded_and_counts_what_it_drops(make_cluster, memory):
-    cluster = make_cluster(blockers_after=0, max_memory=memory)
-    for _ in range(8):
-        cluster.connect().execute("SELECT pg_advisory_lock_shared(1)")
+def test_the_log_is_bounded_and_counts_what_it_drops(make_cluster):
+    cluster = make_cluster(blockers_after=0, max_memory="1MB")
+    holder = cluster.connect()
     waiter = cluster.connect(capture="stats", options="-c lock_timeout=30ms")
+    firsts, keys = set(), itertools.count()
 
     def is_lapped():
+        nonlocal holder
+        holder.close(wait=False)
+        holder, key = cluster.connect(), next(keys)
+        holder.execute("SELECT pg_advisory_lock(%s)", key)
         with contextlib.suppress(psycopg.errors.LockNotAvailable):
-            waiter.execute("SELECT pg_advisory_lock(1)")
+            waiter.execute("SELECT pg_advisory_lock(%s)", key)
         firsts.add(cluster.value("SELECT min(started_at) FROM waitscope_blockers"))
         return len(firsts - {None}) >= 3
 
-    firsts = set()
     wait_until(is_lapped, "the oldest entries to be overwritten", timeout=120)
-    assert len(entries(cluster, waiter)) <= 2048
-    assert cluster.value("SELECT blockers_dropped FROM waitscope_info") >= 8
+    assert len(entries(cluster, waiter)) <= 64
+    assert cluster.value("SELECT blockers_dropped FROM waitscope_info") >= 2
+
+
+@pytest.mark.parametrize("capture", ["stats", "off"])
+def test_a_blocker_is_described_as_it_is_now_and_afterwards_as_it_was_longest(cluster, capture):
+    gate, holder, waiter = (
+        cluster.connect(),
+        cluster.connect(capture=capture),
+        cluster.connect(capture="stats"),
+    )
+    gate.execute("SELECT pg_advisory_lock(9)")
+    holder.execute("BEGIN; SELECT pg_advisory_xact_lock(8)")
+    running = holder.start(
+        "DO $$ BEGIN WHILE NOT pg_try_advisory_lock(9) LOOP PERFORM pg_sleep(0.01); END LOOP; END $$"
+    )
+    pending = block(cluster, waiter, "SELECT pg_advisory_lock(8)")
+    columns = ("pid", "usename", "backend_type", "xact_start", "state")
+
+    def described():
+        (entry,) = entries(cluster, waiter)
+        assert entry["blocker_client_addr"] == "local"
+        return {column: entry[f"blocker_{column}"] for column in columns}
+
+    def truth():
+        return cluster.row(f"SELECT {', '.join(columns)} FROM pg_stat_activity WHERE pid = %s", holder.pid)
+
+    wait_until(lambda: described() == truth() and truth()["state"] == "active", "it to show as active")
+    gate.close()
+    running.result()
+    idle, active_for = truth(), entries(cluster, waiter)[0]["duration_ms"]
+    wait_until(lambda: described() == idle, "it to show as idle")
+    wait_until(
+        lambda: entries(cluster, waiter)[0]["duration_ms"] > 3 * active_for + 500, "it to be idle for longer"
+    )
+    holder.start("SELECT pg_sleep(100)")
+    wait_until(lambda: described()["state"] == "active", "it to show as active again")
+    holder.close()
+    pending.result()
+    wait_until(lambda: described() == idle, "the entry to close")
+    assert idle["state"] == "idle in transaction"
+
+
+@pytest.mark.one_server
+def test_a_blocker_over_the_network_has_its_address(make_cluster):
+    # Each cluster has the same port, so this one takes an address of the loopback range for itself.
+    address = f"127.{os.getpid() >> 16 & 255}.{os.getpid() >> 8 & 255}.{os.getpid() % 254 + 1}"
+    cluster = make_cluster({"listen_addresses": address}, start=False, blockers_after="20ms")
+    with (cluster.datadir / "pg_hba.conf").open("a") as rules:
+        rules.write("host all all 127.0.0.0/8 trust\n")
+    cluster.start()
+    holder, waiter = cluster.connect(host=address), cluster.connect(capture="stats")
+    own = holder.value("SELECT host(inet_client_addr()) FROM pg_advisory_lock(1)")
+    block(cluster, waiter, "SELECT pg_advisory_lock(1)")
+    assert entries(cluster, waiter)[0]["blocker_client_addr"] == own
+    assert f"postgres from {own}" in cluster.cli_raw("blockers").stdout
+
+
+def test_a_blocker_that_waits_and_does_not_collect_is_followed_to_the_root(cluster):
+    root, middle, waiter = cluster.connect(), cluster.connect(), cluster.connect(capture="stats")
+    root.execute("SELECT pg_advisory_lock(11)")
+    middle.execute("SELECT pg_advisory_lock(12)")
+    pending = middle.start("SELECT pg_advisory_lock(11)")
+    cluster.wait_for_event(middle.pid, "advisory")
+    block(cluster, waiter, "SELECT pg_advisory_lock(12)")
+    (entry,) = wait_until(lambda: entries(cluster, middle), "the wait in between to be logged")
+    assert (entry["session_id"], entry["blocker_pid"], entry["ongoing"]) == (None, root.pid, True)
+    assert entry["query"] == "SELECT pg_advisory_lock(?)"
+    waitstart = cluster.value("SELECT waitstart FROM pg_locks WHERE pid = %s AND NOT granted", middle.pid)
+    assert_starts_as_in_pg_locks(entry["started_at"], waitstart)
+    assert tree(cluster, "--at", "now") == list(enumerate([root.pid, middle.pid, waiter.pid]))
+    root.close()
+    pending.result()
+    wait_until(lambda: not entries(cluster, middle)[0]["ongoing"], "its entry to close")
+
+
+def test_a_parallel_group_blocks_and_waits_as_its_leader(cluster):
+    cluster.execute("""CREATE FUNCTION read_orders() RETURNS bigint PARALLEL SAFE LANGUAGE plpgsql
+                       AS 'BEGIN RETURN (SELECT count(*) FROM orders); END'; CREATE TABLE one AS SELECT 1""")
+    force = "debug_parallel_query" if cluster.server.major >= 16 else "force_parallel_mode"
+    root, leader, waiter = (
+        cluster.connect(),
+        cluster.connect(capture="stats"),
+        cluster.connect(capture="stats"),
+    )
+    root.execute("BEGIN; LOCK orders")
+    leader.start(f"SET {force} = on; SELECT read_orders() FROM one")
+    sql = "SELECT pid FROM pg_stat_activity WHERE leader_pid = %s AND wait_event = 'relation'"
+    (worker,) = wait_until(lambda: cluster.column(sql, leader.pid), "the parallel worker to wait")
+    block(cluster, waiter, "BEGIN; LOCK one")
+    assert [entry["blocker_pid"] for entry in entries(cluster, waiter)] == [leader.pid]
+    chain = list(enumerate([root.pid, worker, waiter.pid]))
+    wait_until(lambda: tree(cluster, "--at", "now") == chain, "the leader to hang under its worker's wait")
+
+
+def test_autovacuum_is_named(make_cluster):
+    slowly = {"autovacuum_naptime": 1, "autovacuum_vacuum_cost_delay": 100, "autovacuum_vacuum_cost_limit": 1}
+    cluster = make_cluster(slowly, blockers_after="20ms")
+    cluster.execute("CREATE TABLE big AS SELECT generate_series(1, 100000) AS n")
+    cluster.observer.close()
+    sql = "SELECT pid FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE relation = 'big'::regclass"
+    (vacuum,) = wait_until(lambda: cluster.column(sql), "autovacuum to take the table")
+    waiter = cluster.connect(capture="stats", options="-c deadlock_timeout=1h")
+    block(cluster, waiter, "BEGIN; LOCK big")
+    (entry,) = entries(cluster, waiter)
+    assert (entry["blocker_pid"], entry["blocker_backend_type"]) == (vacuum, "autovacuum worker")
+    assert entry["blocker_query"].startswith("autovacuum: ")
+
+
+def test_on_a_standby_a_reader_holds_up_the_replay_and_that_a_query(make_cluster):
+    primary = make_cluster(fsync="off")
+    primary.execute("CREATE TABLE orders AS SELECT 1 AS n")
+    standby = make_cluster(standby_of=primary, capture="stats", max_standby_streaming_delay=-1, fsync="off")
+    reader, query = standby.connect(), standby.connect()
+    reader.execute("BEGIN; TABLE orders")
+    primary.execute("BEGIN; LOCK orders; CREATE TABLE flushed (); COMMIT")
+    sql = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'startup' AND wait_event = 'relation'"
+    (startup,) = wait_until(lambda: standby.column(sql), "the replay to wait")
+    block(standby, query, "TABLE orders")
+    assert entries(standby, query)[0]["blocker_backend_type"] == "startup"
+    wait_until(lambda: tree(standby) == list(enumerate([reader.pid, startup, query.pid])), "the whole chain")
+
+
+@pytest.mark.parametrize("partitions", [True, False], ids=["lock-manager", "proc-array"])
+def test_the_worker_queues_for_no_lock_of_the_servers(make_cluster, partitions):
+    cluster = make_cluster(blockers_after=-1, autovacuum="off")
+    cluster.create_module_functions("lock_waits")
+    holder, hog = cluster.connect(), cluster.connect()
+    waiter = cluster.connect(capture="stats", options="-c deadlock_timeout=1h")
+    holder.execute("SELECT pg_advisory_lock(1)")
+    waiter.start("SELECT pg_advisory_lock(1)")
+    cluster.wait_for_event(waiter.pid, "advisory")
+    worker = worker_pid(cluster)
+    holding = hog.start("SELECT hold_lock_manager(%s)", partitions)
+    cluster.wait_for_log("holding the lock")
+    try:
+        # No statement can run now, so all is done from outside.
+        cluster.configure(blockers_after=0)
+        os.kill(worker, signal.SIGHUP)
+        points = len({row["at"] for row in cluster.cli("history")})
+        wait_until(
+            lambda: len({row["at"] for row in cluster.cli("history")}) >= points + 2, "history to go on"
+        )
+        (info,), found = cluster.cli("info"), cluster.cli("blockers")
+        assert (info["blocker_lookups_failed"] > 0, len(found)) == (partitions, 0 if partitions else 1)
+    finally:
+        os.kill(hog.pid, signal.SIGINT)
+    holding.result()
+    assert wait_until(lambda: entries(cluster, waiter), "the next try")[0]["blocker_pid"] == holder.pid

@@ -60,7 +60,7 @@ def test_the_sql_page_names_every_setting_object_and_column(cluster):
     )
     page = (CHECKOUT / "docs/sql.md").read_text()
     assert len(names) > 100
-    names = [name.replace("waitscope_read_", "waitscope_") for name in names]
+    names = [re.sub(r"(?<=waitscope_)read_|_1_1$", "", name) for name in names]
     assert [name for name in names if not re.search(rf"[` ]{re.escape(name)}\b", page)] == []
 
 

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use waitscope::histogram::Distribution;
-use waitscope::model::{Blocker, EventLoad, EventName, EventStats, HistoryPoint, Query, QueryWait};
+use waitscope::model::{
+    Blocker, BlockerEntry, EventLoad, EventName, EventStats, HistoryPoint, Query, QueryWait,
+};
 use waitscope::{Nanos, Timestamp};
 
 pub fn second(number: u64) -> Timestamp {
@@ -39,7 +41,7 @@ pub fn query(id: i64, executions: u64, name: &str, millis: u64) -> Query {
     Query { queryid: Some(id), executions, waits, ..Query::default() }
 }
 
-pub fn blocked(pid: u32, by: u32, seconds: Range<u64>) -> Blocker {
+pub fn blocked(pid: u32, by: u32, seconds: Range<u64>) -> BlockerEntry {
     let (started_at, ended_at) = (second(seconds.start), second(seconds.end));
     Blocker {
         pid,
@@ -48,4 +50,5 @@ pub fn blocked(pid: u32, by: u32, seconds: Range<u64>) -> Blocker {
         duration: ended_at.since(started_at),
         ..Blocker::default()
     }
+    .into()
 }

@@ -4,3 +4,32 @@
 -- CREATE OR REPLACE VIEW.
 
 \echo Use "ALTER EXTENSION waitscope UPDATE TO '1.1'" to load this file. \quit
+
+CREATE FUNCTION waitscope_read_info_1_1(
+    OUT source text, OUT reason text, OUT clock text, OUT segment text, OUT segment_id text,
+    OUT format_version int4, OUT server_version text, OUT data_directory text, OUT query_ids text,
+    OUT running bool, OUT created_at timestamptz, OUT at timestamptz, OUT reset_at timestamptz,
+    OUT crash_restarts int8, OUT memory_bytes int8, OUT max_memory_bytes int8, OUT ring_bytes int8,
+    OUT max_queries int8, OUT history_seconds int8,
+    OUT sessions_refused int8, OUT rings_refused int8, OUT orphans_reused int8, OUT no_space int8,
+    OUT lock_timeouts int8, OUT overflow_waits int8, OUT overflow_totals int8, OUT unended_waits int8,
+    OUT ring_wraps int8, OUT queries_folded int8, OUT names_dropped int8, OUT history_gaps int8,
+    OUT blockers_dropped int8, OUT sessions_died int8, OUT blocker_lookups int8,
+    OUT blocker_lookups_failed int8)
+RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_info_1_0' LANGUAGE C PARALLEL RESTRICTED ROWS 1;
+CREATE OR REPLACE VIEW waitscope_info AS SELECT * FROM waitscope_read_info_1_1();
+COMMENT ON FUNCTION waitscope_read_info_1_1 IS 'The rows of waitscope_info.';
+COMMENT ON FUNCTION waitscope_read_info IS 'The rows of waitscope_info, with the columns of version 1.0.';
+
+CREATE FUNCTION waitscope_read_blockers_1_1(
+    OUT session_id int8, OUT pid int4, OUT blocker_session_id int8, OUT blocker_pid int4,
+    OUT blocker_state text, OUT blocker_query text, OUT locktype text, OUT mode text, OUT relation oid,
+    OUT started_at timestamptz, OUT duration_ms float8, OUT ongoing bool, OUT dbid oid, OUT userid oid,
+    OUT query text, OUT detail text, OUT blocker_xid xid, OUT blocker_userid oid, OUT blocker_application_name text,
+    OUT tuple tid, OUT waiters int4, OUT blocker_usename text, OUT blocker_backend_type text,
+    OUT blocker_client_addr text, OUT blocker_xact_start timestamptz)
+RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_blockers_1_0' LANGUAGE C PARALLEL RESTRICTED;
+CREATE OR REPLACE VIEW waitscope_blockers AS SELECT * FROM waitscope_read_blockers_1_1();
+COMMENT ON FUNCTION waitscope_read_blockers_1_1 IS 'The rows of waitscope_blockers.';
+COMMENT ON FUNCTION waitscope_read_blockers IS 'The rows of waitscope_blockers, with the columns of version 1.0.';
+COMMENT ON VIEW waitscope_blockers IS 'Who blocked whom: the first waiters of each queue with their blockers, and a count of the rest.';

@@ -1,168 +1,126 @@
 /*
  * blockers.c
- *	  Asking the lock manager who blocks a process.  Runs in the worker.
+ *	  Copying a lock's holders and queue for the monitor.  Runs in the worker.
+ *
+ * pg_blocking_pids() queues for all of the lock manager's partitions while it
+ * holds ProcArrayLock, which in a pile-up stalls every commit.  This takes the
+ * lock's one partition, only if it is free, and holds it for a copy into
+ * memory that is already there.
  */
 #include "postgres.h"
 
 #include "access/twophase.h"
-#include "nodes/pg_list.h"
 #include "storage/lock.h"
 #include "storage/proc.h"
-#include "utils/array.h"
-#include "utils/backend_status.h"
-#include "utils/fmgrprotos.h"
+#include "utils/memutils.h"
 
 #include "extension.h"
 
-#if PG_VERSION_NUM < 160000
-#define pgstat_get_local_beentry_by_index pgstat_fetch_stat_local_beentry
-#endif
+/* Room for every process and prepared transaction, as a holder and as a waiter. */
+static waitscope_lock_member *members;
+static size_t max_members;
 
-#if PG_VERSION_NUM >= 170000
-#define IS_SAME_TRANSACTION(proc, held) \
-	((proc)->vxid.procNumber == (held)->vxid.procNumber && (proc)->vxid.lxid == (held)->vxid.localTransactionId)
+static waitscope_lock_member *
+add_member(waitscope_lock *copy, const PGPROC *proc, const PGPROC *leader)
+{
+	waitscope_lock_member *member = &members[copy->member_count];
+
+	copy->member_count = Min(copy->member_count + 1, max_members);
+	*member = (waitscope_lock_member) {
+		.pid = proc->pid,
+		.leader_pid = leader != proc ? leader->pid : 0,
+		.xid = leader->xid,
+		.dbid = proc->databaseId,
+		.userid = proc->roleId,
+		.is_waiting = proc->waitLock != NULL,
+	};
+	return member;
+}
+
+static void
+add_holder(waitscope_lock *copy, const PROCLOCK *held)
+{
+	if (held->holdMask != 0)
+		add_member(copy, held->tag.myProc, held->groupLeader)->held_modes = held->holdMask;
+}
+
+static void
+add_waiter(waitscope_lock *copy, const LOCK *lock, PGPROC *proc)
+{
+	waitscope_lock_member *member = add_member(copy, proc, proc->waitProcLock->groupLeader);
+	TimestampTz since = pg_atomic_read_u64(&proc->waitStart);
+
+	member->wanted_mode = proc->waitLockMode;
+	member->conflicting_modes = GetLocksMethodTable(lock)->conflictTab[proc->waitLockMode];
+	member->waiting_since_ns = since != 0 ? (since + WS_UNIX_TO_POSTGRES_USECS) * 1000 : 0;
+}
+
+/* The caller holds the lock's partition. */
+static void
+copy_members(waitscope_lock *copy, LOCK *lock)
+{
+#if PG_VERSION_NUM >= 160000
+	dlist_iter	at;
+
+	dlist_foreach(at, &lock->procLocks)
+		add_holder(copy, dlist_container(PROCLOCK, lockLink, at.cur));
+	dclist_foreach(at, &lock->waitProcs)
+		add_waiter(copy, lock, dlist_container(PGPROC, links, at.cur));
 #else
-#define IS_SAME_TRANSACTION(proc, held) ((proc)->backendId == (held)->backend && (proc)->lxid == (held)->lxid)
+	for (SHM_QUEUE *at = lock->procLocks.next; at != &lock->procLocks; at = at->next)
+		add_holder(copy, (PROCLOCK *) ((char *) at - offsetof(PROCLOCK, lockLink)));
+	for (SHM_QUEUE *at = lock->waitProcs.links.next; at != &lock->waitProcs.links; at = at->next)
+		add_waiter(copy, lock, (PGPROC *) ((char *) at - offsetof(PGPROC, links)));
 #endif
-
-static LocalPgBackendStatus *
-status_of(int pid)
-{
-	for (int i = pgstat_fetch_stat_numbackends(); i > 0; i--)
-	{
-		LocalPgBackendStatus *status = pgstat_get_local_beentry_by_index(i);
-
-		if (status->backendStatus.st_procpid == pid)
-			return status;
-	}
-	return NULL;
 }
 
-static const char *
-query_of(const LocalPgBackendStatus *status)
+static LOCK *
+awaited_lock(PGPROC *proc)
 {
-	return status != NULL && ws_query_text ? status->backendStatus.st_activity_raw : NULL;
+	return proc != NULL ? *(LOCK *volatile *) &proc->waitLock : NULL;
 }
 
-/* As pg_stat_activity spells them. */
-static const char *
-state_name(BackendState state)
+static int32
+copy_lock(uint32 pid, waitscope_lock *copy, void *arg)
 {
-	switch (state)
-	{
-		case STATE_IDLE:
-			return "idle";
-		case STATE_RUNNING:
-			return "active";
-		case STATE_IDLEINTRANSACTION:
-			return "idle in transaction";
-		case STATE_FASTPATH:
-			return "fastpath function call";
-		case STATE_IDLEINTRANSACTION_ABORTED:
-			return "idle in transaction (aborted)";
-		case STATE_DISABLED:
-			return "disabled";
-		default:
-			return NULL;
-	}
-}
+	PGPROC	   *proc = ws_find_process(pid);
+	LOCK	   *lock = awaited_lock(proc);
+	LOCKTAG		tag;
+	LWLock	   *partition;
+	bool		is_same_wait;
 
-static waitscope_blocker *
-new_blocker(void)
-{
-	waitscope_blocker *blocker = palloc0(sizeof(waitscope_blocker));
+	if (lock == NULL)
+		return WAITSCOPE_END;
 
-	blocker->size = sizeof(waitscope_blocker);
-	return blocker;
-}
+	/* The lock may be freed and reused at any time, so its tag is only a guess until the partition is held. */
+	tag = lock->tag;
+	partition = LockHashPartitionLock(LockTagHashCode(&tag));
+	if (!LWLockConditionalAcquire(partition, LW_SHARED))
+		return WAITSCOPE_BUSY;
+	is_same_wait = awaited_lock(proc) == lock;
+	pg_read_barrier();
+	is_same_wait &= memcmp(&lock->tag, &tag, sizeof(tag)) == 0;
+	if (is_same_wait)
+		copy_members(copy, lock);
+	LWLockRelease(partition);
 
-static waitscope_blocker *
-describe_process(int pid)
-{
-	waitscope_blocker *blocker = new_blocker();
-	LocalPgBackendStatus *status = status_of(pid);
-
-	blocker->pid = pid;
-	if (status != NULL)
-	{
-		blocker->state = state_name(status->backendStatus.st_state);
-		blocker->query = query_of(status);
-		blocker->application_name = status->backendStatus.st_appname;
-		blocker->xid = status->backend_xid;
-		blocker->userid = status->backendStatus.st_userid;
-	}
-	return blocker;
-}
-
-static waitscope_blocker *
-describe_prepared(const LockInstanceData *held)
-{
-	waitscope_blocker *blocker = new_blocker();
-
-	blocker->state = "prepared transaction";
-	for (int i = 0; i < max_prepared_xacts; i++)
-	{
-		const PGPROC *proc = &PreparedXactProcs[i];
-
-		if (IS_SAME_TRANSACTION(proc, held) && TransactionIdIsValid(proc->xid))
-		{
-			blocker->xid = proc->xid;
-			blocker->userid = proc->roleId;
-		}
-	}
-	return blocker;
-}
-
-/* pg_blocking_pids() says only that some prepared transaction blocks. */
-static List *
-prepared_blockers(int pid)
-{
-	BlockedProcsData *data = GetBlockerStatusData(pid);
-	List	   *blockers = NIL;
-
-	for (int i = 0; i < data->nprocs; i++)
-	{
-		const LockInstanceData *locks = &data->locks[data->procs[i].first_lock];
-		int			count = data->procs[i].num_locks;
-		LOCKMASK	conflicts = 0;
-
-		if (data->procs[i].pid != pid)
-			continue;
-		for (int j = 0; j < count; j++)
-			if (locks[j].pid == pid)
-				conflicts = GetLockTagsMethodTable(&locks[j].locktag)->conflictTab[locks[j].waitLockMode];
-		for (int j = 0; j < count; j++)
-			if (locks[j].pid == 0 && (locks[j].holdMask & conflicts) != 0)
-				blockers = lappend(blockers, describe_prepared(&locks[j]));
-	}
-	return blockers;
+	copy->members = members;
+	copy->subject_type = WS_SUBJECT_OF(tag.locktag_type);
+	ws_copy_lock_tag(&tag, copy->subject_fields);
+	return is_same_wait ? WAITSCOPE_OK : WAITSCOPE_END;
 }
 
 void
-ws_report_blockers(waitscope_monitor *monitor, int pid)
+ws_blockers_start(waitscope_monitor *monitor)
 {
-	ArrayType  *answer = DatumGetArrayTypeP(DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(pid)));
-	const int32 *found = (const int32 *) ARR_DATA_PTR(answer);
-	List	   *pids = NIL;
-	List	   *blockers = NIL;
-	const waitscope_blocker **array;
-	ListCell   *cell;
+	waitscope_lock_manager manager = {
+		.size = sizeof(manager),
+		.copy_lock = copy_lock,
+		.describe = ws_describe_process,
+	};
 
-	/* A parallel group shows as its leader, once for each member. */
-	for (int i = 0; i < ArrayGetNItems(ARR_NDIM(answer), ARR_DIMS(answer)); i++)
-		pids = list_append_unique_int(pids, found[i]);
-	if (pids == NIL)
-		return;
-	foreach(cell, pids)
-	{
-		if (lfirst_int(cell) == 0)
-			blockers = list_concat(prepared_blockers(pid), blockers);
-		else
-			blockers = lappend(blockers, describe_process(lfirst_int(cell)));
-	}
-
-	array = palloc(sizeof(*array) * list_length(blockers));
-	foreach(cell, blockers)
-		array[foreach_current_index(cell)] = lfirst(cell);
-	ws_check(waitscope_monitor_report(monitor, query_of(status_of(pid)), array, list_length(blockers)));
+	/* Zeroing it puts pages behind it.  The one more takes whatever cannot happen. */
+	max_members = 2 * ProcGlobal->allProcCount + max_prepared_xacts;
+	members = MemoryContextAllocZero(TopMemoryContext, sizeof(*members) * (max_members + 1));
+	ws_check(waitscope_monitor_set_lock_manager(monitor, &manager));
 }

@@ -8,7 +8,6 @@
 
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
-#include "storage/lock.h"
 #include "storage/proc.h"
 #include "utils/wait_event.h"
 
@@ -24,28 +23,10 @@
 static bool identity_pending = true;
 
 static void
-describe_lock(waitscope_wait_context *context)
-{
-	/* Whoever grants the lock clears this, so load it once. */
-	LOCK	   *lock = MyProc != NULL ? *(LOCK *volatile *) &MyProc->waitLock : NULL;
-
-	if (lock == NULL)
-		return;
-	context->subject_type = lock->tag.locktag_type + 1;
-	context->subject_mode = MyProc->waitLockMode;
-	context->subject_fields[0] = lock->tag.locktag_field1;
-	context->subject_fields[1] = lock->tag.locktag_field2;
-	context->subject_fields[2] = lock->tag.locktag_field3;
-	context->subject_fields[3] = lock->tag.locktag_field4;
-	/* This stays the same when deadlock_timeout splits the wait. */
-	context->episode = pg_atomic_read_u64(&MyProc->waitStart);
-}
-
-static void
 describe_event(uint32 event, waitscope_wait_context *context)
 {
-	if (WS_CLASS_OF(event) == PG_WAIT_LOCK)
-		describe_lock(context);
+	if (WS_IS_REQUEST(event))
+		ws_describe_request(event, context);
 	else if (WS_CLASS_OF(event) != PG_WAIT_CLIENT)
 		ws_note_event(event);
 }
@@ -86,7 +67,7 @@ background_context(uint32 event, waitscope_wait_context *context, void *arg)
 void
 ws_context_start(bool runs_statements)
 {
-	uint64		classes = CLASS_BIT(PG_WAIT_LOCK) | CLASS_BIT(PG_WAIT_CLIENT);
+	uint64		classes = CLASS_BIT(PG_WAIT_LOCK) | CLASS_BIT(PG_WAIT_IPC) | CLASS_BIT(PG_WAIT_CLIENT);
 
 	if (runs_statements)
 		waitscope_writer_set_context(ws_writer, client_context, NULL, classes, WAITSCOPE_CONTEXT_RUNS_STATEMENTS);

@@ -19,6 +19,7 @@
 #include "miscadmin.h"
 #include "portability/instr_time.h"
 #include "utils/acl.h"
+#include "utils/wait_event.h"
 
 /* The last is for the events that find no room. */
 #define MAX_EVENTS 128
@@ -42,6 +43,9 @@ static int	active_requests = 0;
 static Counter counters[MAX_EVENTS];
 static Counter *open_wait = NULL;
 static instr_time open_since;
+/* The last wait was for this request, if it is not 0, and ended at open_since. */
+static uint64 request_number = 0;
+static Counter *request_wait;
 
 static waitscope_hook previous_begin = NULL;
 static waitscope_hook previous_end = NULL;
@@ -51,11 +55,10 @@ static explain_per_plan_hook_type previous_per_plan = NULL;
 static pg_noinline void
 close_wait(void)
 {
-	instr_time	elapsed;
+	instr_time	since = open_since;
 
-	INSTR_TIME_SET_CURRENT(elapsed);
-	INSTR_TIME_SUBTRACT(elapsed, open_since);
-	open_wait->nanoseconds += INSTR_TIME_GET_NANOSEC(elapsed);
+	INSTR_TIME_SET_CURRENT(open_since);
+	open_wait->nanoseconds += INSTR_TIME_GET_NANOSEC(open_since) - INSTR_TIME_GET_NANOSEC(since);
 	open_wait = NULL;
 }
 
@@ -67,13 +70,21 @@ begin_counted(uint32 event)
 	previous_begin(event);
 	if (open_wait != NULL)
 		close_wait();
+
+	/* As in the statistics, all until a request is answered is one wait. */
+	if (request_number != 0 && request_number == ws_pending_request())
+	{
+		open_wait = request_wait;
+		return;
+	}
 	while (counter < &counters[MAX_EVENTS - 1] && counter->event != event && counter->event != 0)
 		counter++;
 	if (counter < &counters[MAX_EVENTS - 1])
 		counter->event = event;
 	if (!ws_source_is_calls || !waitscope_calls_resuming())
 		counter->calls++;
-	open_wait = counter;
+	open_wait = request_wait = counter;
+	request_number = WS_IS_REQUEST(event) ? ws_pending_request() : 0;
 	INSTR_TIME_SET_CURRENT(open_since);
 }
 

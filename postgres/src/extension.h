@@ -15,6 +15,7 @@
 #else
 #include "utils/queryjumble.h"
 #endif
+#include "storage/lock.h"
 
 #include "waitscope.h"
 
@@ -24,6 +25,22 @@
 
 #define WS_CLASS_OF(event)	((event) & 0xFF000000U)
 #define WS_UNIX_TO_POSTGRES_USECS ((POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * USECS_PER_DAY)
+
+/* A subject's type is the lock's plus one, since 0 means none.  Two more say what a transaction is awaited for. */
+#define WS_SUBJECT_OF(lock_type)		((lock_type) + 1)
+#define WS_SUBJECT_TRANSACTION_FOR_ROW	128
+#define WS_SUBJECT_TRANSACTION_FOR_KEY	129
+
+#define WS_IS_REQUEST(event) (WS_CLASS_OF(event) == PG_WAIT_LOCK || (event) == WAIT_EVENT_SYNC_REP)
+
+static inline void
+ws_copy_lock_tag(const LOCKTAG *tag, uint32 fields[4])
+{
+	fields[0] = tag->locktag_field1;
+	fields[1] = tag->locktag_field2;
+	fields[2] = tag->locktag_field3;
+	fields[3] = tag->locktag_field4;
+}
 
 /* These stay inside the module, and so are reached without its GOT. */
 #pragma GCC visibility push(hidden)
@@ -72,7 +89,6 @@ extern void ws_define_settings(WsAssignHooks assign);
 
 /* segment.c */
 extern void ws_segment_init(void);
-extern void ws_note_client(void);
 
 /* source.c */
 extern bool ws_source_is_calls;
@@ -106,6 +122,10 @@ extern void ws_session_refresh_identity(void);
 /* context.c */
 extern void ws_context_start(bool runs_statements);
 
+/* requests.c */
+extern void ws_describe_request(uint32 event, waitscope_wait_context *context);
+extern uint64_t ws_pending_request(void);
+
 /* statements.c */
 extern void ws_statements_init(void);
 extern void ws_statements_start(void);
@@ -124,7 +144,13 @@ extern text *ws_from_utf8(const char *utf8, int length);
 extern void ws_worker_init(void);
 
 /* blockers.c */
-extern void ws_report_blockers(waitscope_monitor *monitor, int pid);
+extern void ws_blockers_start(waitscope_monitor *monitor);
+
+/* processes.c */
+extern void ws_processes_init(void);
+extern bool ws_publish_role(void);
+extern PGPROC *ws_find_process(int pid);
+extern void ws_describe_process(waitscope_blocker *process, void *arg);
 
 /* explain.c */
 extern void ws_explain_init(void);

@@ -55,6 +55,7 @@ _PG_init(void)
 	ws_source_init();
 	ws_explain_init();
 	ws_segment_init();
+	ws_processes_init();
 	ws_session_init();
 	ws_statements_init();
 	ws_worker_init();

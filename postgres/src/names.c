@@ -153,6 +153,13 @@ publish_builtin_event(uint32 event, const char *name)
 	waitscope_segment_set_name(ws_segment, WAITSCOPE_NAME_EVENT, event, name);
 }
 
+static void
+publish_subject(int subject_type, LockTagType lock_type, const char *format)
+{
+	waitscope_segment_set_name(ws_segment, WAITSCOPE_NAME_SUBJECT, subject_type, LockTagTypeNames[lock_type]);
+	waitscope_segment_set_name(ws_segment, WAITSCOPE_NAME_SUBJECT_FORMAT, subject_type, format);
+}
+
 void
 ws_publish_builtin_names(void)
 {
@@ -165,12 +172,11 @@ ws_publish_builtin_names(void)
 	waitscope_segment_set_name(ws_segment, WAITSCOPE_NAME_UNNAMED_EVENT, PG_WAIT_LWLOCK >> 24, "extension");
 	waitscope_segment_set_name(ws_segment, WAITSCOPE_NAME_UNNAMED_EVENT, PG_WAIT_EXTENSION >> 24, "Extension");
 
-	/* A subject's type is the lock's plus one, since 0 means none. */
 	for (int type = 0; type <= LOCKTAG_LAST_TYPE; type++)
-	{
-		waitscope_segment_set_name(ws_segment, WAITSCOPE_NAME_SUBJECT, type + 1, LockTagTypeNames[type]);
-		waitscope_segment_set_name(ws_segment, WAITSCOPE_NAME_SUBJECT_FORMAT, type + 1, lock_formats[type]);
-	}
+		publish_subject(WS_SUBJECT_OF(type), type, lock_formats[type]);
+	publish_subject(WS_SUBJECT_TRANSACTION_FOR_ROW, LOCKTAG_TRANSACTION,
+					"transaction {0} for tuple ({2},{3}) of relation {r}");
+	publish_subject(WS_SUBJECT_TRANSACTION_FOR_KEY, LOCKTAG_TRANSACTION, "transaction {0} for a key in relation {r}");
 	for (LOCKMODE mode = AccessShareLock; mode <= AccessExclusiveLock; mode++)
 		waitscope_segment_set_name(ws_segment, WAITSCOPE_NAME_MODE, mode, GetLockmodeName(DEFAULT_LOCKMETHOD, mode));
 }

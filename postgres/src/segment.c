@@ -16,27 +16,13 @@
 #include "miscadmin.h"
 #include "storage/ipc.h"
 #include "storage/proc.h"
-#include "storage/shmem.h"
 
 #include "extension.h"
 
 /* Slots for orphans, beyond one and a baseline for each process. */
 #define SPARE_SLOTS 1024
 
-/* In the server's own shared memory; NULL if that had no room. */
-static volatile bool *has_served = NULL;
-
 static shmem_startup_hook_type previous_shmem_startup = NULL;
-
-/* Calling into the library costs a new process several page faults, so only the first clients do. */
-void
-ws_note_client(void)
-{
-	if (has_served != NULL && *has_served)
-		return;
-	if (waitscope_segment_mark_served(ws_segment) == WAITSCOPE_OK && has_served != NULL)
-		*has_served = true;
-}
 
 /* The exit code is 0 after an immediate stop too, so ask the control file. */
 static bool
@@ -117,10 +103,6 @@ shmem_startup(void)
 
 	if (previous_shmem_startup)
 		previous_shmem_startup();
-
-	has_served = ShmemAllocNoError(sizeof(*has_served));
-	if (has_served != NULL)
-		*has_served = false;
 
 	if (has_started)
 	{

@@ -179,8 +179,9 @@ become_ready(void *arg)
 	/* The logger has let go of shared memory, and outlives crash restarts. */
 	if (!IsUnderPostmaster || UsedShmemSegAddr == NULL || ws_segment == NULL)
 		return;
-	if (MyProcPort != NULL)
-		ws_note_client();
+	/* Calling into the library costs a new process several page faults, so only the first clients do. */
+	if (MyProcPort != NULL && MyProc != NULL && ws_publish_role())
+		waitscope_segment_mark_served(ws_segment);
 	is_ready = true;
 	ws_session_set_capture(ws_capture);
 }

@@ -226,8 +226,11 @@ ws_statements_transaction_event(XactEvent event)
 static void
 subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
 {
-	if (event == SUBXACT_EVENT_ABORT_SUB && ws_level != WAITSCOPE_LEVEL_OFF)
-		write_slow_log();
+	if (event != SUBXACT_EVENT_ABORT_SUB || ws_level == WAITSCOPE_LEVEL_OFF)
+		return;
+	/* A deadlock that a procedure catches ends a lock wait that was only paused. */
+	waitscope_writer_end(ws_writer);
+	write_slow_log();
 }
 
 /* This can raise an error, so it cannot wait for the assign hook. */

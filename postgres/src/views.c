@@ -130,6 +130,8 @@ to_datum(const waitscope_value *value, Form_pg_attribute attribute)
 		return Float8GetDatum(value->real);
 	if (type == TEXTOID && given == WAITSCOPE_TYPE_TEXT)
 		return PointerGetDatum(ws_from_utf8(value->text, value->length));
+	if (type == TIDOID && given == WAITSCOPE_TYPE_TEXT)
+		return DirectFunctionCall1(tidin, CStringGetDatum(value->text));
 	if (type == TIMESTAMPTZOID && given == WAITSCOPE_TYPE_TIME)
 		return TimestampTzGetDatum(value->integer / 1000 - WS_UNIX_TO_POSTGRES_USECS);
 	if (type == INT8ARRAYOID && given == WAITSCOPE_TYPE_COUNTS)

@@ -12,7 +12,6 @@
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
-#include "utils/backend_status.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
@@ -32,12 +31,8 @@ do_chores(waitscope_monitor *monitor)
 	static TimestampTz named_at = 0;
 	TimestampTz now = GetCurrentTimestamp();
 	uint64_t	sleep_ns;
-	uint32		pid;
 
 	ws_check(waitscope_monitor_tick(monitor, ws_blockers_after * NANOSECONDS_PER_MS, &sleep_ns));
-	while (waitscope_monitor_next_waiter(monitor, &pid) == WAITSCOPE_OK)
-		ws_report_blockers(monitor, pid);
-	pgstat_clear_backend_activity_snapshot();
 
 	if (now < named_at || TimestampDifferenceExceeds(named_at, now, NAMES_EVERY_MS))
 	{
@@ -60,6 +55,7 @@ waitscope_worker_main(Datum arg)
 	pqsignal(SIGTERM, SignalHandlerForShutdownRequest);
 	BackgroundWorkerUnblockSignals();
 	ws_check(waitscope_monitor_open(ws_segment, &monitor));
+	ws_blockers_start(monitor);
 	MemoryContextSwitchTo(AllocSetContextCreate(TopMemoryContext, "waitscope worker", ALLOCSET_DEFAULT_SIZES));
 	ws_publish_query_ids();
 

@@ -1,6 +1,6 @@
 //! The monitor, for a host's background worker.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 use std::sync::Mutex;
 
 use super::boundary::guard;
@@ -8,11 +8,15 @@ use super::handles::{self, Handle};
 use super::pointers::{Output, read_sized, slice, text};
 use super::segment::waitscope_segment;
 use super::status::CResult;
-use super::status::waitscope_status::{self, WAITSCOPE_END};
-use crate::format::blockers::{Blocking, Party};
+use super::status::waitscope_status::{self, WAITSCOPE_END, WAITSCOPE_OK};
+use crate::Error;
 use crate::format::plain::{Label, ShortStatement};
+use crate::format::record::Subject;
 use crate::monitor::Monitor;
-use crate::units::Nanos;
+use crate::monitor::blockers::host::{
+    Description, LockCopy, LockManager, Lookup, Process, waitscope_lock_member,
+};
+use crate::units::{Nanos, Timestamp};
 
 /// Writes a segment's history, blocker log and clock anchors, and folds its dead sessions. A segment has one at
 /// a time, until the thread that opened it closes it or dies. Collection does not depend on it.
@@ -47,7 +51,8 @@ pub extern "C" fn waitscope_monitor_close(monitor: *mut waitscope_monitor) -> wa
 }
 
 /// Does what is due, and says how long to sleep before the next call: 100 ms at most. Unless `blockers_after_ns`
-/// is negative, it also looks for waits with a subject that are older than that.
+/// is negative, it also looks for the executions that are waiting for a subject, and have waited for subjects
+/// that long in all. It asks the lock manager who blocks them, if it has one.
 ///
 /// # Safety
 ///
@@ -68,7 +73,7 @@ pub unsafe extern "C" fn waitscope_monitor_tick(
     })
 }
 
-/// After a tick, gives the next process whose blockers the host should look up and report. Returns
+/// For a host that sets no lock manager: after a tick, gives the next process whose blockers it should report. Returns
 /// `WAITSCOPE_END` if none is due, or if five have been given in the last 100 ms.
 ///
 /// # Safety
@@ -88,6 +93,7 @@ pub unsafe extern "C" fn waitscope_monitor_next_waiter(
 
 /// Somebody that keeps a session waiting. What is 0 or NULL shows as null.
 #[repr(C)]
+#[derive(Default)]
 pub struct waitscope_blocker {
     /// `sizeof(waitscope_blocker)`.
     pub size: usize,
@@ -105,6 +111,33 @@ pub struct waitscope_blocker {
     pub userid: u32,
     /// Must be 0.
     pub reserved: u32,
+    /// Its role's name.
+    pub usename: *const c_char,
+    /// What kind of process it is.
+    pub backend_type: *const c_char,
+    /// Where its client is.
+    pub client_addr: *const c_char,
+    /// When its transaction began, in nanoseconds since 1970.
+    pub xact_start_ns: i64,
+}
+
+impl waitscope_blocker {
+    /// # Safety
+    ///
+    /// Its strings are NULL or valid.
+    unsafe fn description(&self) -> Description {
+        // SAFETY: the caller's promise.
+        let text = |string| unsafe { text(string) };
+        Description {
+            usename: Label::new(text(self.usename)),
+            backend_type: Label::new(text(self.backend_type)),
+            client_addr: Label::new(text(self.client_addr)),
+            application_name: Label::new(text(self.application_name)),
+            xact_start: Timestamp(self.xact_start_ns),
+            state: Label::new(text(self.state)),
+            query: ShortStatement::of_statement(text(self.query)),
+        }
+    }
 }
 
 /// Reports who blocks the process that `waitscope_monitor_next_waiter` gave last, and that one's own statement,
@@ -120,26 +153,118 @@ pub unsafe extern "C" fn waitscope_monitor_report(
     blockers: *const *const waitscope_blocker,
     count: usize,
 ) -> waitscope_status {
-    // SAFETY: the caller's promise, here and below.
-    let text = |string| unsafe { text(string) };
-    let read = |&blocker: &*const waitscope_blocker| -> CResult<Blocking> {
-        // SAFETY: as above.
+    let read = |&blocker: &*const waitscope_blocker| -> CResult<(Process, Description)> {
+        // SAFETY: the caller's promise, here and below.
         let given = unsafe { read_sized(blocker) }?;
-        let query = ShortStatement::of_statement(text(given.query));
-        Ok(Blocking {
-            blocker: Party { pid: given.pid.into(), userid: given.userid.into(), query, ..Party::default() },
-            blocker_xid: given.xid.into(),
-            blocker_state: Label::new(text(given.state)),
-            blocker_application_name: Label::new(text(given.application_name)),
-            ..Blocking::default()
-        })
+        let waitscope_blocker { pid, xid, userid, reserved: 0, .. } = given else {
+            return Err(Error::InvalidArgument("a blocker's reserved field must be 0").into());
+        };
+        // SAFETY: as above.
+        Ok((Process { pid, xid, userid }, unsafe { given.description() }))
     };
+    // SAFETY: as above.
+    let text = |string| unsafe { text(string) };
     guard(|| {
         crate::headroom::ensure()?;
         // SAFETY: as above.
         let blockers = unsafe { slice(blockers, count) }?.iter().map(read).collect::<CResult<Vec<_>>>()?;
         handles::with(monitor, |monitor| {
             monitor.watcher.report(ShortStatement::of_statement(text(query)), &blockers);
+            Ok(())
+        })
+    })
+}
+
+/// A lock at one moment. It arrives zeroed, but for `size`.
+#[repr(C)]
+#[derive(Default)]
+pub struct waitscope_lock {
+    /// The size of this struct in the library. Write no field that lies beyond it.
+    pub size: usize,
+    /// Its holders, and its waiters in the order of their queue. They must last until the next callback.
+    pub members: *const waitscope_lock_member,
+    /// How many.
+    pub member_count: usize,
+    /// The lock, as the context of a wait would name it.
+    pub subject_fields: [u32; 4],
+    /// Likewise.
+    pub subject_type: u8,
+}
+
+/// How the monitor asks a host about its locks. The callbacks run inside `waitscope_monitor_tick`. They must return,
+/// and must not call this library.
+#[repr(C)]
+pub struct waitscope_lock_manager {
+    /// `sizeof(waitscope_lock_manager)`.
+    pub size: usize,
+    /// Copies the lock that a process waits for, and returns `WAITSCOPE_OK`. Returns `WAITSCOPE_END` if it waits for
+    /// none, or `WAITSCOPE_BUSY` rather than queue for anything: that is counted, and tried again.
+    pub copy_lock:
+        Option<unsafe extern "C" fn(pid: u32, lock: *mut waitscope_lock, argument: *mut c_void) -> i32>,
+    /// Fills in what it knows of a process, of which `size`, `pid`, `xid` and `userid` are set. The strings must last
+    /// until the next callback.
+    pub describe: Option<unsafe extern "C" fn(process: *mut waitscope_blocker, argument: *mut c_void)>,
+    /// Passed to both.
+    pub argument: *mut c_void,
+}
+
+// SAFETY: the host has promised that any thread that ticks may make the calls.
+unsafe impl Send for waitscope_lock_manager {}
+
+impl LockManager for waitscope_lock_manager {
+    fn copy_lock(&mut self, pid: u32) -> Lookup<'_> {
+        let mut lock = waitscope_lock { size: size_of::<waitscope_lock>(), ..Default::default() };
+        // SAFETY: promised to `waitscope_monitor_set_lock_manager`, here and below.
+        let status = self.copy_lock.map(|copy| unsafe { copy(pid, &mut lock, self.argument) });
+        // SAFETY: as above.
+        match unsafe { slice(lock.members, lock.member_count) } {
+            Ok(members) if status == Some(WAITSCOPE_OK as i32) => Lookup::Copied(LockCopy {
+                subject: Subject::new(lock.subject_type, 0, lock.subject_fields),
+                members,
+            }),
+            _ if status == Some(WAITSCOPE_END as i32) => Lookup::NotWaiting,
+            _ => Lookup::Busy,
+        }
+    }
+
+    fn describe(&mut self, &Process { pid, xid, userid }: &Process) -> Description {
+        let mut said = waitscope_blocker {
+            size: size_of::<waitscope_blocker>(),
+            pid,
+            xid,
+            userid,
+            ..Default::default()
+        };
+        // SAFETY: as above.
+        unsafe {
+            if let Some(describe) = self.describe {
+                describe(&mut said, self.argument);
+            }
+            said.description()
+        }
+    }
+}
+
+/// Has each tick find blockers by itself, with one question for each lock however many wait for it. The struct is
+/// copied.
+///
+/// # Safety
+///
+/// Pointers are NULL or valid. The callbacks must be safe to call with `argument`, by whichever thread ticks, until
+/// they are replaced or the monitor is closed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_monitor_set_lock_manager(
+    monitor: *mut waitscope_monitor,
+    manager: *const waitscope_lock_manager,
+) -> waitscope_status {
+    guard(|| {
+        handles::with(monitor, |monitor| {
+            // SAFETY: the caller's promise.
+            let manager = unsafe { read_sized(manager) }?;
+            if manager.copy_lock.is_none() || manager.describe.is_none() {
+                return Err(Error::InvalidArgument("a lock manager's callbacks must not be NULL").into());
+            }
+            monitor.watcher.lock_manager = Some(Box::new(manager));
             Ok(())
         })
     })

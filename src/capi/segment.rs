@@ -171,6 +171,7 @@ pub const WAITSCOPE_NAME_CUSTOM_EVENT: u32 = 4;
 /// A type of subject, by its `subject_type`.
 pub const WAITSCOPE_NAME_SUBJECT: u32 = 5;
 /// How to describe a subject of a type. "{0}" to "{3}" stand for its fields; "{r}" is field 1, as a relation.
+/// Beside that, "({2},{3})" is a row of it.
 pub const WAITSCOPE_NAME_SUBJECT_FORMAT: u32 = 6;
 /// A subject's mode, by its `subject_mode`.
 pub const WAITSCOPE_NAME_MODE: u32 = 7;

@@ -112,6 +112,7 @@ pub unsafe extern "C" fn waitscope_view_describe_column(
             Type::Int8 => c"int8",
             Type::Oid => c"oid",
             Type::Xid => c"xid",
+            Type::Tid => c"tid",
             Type::Float => c"float8",
             Type::Text => c"text",
             Type::Time => c"timestamptz",

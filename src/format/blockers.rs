@@ -58,3 +58,12 @@ plain_struct! {
         blocker_query: ShortStatement,
     }
 }
+
+impl BlockingDetails {
+    /// The entry is open, and its waiter's slot does not say so: it has several waiters, or one with no slot.
+    pub const IS_OPEN: u64 = 1;
+    /// The blocker was waiting itself whenever it was looked at.
+    pub const BLOCKER_WAITS: u64 = 2;
+    /// The entry stands for the waiters that have none of their own.
+    pub const IS_REST: u64 = 4;
+}

@@ -6,6 +6,7 @@
 //! marker     ticks           0                | kind           execution | 0
 //! nested     ticks           query id, low 56 | kind           execution | depth:query id, top 8
 //! subject    fields 1:0      field 2:mode:type| kind           execution | field 3      before its wait
+//! text       bytes 0-7       bytes 8-14       | kind           execution | piece:bytes 15-17  before totals
 //! totals     query id        nanoseconds waited | kind         execution | waits, low 32  before its end
 //! end        start ticks     nanoseconds elapsed | kind        execution | waits, top 24:outcome
 //! ```
@@ -16,6 +17,9 @@ use super::plain::plain_struct;
 use crate::model::{Activity, Outcome, TraceKind};
 use crate::units::{Nanos, Ticks, WaitEvent};
 
+/// A piece of the text of an execution that ends with no query.
+pub const TEXT: u8 = 29;
+const TEXT_BYTES: usize = 18;
 /// The first half of a wait that has a subject.
 pub const SUBJECT: u8 = 30;
 /// The first half of an execution's end.
@@ -54,6 +58,10 @@ impl Subject {
         (self.type_and_mode >> 8) as u8
     }
 
+    pub fn in_mode(self, mode: u8) -> Self {
+        Self { type_and_mode: u64::from(self.subject_type()) | u64::from(mode) << 8, ..self }
+    }
+
     pub fn field(&self, index: usize) -> Option<u32> {
         self.packed_fields.get(index / 2).map(|pair| (pair >> (index % 2 * 32)) as u32)
     }
@@ -82,6 +90,24 @@ impl Record {
         let [low, high] = subject.packed_fields;
         let wide = (high & 0xFFFF_FFFF) << 16 | subject.type_and_mode & 0xFFFF;
         Self::new(SUBJECT, execution, low, wide, (high >> 32) as u32)
+    }
+
+    /// The records that hold `text`, numbered from 0.
+    pub fn text(execution: u64, text: &[u8]) -> impl Iterator<Item = Self> {
+        text.chunks(TEXT_BYTES).zip(0u32..).map(move |(piece, number)| {
+            let word = |bytes: std::ops::Range<usize>| {
+                bytes.rev().fold(0, |word, at| word << 8 | u64::from(piece.get(at).copied().unwrap_or(0)))
+            };
+            Self::new(TEXT, execution, word(0..8), word(8..15), number << 24 | word(15..TEXT_BYTES) as u32)
+        })
+    }
+
+    /// Adds a piece to a text. A text whose start was overwritten stays empty.
+    pub fn add_to_text(self, text: &mut Vec<u8>) {
+        if text.len() == (self.third as u32 >> 24) as usize * TEXT_BYTES {
+            let [first, second, third] = [self.first, self.second, self.third].map(u64::to_le_bytes);
+            text.extend(first.iter().chain(&second[1..]).chain(&third[..3]).take_while(|&&byte| byte != 0));
+        }
     }
 
     /// The two records that end an execution.
@@ -185,6 +211,12 @@ mod tests {
             let subject = Subject::new(random.u8(..), random.u8(..), fields);
             assert_eq!(Record::subject(execution, &subject).to_subject(), subject);
             assert_eq!([0, 1, 2, 3].map(|index| subject.field(index)), fields.map(Some));
+
+            let (text, mut copy) = (Vec::from_iter((0..random.usize(..400)).map(|_| random.u8(1..))), vec![]);
+            Record::text(execution, &text).skip(1).for_each(|piece| piece.add_to_text(&mut copy));
+            assert_eq!(copy, []);
+            Record::text(execution, &text).for_each(|piece| piece.add_to_text(&mut copy));
+            assert_eq!(copy, text);
 
             let (waited, waits) = (Nanos(long.0 / 2), random.u64(..1 << 56));
             let ended =

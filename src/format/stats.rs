@@ -35,8 +35,8 @@ const PAUSED: u64 = 1 << 63;
 /// Describes the latest wait. 0 means that there is none.
 ///
 /// ```text
-///   50        49      48     47     40  39  32  31    0
-/// | subject | traced | valid | activity | cell | event |
+///     51        50        49      48     47     40  39  32  31    0
+/// | request | subject | traced | valid | activity | cell | event |
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(transparent)]
@@ -48,6 +48,8 @@ impl Descriptor {
     pub const TRACED: u64 = 1 << 49;
     /// The slot's episode describes the wait's subject.
     pub const HAS_SUBJECT: u64 = 1 << 50;
+    /// The host said what it had asked for. Only the writer looks at this.
+    pub const IS_REQUEST: u64 = 1 << 51;
 
     /// The part that is the same for each wait for one event.
     pub fn of_cell(event: WaitEvent, cell: usize) -> u64 {

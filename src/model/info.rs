@@ -114,3 +114,25 @@ impl Info {
         self.counters[counter as usize]
     }
 }
+
+/// A counter that [`Counter`], whose values are fixed, has no room for. The numbers go on from its last.
+#[derive(Clone, Copy)]
+pub(crate) enum LaterCounter {
+    BlockerLookupsFailed = 15,
+}
+
+/// All that a segment says of itself.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct FullInfo {
+    /// Most of it.
+    pub info: Info,
+    /// Times that a lock could not be copied without queueing, and was left for the next try.
+    pub blocker_lookups_failed: u64,
+}
+
+impl From<Info> for FullInfo {
+    fn from(info: Info) -> Self {
+        Self { info, ..Self::default() }
+    }
+}

@@ -8,10 +8,11 @@ mod query;
 mod session;
 mod trace;
 
-pub use blocker::Blocker;
+pub use blocker::{Blocker, BlockerEntry, QueuedSession};
 pub(crate) use history::ByEvent;
 pub use history::{EventLoad, HistoryPoint};
-pub use info::{Counter, Info};
+pub(crate) use info::LaterCounter;
+pub use info::{Counter, FullInfo, Info};
 use names::named;
 pub use names::{EventName, Text};
 pub use query::{Query, QueryWait};

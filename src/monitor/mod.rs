@@ -6,15 +6,12 @@ mod history;
 
 use std::sync::Arc;
 
-use blockers::Watcher;
+use blockers::{PERIOD, Watcher};
 use history::Historian;
 
 use crate::segment::Segment;
 use crate::units::{Nanos, Timestamp};
 use crate::{Error, Result};
-
-/// The longest sleep between two ticks.
-const PERIOD: Nanos = Nanos::from_millis(100);
 
 /// It must be dropped by the thread that opened it.
 pub struct Monitor {
@@ -34,7 +31,7 @@ impl Monitor {
         Ok(Self { historian: Historian::default(), watcher: Watcher::new(segment.clone()), segment })
     }
 
-    /// Does what is due, and says how long to sleep. Waits older than `blockers_after` are queued in the watcher.
+    /// Does what is due, and says how long to sleep.
     pub fn tick(&mut self, blockers_after: Option<Nanos>) -> Nanos {
         let segment = &*self.segment;
         let now = segment.clock.now();
@@ -51,7 +48,7 @@ impl Monitor {
             segment.header().heartbeat.set(now.0);
         }
         self.historian.tick(segment);
-        let next_wait = blockers_after.map_or(PERIOD, |after| self.watcher.scan(after));
+        let next_wait = self.watcher.look(blockers_after).unwrap_or(PERIOD);
         next_wait.min(Nanos(PERIOD.0 - Timestamp::now().0 as u64 % PERIOD.0))
     }
 }

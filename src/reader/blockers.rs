@@ -1,26 +1,33 @@
-//! The blocker log, by name.
+//! The blocker log and the sessions that queue, by name.
 
 use std::collections::BTreeMap;
 
 use super::names::Legend;
 use crate::Result;
-use crate::format::blockers::{BlockerRow, Blocking};
+use crate::format::blockers::{BlockerRow, Blocking, BlockingDetails};
 use crate::format::plain::nonzero;
+use crate::format::published::Published;
 use crate::format::tables::Table;
-use crate::model::{Blocker, SessionState};
+use crate::model::{Blocker, BlockerEntry, QueuedSession, SessionState};
 use crate::segment::names::NameKind;
 use crate::segment::{Claim, Segment};
-use crate::units::Ticks;
+use crate::units::{Nanos, Ticks};
 
-pub(super) fn read(segment: &Segment) -> Result<Vec<Blocker>> {
-    let Legend { names, timeline } = Legend::of(segment);
+/// An entry that only the monitor keeps open counts as over when that has not touched it for this long.
+const TRUSTED_FOR: Nanos = Nanos::from_millis(5000);
+
+pub(super) fn read(segment: &Segment) -> Result<Vec<BlockerEntry>> {
+    let legend = Legend::of(segment);
     let sessions: BTreeMap<_, _> = segment.sessions().map(|claim| (claim.id, claim)).collect();
-    let mut blockers = Vec::new();
-    blockers.try_reserve_exact(segment.used(Table::Blockers))?;
+    let has_monitor = !segment.is_copy && segment.header().monitor.is_held();
+    let mut entries = Vec::new();
+    entries.try_reserve_exact(segment.used(Table::Blockers))?;
     for position in segment.log_positions(Table::Blockers) {
         crate::headroom::ensure()?;
         let Some(row) = segment.log_row::<BlockerRow>(position) else { continue };
         let Some(entry) = row.entry.read(position) else { continue };
+        let details = segment.log_row::<Published<BlockingDetails>>(position).and_then(Published::read);
+        let details = details.filter(|details| details.position_plus_one == position.wrapping_add(1));
         let latest = sessions
             .get(&entry.waiter.session)
             .and_then(|waiter| latest_word(segment, waiter, position, &entry));
@@ -28,30 +35,61 @@ pub(super) fn read(segment: &Segment) -> Result<Vec<Blocker>> {
         if row.entry.read_with(position, |_| ()).is_none() {
             continue;
         }
-        let Blocking { waiter, blocker, subject, .. } = &entry;
-        blockers.push(Blocker {
-            session_id: waiter.session,
-            pid: waiter.pid as u32,
-            dbid: nonzero(entry.dbid),
-            userid: nonzero(waiter.userid),
-            query: waiter.query.text(),
-            blocker_session_id: Some(blocker.session).filter(|id| id.0 != 0),
-            blocker_pid: nonzero(blocker.pid),
-            blocker_xid: nonzero(entry.blocker_xid),
-            blocker_userid: nonzero(blocker.userid),
-            blocker_application_name: entry.blocker_application_name.text(),
-            blocker_state: entry.blocker_state.text(),
-            blocker_query: blocker.query.text(),
-            locktype: names.get(NameKind::Subject, subject.subject_type().into()),
-            mode: names.get(NameKind::Mode, subject.mode().into()),
-            relation: names.relation(subject),
-            detail: Some(names.describe(subject)),
-            started_at: timeline.time_of(entry.start),
+        let is_kept_open = has_monitor
+            && details.is_some_and(|details| details.flags & BlockingDetails::IS_OPEN != 0)
+            && segment.clock.scale.between(until, segment.clock.now()) < TRUSTED_FOR;
+        let edge = Blocker {
             duration: segment.clock.scale.between(entry.start, until),
-            ongoing: latest.is_some_and(|(_, ongoing)| ongoing),
+            ongoing: is_kept_open || latest.is_some_and(|(_, ongoing)| ongoing),
+            ..edge_of(&entry, &legend)
+        };
+        let entry = BlockerEntry { tuple: legend.names.tuple(&entry.subject), ..edge.into() };
+        entries.push(match details {
+            Some(details) => with_details(entry, &details),
+            None => entry,
         });
     }
-    Ok(blockers)
+    Ok(entries)
+}
+
+fn edge_of(entry: &Blocking, Legend { names, timeline }: &Legend) -> Blocker {
+    let Blocking { waiter, blocker, subject, .. } = entry;
+    Blocker {
+        session_id: waiter.session,
+        pid: waiter.pid as u32,
+        dbid: nonzero(entry.dbid),
+        userid: nonzero(waiter.userid),
+        query: waiter.query.text(),
+        blocker_session_id: Some(blocker.session).filter(|id| id.0 != 0),
+        blocker_pid: nonzero(blocker.pid),
+        blocker_xid: nonzero(entry.blocker_xid),
+        blocker_userid: nonzero(blocker.userid),
+        blocker_application_name: entry.blocker_application_name.text(),
+        blocker_state: entry.blocker_state.text(),
+        blocker_query: blocker.query.text(),
+        locktype: names.get(NameKind::Subject, subject.subject_type().into()),
+        mode: names.get(NameKind::Mode, subject.mode().into()),
+        relation: names.relation(subject),
+        detail: Some(names.describe(subject)),
+        started_at: timeline.time_of(entry.start),
+        ..Blocker::default()
+    }
+}
+
+fn with_details(entry: BlockerEntry, details: &BlockingDetails) -> BlockerEntry {
+    let (blocker_state, blocker_query) = (details.blocker_state.text(), details.blocker_query.text());
+    BlockerEntry {
+        edge: Blocker { blocker_state, blocker_query, ..entry.edge },
+        tuple: entry.tuple,
+        is_rest: details.flags & BlockingDetails::IS_REST != 0,
+        waiters: details.waiters,
+        leader_pid: nonzero(details.waiter_leader_pid),
+        blocker_waits: details.flags & BlockingDetails::BLOCKER_WAITS != 0,
+        blocker_usename: details.blocker_usename.text(),
+        blocker_backend_type: details.blocker_backend_type.text(),
+        blocker_client_addr: details.blocker_client_addr.text(),
+        blocker_xact_start: Some(details.blocker_xact_start).filter(|start| start.0 != 0),
+    }
 }
 
 /// What the waiter's own slot says of an entry, if its latest wait is that one: until when, and whether still.
@@ -70,4 +108,31 @@ fn latest_word(
         None => (segment.ended_at(waiter), false),
     };
     (is_watched && waiter.slot.is_still(waiter.id)).then_some(word)
+}
+
+pub(super) fn queued_sessions(segment: &Segment) -> Result<Vec<QueuedSession>> {
+    let mut sessions = Vec::new();
+    for claim in segment.sessions() {
+        let progress =
+            claim.body.progress.read().filter(|progress| progress.start.0 != 0).unwrap_or_default();
+        let statement = (progress.execution != 0 && progress.query.queryid == 0)
+            .then(|| claim.body.statement.read(progress.execution))
+            .flatten();
+        let episode = claim.subject_wait().filter(|(wait, _)| !wait.is_finished).map(|(_, episode)| episode);
+        let pids = episode.and_then(|episode| claim.body.blocked_by.read(episode.start.0));
+        if (statement.is_some() || pids.is_some()) && claim.slot.is_still(claim.id) {
+            crate::headroom::ensure()?;
+            sessions.try_reserve(1)?;
+            sessions.push(QueuedSession {
+                session_id: claim.id,
+                execution_id: progress.execution,
+                statement: statement.and_then(|statement| statement.text()),
+                is_blocked: pids.is_some(),
+                blocker_pid: pids.and_then(|pids| nonzero(pids & 0xFFFF_FFFF)),
+                root_pid: pids.and_then(|pids| nonzero(pids >> 32)),
+            });
+        }
+    }
+    sessions.sort_unstable_by_key(|session| session.session_id);
+    Ok(sessions)
 }

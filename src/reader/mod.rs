@@ -20,7 +20,10 @@ pub use sessions::Overview;
 pub use trace::Trace;
 
 use crate::Result;
-use crate::model::{Blocker, HistoryPoint, Info, Query, Session, Snapshot};
+use crate::model::{
+    Blocker, BlockerEntry, FullInfo, HistoryPoint, Info, LaterCounter, Query, QueuedSession, Session,
+    Snapshot,
+};
 use crate::segment::Segment;
 use crate::segment::files::{self, Generation};
 use crate::units::SessionId;
@@ -55,6 +58,12 @@ impl Reader {
         Ok(info::read(&self.0, info::now(&self.0), &Legend::of(&self.0)))
     }
 
+    /// The same, and the facts that [`Info`] has no room for.
+    pub fn full_info(&self) -> Result<FullInfo> {
+        let blocker_lookups_failed = self.0.later_counter(LaterCounter::BlockerLookupsFailed).get();
+        Ok(FullInfo { info: self.info()?, blocker_lookups_failed })
+    }
+
     /// All sessions, and the totals that go with them.
     pub fn snapshot(&self) -> Result<Snapshot> {
         self.overview()?.into_snapshot()
@@ -82,7 +91,17 @@ impl Reader {
 
     /// The blocker log, oldest first.
     pub fn blockers(&self) -> Result<Vec<Blocker>> {
+        Ok(self.blocker_entries()?.into_iter().map(|entry| entry.edge).collect())
+    }
+
+    /// The same, with all that is known of each entry.
+    pub fn blocker_entries(&self) -> Result<Vec<BlockerEntry>> {
         blockers::read(&self.0)
+    }
+
+    /// The sessions whose blockers are known, or whose statement queued before it had a query id. Oldest first.
+    pub fn queued_sessions(&self) -> Result<Vec<QueuedSession>> {
+        blockers::queued_sessions(&self.0)
     }
 
     /// A session's ring as it stands now, and then what the session has not finished.

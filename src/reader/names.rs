@@ -78,6 +78,12 @@ impl Names {
         self.format(subject).filter(|format| format.contains("{r}")).and(subject.field(1))
     }
 
+    /// The row of that relation, where the format names one.
+    pub fn tuple(&self, subject: &Subject) -> Option<Text> {
+        self.format(subject).filter(|format| format.contains("{r}") && format.contains("({2},{3})"))?;
+        Some(format!("({},{})", subject.field(2)?, subject.field(3)?).into())
+    }
+
     /// A subject and its mode in words, such as "ShareLock on transaction 745".
     pub fn describe(&self, subject: &Subject) -> Text {
         let mut words = match self.format(subject) {

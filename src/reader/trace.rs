@@ -11,7 +11,8 @@ use std::sync::Arc;
 use super::cursor::Cursor;
 use super::names::Legend;
 use super::sessions;
-use crate::format::record::{Record, SUBJECT, TOTALS};
+use crate::format::plain::readable;
+use crate::format::record::{Record, SUBJECT, TEXT, TOTALS};
 use crate::format::slot::{Nesting, Progress};
 use crate::model::{Activity, Execution, Session, SessionState, TraceEntry, TraceKind};
 use crate::segment::Segment;
@@ -35,6 +36,8 @@ struct Current {
     is_tentative: bool,
     depth: u32,
     nested: Vec<u64>,
+    /// Its own text, which comes just before its end if it has no query.
+    text: Vec<u8>,
 }
 
 impl Current {
@@ -275,6 +278,10 @@ impl Trace {
     /// `None` for the first half of an entry, and for a kind of record from a later release.
     fn decode(&mut self, seq: u64, record: Record) -> Option<TraceEntry> {
         let half = self.half.take();
+        if record.kind() == TEXT {
+            record.add_to_text(&mut self.current.text);
+            return None;
+        }
         if matches!(record.kind(), SUBJECT | TOTALS) {
             self.half = Some(record);
             return None;
@@ -301,6 +308,7 @@ impl Trace {
                 let ended = record.to_ended(half.filter(|half| half.kind() == TOTALS)?);
                 entry.started_at = Some(started_at + ended.elapsed);
                 entry.queryid = known(ended.queryid);
+                entry.detail = (!self.current.text.is_empty()).then(|| readable(&self.current.text));
                 entry.execution = Some(Execution {
                     id: self.current.id,
                     queryid: entry.queryid,

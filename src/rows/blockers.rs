@@ -1,7 +1,7 @@
 //! The rows of `waitscope_blockers`.
 
 use super::declaration::{Audience, row};
-use crate::model::Blocker;
+use crate::model::{Blocker, BlockerEntry};
 
 /// A waiter sees its own wait, but not who of another role is in its way.
 const BLOCKERS_ROLE: Audience = Audience::RoleIn("blocker_userid");
@@ -10,7 +10,7 @@ const BLOCKERS_ROLE: Audience = Audience::RoleIn("blocker_userid");
 macro_rules! blocker_row {
     ($type:ty, |$row:ident| $blocker:expr, { $($more:tt)* }) => {
         row!($type, Audience::RoleIn("userid"), |$row| {
-            "session_id": Int8 => $blocker.session_id,
+            "session_id": Int8 => Some($blocker.session_id).filter(|id| id.0 != 0),
             "pid": Int4 => $blocker.pid,
             "blocker_session_id": Int8 for BLOCKERS_ROLE => $blocker.blocker_session_id,
             "blocker_pid": Int4 for BLOCKERS_ROLE => $blocker.blocker_pid,
@@ -35,3 +35,12 @@ macro_rules! blocker_row {
 }
 
 blocker_row!(Blocker, |blocker| blocker, {});
+
+blocker_row!(BlockerEntry, |entry| entry.edge, {
+    "tuple": Tid => entry.tuple.clone(),
+    "waiters": Int4 => entry.waiters,
+    "blocker_usename": Text for BLOCKERS_ROLE => entry.blocker_usename.clone(),
+    "blocker_backend_type": Text for BLOCKERS_ROLE => entry.blocker_backend_type.clone(),
+    "blocker_client_addr": Text for BLOCKERS_ROLE => entry.blocker_client_addr.clone(),
+    "blocker_xact_start": Time for BLOCKERS_ROLE => entry.blocker_xact_start,
+});

@@ -38,6 +38,8 @@ pub enum Type {
     Oid,
     /// A [`Value::Integer`] that identifies a transaction.
     Xid,
+    /// A [`Value::Text`] that says where a row is in its relation, such as `(0,1)`.
+    Tid,
     /// A [`Value::Float`].
     Float,
     /// A [`Value::Text`].

@@ -1,7 +1,7 @@
 //! The row of `waitscope_info`.
 
 use super::declaration::{Audience, row};
-use crate::model::{Counter, Info};
+use crate::model::{Counter, FullInfo, Info};
 
 /// Declares a row that has the columns of an [`Info`], and then any more.
 macro_rules! info_row {
@@ -41,3 +41,7 @@ macro_rules! info_row {
 }
 
 info_row!(Info, |info| info, {});
+
+info_row!(FullInfo, |full| full.info, {
+    "blocker_lookups_failed": Int8 => full.blocker_lookups_failed,
+});

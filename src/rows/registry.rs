@@ -32,7 +32,7 @@ pub const WAITSCOPE_VIEW_BLOCKERS: u32 = 9;
 /// The view with this number.
 pub(crate) fn view(number: u32) -> Result<View> {
     Ok(match number {
-        WAITSCOPE_VIEW_INFO => View::new("info", |reader, _| Ok(all([reader.info()?]))),
+        WAITSCOPE_VIEW_INFO => View::new("info", |reader, _| Ok(all([reader.full_info()?]))),
         WAITSCOPE_VIEW_SESSIONS => {
             View::new("sessions", |reader, request| Ok(all(sessions(reader, request)?)))
         }
@@ -53,7 +53,7 @@ pub(crate) fn view(number: u32) -> Result<View> {
         WAITSCOPE_VIEW_HISTORY => View::new("history", |reader, _| {
             Ok(each(reader.history()?, |point| HistoryRow::of(point).collect()))
         }),
-        WAITSCOPE_VIEW_BLOCKERS => View::new("blockers", |reader, _| Ok(all(reader.blockers()?))),
+        WAITSCOPE_VIEW_BLOCKERS => View::new("blockers", |reader, _| Ok(all(reader.blocker_entries()?))),
         _ => return Err(Error::InvalidArgument("the view is no WAITSCOPE_VIEW_ constant")),
     })
 }

@@ -12,7 +12,7 @@ use crate::format::stats::FullReset;
 use crate::format::tables::{Row, Table};
 #[cfg(loom)]
 pub(super) use crate::loom::store::Store;
-use crate::model::Counter;
+use crate::model::{Counter, LaterCounter};
 use crate::sync::Word;
 use crate::{Error, Result};
 
@@ -61,6 +61,10 @@ impl Segment {
 
     pub fn is_running(&self) -> bool {
         !self.is_copy && self.header().host.0.is_held()
+    }
+
+    pub fn later_counter(&self, counter: LaterCounter) -> &Word {
+        &self.header().counters.0[counter as usize]
     }
 
     pub fn counter(&self, counter: Counter) -> &Word {

@@ -1,6 +1,7 @@
 //! Tests of the writer and the reader together, on real segments.
 
 mod allocation;
+mod blockers;
 mod comparison;
 mod damage;
 mod format;

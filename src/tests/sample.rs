@@ -1,10 +1,10 @@
 //! A segment for tests that need a bit of everything.
 
 use super::*;
-use crate::format::blockers::{Blocking, Party};
 use crate::format::plain::ShortStatement;
 use crate::model::TraceKind;
 use crate::monitor::Monitor;
+use crate::monitor::blockers::host::Process;
 use crate::segment::names::{NameKind, Property, event_number};
 
 /// The bytes of a segment that has something in every table, and sessions in every state.
@@ -52,7 +52,7 @@ pub fn sample() -> Vec<u8> {
     while host.reader.history().unwrap().is_empty() || host.reader.blockers().unwrap().is_empty() {
         let sleep = monitor.tick(Some(Nanos(0)));
         if monitor.watcher.next_waiter().is_some() {
-            let blocking = Blocking { blocker: Party { pid: 1, ..Party::default() }, ..Blocking::default() };
+            let blocking = (Process { pid: 1, ..Process::default() }, Default::default());
             monitor.watcher.report(ShortStatement::new(b"LOCK t"), &[blocking]);
         }
         std::thread::sleep(std::time::Duration::from_nanos(sleep.0));

@@ -2,7 +2,7 @@
 
 #![allow(non_camel_case_types)]
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_char, c_void};
 
 use crate::format::record::Subject;
 use crate::model::Activity;
@@ -25,6 +25,13 @@ pub struct waitscope_wait_context {
     /// If this is not 0, and is the same as for the last wait with a subject, then the two are one long wait
     /// as far as blockers are concerned.
     pub episode: u64,
+    /// With an `episode`, this makes all of it one wait in the statistics and the ring too, however often the
+    /// process is woken. It is called in each hook, under the hooks' contract, until it returns another number
+    /// than `episode`. Until then no other wait is counted.
+    pub pending_episode: Option<unsafe extern "C" fn() -> u64>,
+    /// With a subject, the statement under way, or NULL. It is kept, without its literals and comments, for an
+    /// execution whose query is not known.
+    pub statement: *const c_char,
 }
 
 /// Fills in the context of a wait. It runs inside the begin hook, under the same contract, and the only
@@ -46,7 +53,40 @@ pub(crate) struct ContextSource {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Context {
     pub activity: Activity,
-    pub subject: Option<(Subject, u64)>,
+    pub request: Option<Request>,
+}
+
+/// What a process has asked for and now waits for, such as a lock. It is of use only during the begin hook.
+#[derive(Clone, Copy)]
+pub(crate) struct Request {
+    pub subject: Option<Subject>,
+    pub token: Token,
+    statement: *const c_char,
+}
+
+impl Request {
+    pub fn statement(&self) -> Option<&[u8]> {
+        // SAFETY: the host's callback gave NULL or a C string, which lasts until the hook returns.
+        (!self.statement.is_null()).then(|| unsafe { CStr::from_ptr(self.statement) }.to_bytes())
+    }
+}
+
+/// The host's number for a request, and its way of telling whether that is still pending.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Token {
+    pub number: u64,
+    pending: Option<unsafe extern "C" fn() -> u64>,
+}
+
+impl Token {
+    pub fn may_go_on(&self) -> bool {
+        self.number != 0 && self.pending.is_some()
+    }
+
+    pub fn goes_on(&self) -> bool {
+        // SAFETY: the host gave this function to be called in hooks.
+        self.number != 0 && self.pending.is_some_and(|pending| unsafe { pending() } == self.number)
+    }
 }
 
 impl ContextSource {
@@ -66,6 +106,7 @@ impl ContextSource {
         self.classes >> event.class().min(63) & 1 != 0
     }
 
+    #[inline(always)]
     pub fn ask(&self, event: WaitEvent) -> Context {
         let Some(callback) = self.callback else { return Context::default() };
         let mut said =
@@ -74,8 +115,11 @@ impl ContextSource {
         unsafe { callback(event.0, &mut said, self.argument) };
         Context {
             activity: Activity::from_code(said.activity.into()).unwrap_or_default(),
-            subject: (said.subject_type != 0).then(|| {
-                (Subject::new(said.subject_type, said.subject_mode, said.subject_fields), said.episode)
+            request: (said.subject_type != 0 || said.episode != 0).then(|| Request {
+                subject: (said.subject_type != 0)
+                    .then(|| Subject::new(said.subject_type, said.subject_mode, said.subject_fields)),
+                token: Token { number: said.episode, pending: said.pending_episode },
+                statement: said.statement,
             }),
         }
     }

@@ -6,6 +6,7 @@
 pub mod context;
 pub mod execution;
 pub mod hooks;
+mod request;
 mod tallies;
 mod waits;
 

@@ -4,13 +4,12 @@
 //! after another takes the short path; everything else goes through [`Writer::begin_slowly`].
 
 use super::Writer;
-use super::context::Context;
+use super::context::{Context, Request};
+use super::request::LatestRequest;
 use crate::clock::{Clock, counter};
-use crate::format::blockers::BlockerRow;
 use crate::format::cell::Cell;
 use crate::format::key::EventKey;
-use crate::format::record::{Record, Subject};
-use crate::format::slot::Episode;
+use crate::format::record::Record;
 use crate::format::stats::{Descriptor, LatestWait, Stats};
 use crate::model::{Activity, Counter, Level};
 use crate::postgres::LWLOCK_CLASS;
@@ -23,6 +22,8 @@ enum State {
     OpenPlain,
     FinishedPlain,
     Open,
+    /// Open, and its next end is only a pause if the host's request is still pending then.
+    OpenRequest,
     /// Open, and its next end is only a pause.
     Pausing,
     Finished,
@@ -48,8 +49,7 @@ pub struct Latest {
     clock: Clock,
     /// The execution that it belongs to, or 0.
     execution: u64,
-    /// The host's token for the latest episode, and when that began.
-    episode: (u64, Ticks),
+    request: LatestRequest,
 }
 
 impl Latest {
@@ -67,7 +67,7 @@ impl Latest {
             requests_seen: 0,
             clock,
             execution: 0,
-            episode: (0, Ticks(0)),
+            request: LatestRequest::default(),
         }
     }
 
@@ -77,7 +77,7 @@ impl Latest {
     }
 
     fn is_open(&self) -> bool {
-        matches!(self.state, State::OpenPlain | State::Open | State::Pausing)
+        matches!(self.state, State::OpenPlain | State::Open | State::OpenRequest | State::Pausing)
     }
 }
 
@@ -173,11 +173,12 @@ impl Writer {
     #[inline(never)]
     fn end_slowly(&mut self) {
         let latest = &mut self.latest;
-        if !latest.is_open() {
+        if latest.is_open() {
+            latest.end = latest.clock.now();
+        } else if !(latest.state == State::Paused && latest.request.was_pending()) {
             return;
         }
-        latest.end = latest.clock.now();
-        if latest.state == State::Pausing {
+        if latest.request.is_pending() || latest.state == State::Pausing {
             latest.state = State::Paused;
             latest.shared.pause(latest.end);
         } else {
@@ -191,29 +192,39 @@ impl Writer {
         if self.level == Level::Off {
             return;
         }
-        match self.latest.state {
-            State::Resuming if self.latest.descriptor.event() == event => {
-                self.latest.state = State::Open;
-                return self.latest.shared.resume();
-            }
-            _ if self.latest.is_open() => self.segment.counter(Counter::UnendedWaits).add(1),
-            _ => {}
+        if self.latest.is_open() {
+            self.segment.counter(Counter::UnendedWaits).add(1);
+        } else if matches!(self.latest.state, State::Paused | State::Resuming) && self.resume(event) {
+            return;
         }
         self.settle();
 
         let is_routine = self.is_steady() && self.tallies.fast(event).is_some();
         let context = if is_routine { Context::default() } else { self.context_of(event) };
         let activity = self.place_wait(context.activity);
-        match context.subject {
+        match context.request {
             // One of these follows nearly every statement, so it gets a copy with all else left out.
             None if activity.is_idle() => self.open_wait(event, activity, None),
-            subject => self.open_wait(event, activity, subject),
+            request => self.open_wait(event, activity, request),
         }
+    }
+
+    /// Goes on with the paused wait, if `event` is more of it. While a request is pending, any event is.
+    #[cold]
+    fn resume(&mut self, event: WaitEvent) -> bool {
+        let latest = &mut self.latest;
+        latest.state = match latest.state {
+            _ if latest.request.is_pending() => State::OpenRequest,
+            State::Resuming if latest.descriptor.event() == event => State::Open,
+            _ => return false,
+        };
+        latest.shared.resume();
+        true
     }
 
     /// Starts a wait when all before it are settled.
     #[inline(always)]
-    fn open_wait(&mut self, event: WaitEvent, activity: Activity, subject: Option<(Subject, u64)>) {
+    fn open_wait(&mut self, event: WaitEvent, activity: Activity, request: Option<Request>) {
         let Some(index) = self.cell_for(event, activity.is_idle()) else { return };
         let execution = self.tracker.execution();
         let inherited =
@@ -222,16 +233,17 @@ impl Writer {
 
         // Read last, so that none of the work above is taken for waiting.
         let now = self.latest.clock.now();
-        if let Some((subject, token)) = subject {
-            self.publish_episode(subject, token, now);
-            descriptor.0 |= Descriptor::HAS_SUBJECT;
-        }
-        let is_plain =
-            subject.is_none() && !activity.is_idle() && self.is_steady() && self.latest.clock.is_counter;
+        let state = match request {
+            Some(request) => self.open_request(&request, &mut descriptor, now),
+            None if !activity.is_idle() && self.is_steady() && self.latest.clock.is_counter => {
+                State::OpenPlain
+            }
+            None => State::Open,
+        };
         let position = self.ring.as_ref().map_or(0, |ring| ring.position());
         let latest = &mut self.latest;
         latest.sequence = latest.shared.wake(latest.sequence, descriptor, now, position);
-        latest.state = if is_plain { State::OpenPlain } else { State::Open };
+        latest.state = state;
         (latest.descriptor, latest.cell, latest.start) = (descriptor, self.tallies.entry(index).cell, now);
         (latest.activity, latest.execution, latest.inherited) = (activity, execution, inherited);
     }
@@ -265,12 +277,15 @@ impl Writer {
     }
 
     #[cold]
-    fn publish_episode(&mut self, subject: Subject, token: u64, now: Ticks) {
-        if token == 0 || token != self.latest.episode.0 {
-            self.latest.episode = (token, now);
+    fn open_request(&mut self, request: &Request, descriptor: &mut Descriptor, now: Ticks) -> State {
+        self.latest.request.begin(request, self.tracker.execution(), self.claim.body, now);
+        if let Some(subject) = request.subject {
+            descriptor.0 |= Descriptor::HAS_SUBJECT;
+            self.keep_statement(request);
+            self.trace(|execution| Record::subject(execution, &subject));
         }
-        self.claim.body.episode.publish(&Episode { start: self.latest.episode.1, subject });
-        self.trace(|execution| Record::subject(execution, &subject));
+        descriptor.0 |= Descriptor::IS_REQUEST;
+        if request.token.may_go_on() { State::OpenRequest } else { State::Open }
     }
 
     /// Closes the latest wait and adds it, so that what follows is in order after it.
@@ -288,7 +303,7 @@ impl Writer {
         let latest = &self.latest;
         let is_routine = matches!(latest.state, State::Finished | State::FinishedPlain)
             && latest.shared.requests.get() == latest.requests_seen
-            && !latest.descriptor.has(Descriptor::HAS_SUBJECT);
+            && !latest.descriptor.has(Descriptor::IS_REQUEST);
         if is_routine { self.add_and_rest() } else { self.settle_with_care() }
     }
 
@@ -307,8 +322,10 @@ impl Writer {
                 self.apply_resets_before(end);
             }
             self.add_and_rest();
-            if self.latest.descriptor.has(Descriptor::HAS_SUBJECT) {
-                self.close_blockers(end);
+            if self.latest.descriptor.has(Descriptor::IS_REQUEST) {
+                let subject_time =
+                    self.latest.descriptor.has(Descriptor::HAS_SUBJECT).then(|| self.latest.duration());
+                self.latest.request.end(self.segment, &self.claim, subject_time, end);
             }
         }
         if is_requested {
@@ -352,19 +369,5 @@ impl Writer {
             && event.class() == LWLOCK_CLASS
             && self.tallies.find(EventKey::new(event, self.latest.activity.is_idle(), 0)).is_none();
         self.claim.body.lwlock_overflows.set(remains.into());
-    }
-
-    /// Tells the blocker log how long the episode has lasted, since the monitor may never see its end.
-    #[cold]
-    fn close_blockers(&self, end: Ticks) {
-        let ours = (self.claim.id.0, self.latest.episode.1.0);
-        for position in self.claim.body.watches.iter().filter_map(|watch| watch.acquire().checked_sub(1)) {
-            if let Some(row) = self.segment.log_row::<BlockerRow>(position)
-                && row.entry.read_with(position, |entry| (entry.waiter.session.get(), entry.episode.get()))
-                    == Some(ours)
-            {
-                row.until.raise(end.0);
-            }
-        }
     }
 }

@@ -2,46 +2,53 @@
 
 use std::collections::HashMap;
 
-use waitscope::Nanos;
-use waitscope::model::Blocker;
+use waitscope::model::{Blocker, BlockerEntry};
+use waitscope::{Nanos, Timestamp};
 
 use crate::output::human;
 use crate::when::Span;
 
 /// Deeper levels are drawn at this one.
 const MAX_INDENT: usize = 24;
+/// A wait ends only when its process next runs, up to about this long after the lock was released.
+const LATE: Nanos = Nanos::from_millis(50);
 
 /// What to say in place of no trees. That nobody was blocked is more than can be known.
-pub const NONE_ON_RECORD: &str = "no lock wait is on record. One is logged if its session collects and it outlasts waitscope.blockers_after";
+pub const NONE_ON_RECORD: &str = "no lock wait is on record. One is logged if its session collects, once its \
+    execution has waited for locks for waitscope.blockers_after";
 
-fn span_of(entry: &Blocker) -> Span {
-    Span::starting(entry.started_at, entry.duration)
+fn span_of(entry: &BlockerEntry) -> Span {
+    Span::starting(entry.edge.started_at, entry.edge.duration)
 }
 
 /// Whether a wait went on at some time in `span`.
-pub fn reaches_into(entry: &Blocker, span: Span) -> bool {
-    span.overlaps(span_of(entry)) || entry.ongoing && entry.started_at <= span.to
+pub fn reaches_into(entry: &BlockerEntry, span: Span) -> bool {
+    span.overlaps(span_of(entry)) || entry.edge.ongoing && entry.edge.started_at <= span.to
 }
 
-/// Whether two waits went on together. A wait ends only when its process next runs, a little after the lock
-/// was released, and by then the session that released it may be waiting in turn. That much overlap does not
-/// count.
-fn together(one: &Blocker, other: &Blocker) -> bool {
+fn overlap(one: &BlockerEntry, other: &BlockerEntry) -> Option<Nanos> {
     let (a, b) = (span_of(one), span_of(other));
-    let enough = Nanos(one.duration.min(other.duration).0 / 2).min(Nanos::from_millis(50));
-    a.overlaps(b) && a.to.min(b.to).since(a.from.max(b.from)) >= enough
+    a.overlaps(b).then(|| a.to.min(b.to).since(a.from.max(b.from)))
+}
+
+/// Whether two waits went on together. By the time that one ends, the session that released the lock may be
+/// waiting in turn, and that much overlap does not count.
+fn together(one: &BlockerEntry, other: &BlockerEntry) -> bool {
+    let enough = Nanos(one.edge.duration.min(other.edge.duration).0 / 2).min(LATE);
+    one.edge.ongoing && other.edge.ongoing || overlap(one, other).is_some_and(|time| time >= enough)
 }
 
 /// A session that blocked others while it was not blocked itself, or else one member of a deadlock.
 pub struct Tree<'a> {
-    /// The first entry that names it as the blocker.
-    pub root: &'a Blocker,
+    /// Of the entries that name it as the blocker, the one that says best what it did.
+    pub root: &'a BlockerEntry,
+    pub started_at: Timestamp,
     /// All who waited for it, directly or not, in the order of drawing.
     pub branches: Vec<Branch<'a>>,
 }
 
 pub struct Branch<'a> {
-    pub entry: &'a Blocker,
+    pub entry: &'a BlockerEntry,
     /// What to draw before its first line, such as `│  ├─ `.
     pub lead: String,
     /// What to draw before its other lines.
@@ -50,60 +57,122 @@ pub struct Branch<'a> {
     pub closes_cycle: bool,
 }
 
-/// Each entry appears once: under the entry in which its blocker waited at the same time, or else under a
-/// root.
-pub fn trees(entries: &[Blocker]) -> Vec<Tree<'_>> {
-    let mut waits_of = HashMap::<u32, Vec<&Blocker>>::new();
+/// Each entry appears once, unless it only says who was ahead in a queue: under the entry in which its blocker
+/// waited at the same time, or else under a root.
+pub fn trees(entries: &[BlockerEntry]) -> Vec<Tree<'_>> {
+    let entries = without_queue_order(entries);
+    let waits = Waits::of(entries.iter().copied());
     let mut undrawn = Undrawn::default();
-    for entry in entries {
-        waits_of.entry(entry.pid).or_default().push(entry);
-        undrawn.0.entry(Holder::of(entry)).or_default().push(entry);
-    }
-    let blocker_was_free = |entry: &&Blocker| {
-        let waits = entry.blocker_pid.and_then(|pid| waits_of.get(&pid));
-        !waits.is_some_and(|waits| waits.iter().any(|wait| together(wait, entry)))
-    };
+    entries.iter().for_each(|&entry| undrawn.0.entry(Holder::of(entry)).or_default().push(entry));
+    let is_top = |entry: &&&BlockerEntry| waits.of_blocker(entry).next().is_none();
     // What the first round leaves over is in cycles.
-    let roots = entries.iter().filter(blocker_was_free).chain(entries);
+    let roots = entries.iter().filter(is_top).chain(&entries);
     let mut trees: Vec<_> = roots.filter_map(|root| undrawn.grow(root)).collect();
-    trees.sort_by_key(|tree| tree.root.started_at);
+    trees.sort_by_key(|tree| tree.started_at);
     trees
+}
+
+/// The entries in which each process waited, or a parallel worker of its.
+struct Waits<'a>(HashMap<u32, Vec<&'a BlockerEntry>>);
+
+impl<'a> Waits<'a> {
+    fn of(entries: impl Iterator<Item = &'a BlockerEntry>) -> Self {
+        let mut waits = HashMap::<_, Vec<_>>::new();
+        entries
+            .filter(|entry| !entry.is_rest)
+            .for_each(|entry| waits.entry(group_of(entry)).or_default().push(entry));
+        Self(waits)
+    }
+
+    fn beside(&self, pid: Option<u32>, entry: &BlockerEntry) -> impl Iterator<Item = &'a BlockerEntry> {
+        pid.and_then(|pid| self.0.get(&pid))
+            .into_iter()
+            .flatten()
+            .copied()
+            .filter(|wait| together(wait, entry))
+    }
+
+    fn of_blocker(&self, entry: &BlockerEntry) -> impl Iterator<Item = &'a BlockerEntry> {
+        self.beside(entry.edge.blocker_pid, entry)
+    }
+}
+
+fn group_of(entry: &BlockerEntry) -> u32 {
+    entry.leader_pid.unwrap_or(entry.edge.pid)
+}
+
+/// Leaves out that a waiter was behind another, where something blocked them both for nearly all of that time.
+fn without_queue_order(entries: &[BlockerEntry]) -> Vec<&BlockerEntry> {
+    let (mut waits, mut kept) = (Waits::of(entries.iter()), Vec::new());
+    for entry in entries {
+        let covers = |other: &BlockerEntry| {
+            let slack = LATE.max(Nanos(entry.edge.duration.0 / 10));
+            other.edge.ongoing
+                || overlap(entry, other).is_some_and(|time| time + slack >= entry.edge.duration)
+        };
+        let above: Vec<_> = waits.of_blocker(entry).map(Holder::of).collect();
+        let is_shared = |other: &BlockerEntry| {
+            other.edge.pid == entry.edge.pid
+                && Holder::of(other) != Holder::of(entry)
+                && above.contains(&Holder::of(other))
+        };
+        if entry.is_rest
+            || !waits.beside(Some(group_of(entry)), entry).any(|other| is_shared(other) && covers(other))
+        {
+            kept.push(entry);
+        } else if let Some(own) = waits.0.get_mut(&group_of(entry)) {
+            own.retain(|&other| !std::ptr::eq(other, entry));
+        }
+    }
+    kept
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Holder {
     Process(u32),
     Prepared(Option<u32>),
+    Several,
 }
 
 impl Holder {
-    fn of(entry: &Blocker) -> Self {
-        entry.blocker_pid.map_or(Self::Prepared(entry.blocker_xid), Self::Process)
+    fn of(entry: &BlockerEntry) -> Self {
+        match (entry.edge.blocker_pid, entry.edge.blocker_xid) {
+            (Some(pid), _) => Self::Process(pid),
+            (None, None) if entry.is_rest => Self::Several,
+            (None, xid) => Self::Prepared(xid),
+        }
     }
 }
 
 #[derive(Default)]
-struct Undrawn<'a>(HashMap<Holder, Vec<&'a Blocker>>);
+struct Undrawn<'a>(HashMap<Holder, Vec<&'a BlockerEntry>>);
 
 impl<'a> Undrawn<'a> {
-    fn take(&mut self, holder: Holder, wanted: impl Fn(&Blocker) -> bool) -> Vec<&'a Blocker> {
-        self.0
-            .get_mut(&holder)
-            .map(|all| all.extract_if(.., |entry| wanted(entry)).collect())
-            .unwrap_or_default()
+    /// In the order of their start, with the rest of a queue last.
+    fn take(&mut self, holder: Holder, wanted: impl Fn(&BlockerEntry) -> bool) -> Vec<&'a BlockerEntry> {
+        let all = self.0.get_mut(&holder).into_iter();
+        let mut taken: Vec<_> = all.flat_map(|all| all.extract_if(.., |entry| wanted(entry))).collect();
+        taken.sort_by_key(|entry| (entry.is_rest, entry.edge.started_at));
+        taken
     }
 
-    /// The tree of `root`'s blocker, unless `root` has been drawn.
-    fn grow(&mut self, root: &'a Blocker) -> Option<Tree<'a>> {
-        self.0.get(&Holder::of(root))?.iter().find(|&&entry| std::ptr::eq(entry, root))?;
-        let same_moment = |entry: &Blocker| {
-            (&entry.blocker_state, &entry.blocker_query) == (&root.blocker_state, &root.blocker_query)
-                && together(entry, root)
+    /// The tree of `first`'s blocker, unless `first` has been drawn.
+    fn grow(&mut self, first: &'a BlockerEntry) -> Option<Tree<'a>> {
+        self.0.get(&Holder::of(first))?.iter().find(|&&entry| std::ptr::eq(entry, first))?;
+        let doing =
+            |entry: &BlockerEntry| (entry.edge.blocker_state.clone(), entry.edge.blocker_query.clone());
+        let same_moment = |entry: &BlockerEntry| match Holder::of(first) {
+            Holder::Several => std::ptr::eq(entry, first),
+            _ if first.blocker_xact_start.is_some() => entry.blocker_xact_start == first.blocker_xact_start,
+            _ => doing(entry) == doing(first) && together(entry, first),
         };
+        let direct = self.take(Holder::of(first), same_moment);
+        let root = *direct.iter().max_by_key(|entry| (entry.edge.ongoing, entry.edge.duration))?;
+        let started_at = direct.iter().map(|entry| entry.edge.started_at).min()?;
         let mut branches = Vec::new();
         // The entries on the way down to the one in hand, and beside each its siblings yet to be drawn.
-        let mut path: Vec<&Blocker> = Vec::new();
-        let mut levels = vec![self.take(Holder::of(root), same_moment).into_iter()];
+        let mut path: Vec<&BlockerEntry> = Vec::new();
+        let mut levels = vec![direct.into_iter()];
         while let Some(level) = levels.last_mut() {
             let Some(entry) = level.next() else {
                 levels.pop();
@@ -119,39 +188,86 @@ impl<'a> Undrawn<'a> {
                 entry,
                 lead: format!("{stem}{}", if is_last { "└─ " } else { "├─ " }),
                 indent: format!("{stem}{}", if is_last { "   " } else { "│  " }),
-                closes_cycle: chain.any(|step| step.blocker_pid == Some(entry.pid)),
+                closes_cycle: !entry.is_rest
+                    && chain.any(|step| step.edge.blocker_pid == Some(group_of(entry))),
             });
             path.push(entry);
-            levels.push(self.take(Holder::Process(entry.pid), |next| together(next, entry)).into_iter());
+            let is_below = |next: &BlockerEntry| !entry.is_rest && together(next, entry);
+            levels.push(self.take(Holder::Process(group_of(entry)), is_below).into_iter());
         }
-        Some(Tree { root, branches })
+        Some(Tree { root, started_at, branches })
     }
 }
 
 /// Who an entry's blocker is: `pid 4242 (psql), idle in transaction`.
-pub fn blocker(entry: &Blocker) -> String {
+pub fn blocker(entry: &BlockerEntry) -> String {
     let mut words = match Holder::of(entry) {
         Holder::Process(pid) => format!("pid {pid}"),
         Holder::Prepared(Some(xid)) => return format!("prepared transaction {xid}"),
         Holder::Prepared(None) => return "a prepared transaction".into(),
+        Holder::Several => return "several blockers, too many to list".into(),
     };
-    let application = entry.blocker_application_name.as_ref().filter(|name| !name.is_empty());
-    words.extend(application.map(|name| format!(" ({name})")));
-    words.extend(entry.blocker_state.as_ref().map(|state| format!(", {state}")));
+    let kind = entry.blocker_backend_type.as_ref().filter(|kind| &***kind != "client backend");
+    let application = entry.edge.blocker_application_name.as_ref().filter(|name| !name.is_empty());
+    words.extend(kind.or(application).map(|name| format!(" ({name})")));
+    words.extend(entry.edge.blocker_state.as_ref().map(|state| format!(", {state}")));
     words
+}
+
+impl Tree<'_> {
+    /// `pid 4242 (psql), idle in transaction; ann from 10.0.0.7, in a transaction since 03:09:58`.
+    pub fn heading(&self) -> String {
+        let root = self.root;
+        let who = [
+            root.blocker_usename.as_ref().map(ToString::to_string),
+            root.blocker_client_addr.as_ref().filter(|at| &***at != "local").map(|at| format!("from {at}")),
+        ];
+        let who = Vec::from_iter(who.into_iter().flatten()).join(" ");
+        let since = root.blocker_xact_start.map(|start| {
+            let is_same_day = human::local(start, "%F") == human::local(self.started_at, "%F");
+            format!(
+                "in a transaction since {}",
+                human::local(start, if is_same_day { "%T" } else { "%F %T" })
+            )
+        });
+        let more =
+            Vec::from_iter(Some(who).filter(|who| !who.is_empty()).into_iter().chain(since)).join(", ");
+        let words = blocker(root) + if more.is_empty() { "" } else { "; " } + &more;
+        if root.blocker_waits && !self.branches.iter().any(|branch| branch.closes_cycle) {
+            return format!("a blocker that is not on record, through {words}");
+        }
+        words
+    }
+
+    /// How many sessions wait in it now.
+    pub fn waiting(&self) -> u64 {
+        let ongoing = self.branches.iter().map(|branch| branch.entry).filter(|entry| entry.edge.ongoing);
+        let each: HashMap<_, _> =
+            ongoing.map(|entry| ((entry.edge.pid, entry.is_rest), entry.waiters)).collect();
+        each.into_values().fold(0, u64::saturating_add)
+    }
 }
 
 impl Branch<'_> {
     /// `pid 4243 waited 1.20 s from 03:10:05 for AccessExclusiveLock on relation 16384`.
     pub fn heading(&self) -> String {
-        let Blocker { pid, ongoing, duration, started_at, detail, mode, locktype, .. } = self.entry;
+        let Blocker { pid, ongoing, duration, started_at, detail, mode, locktype, .. } = &self.entry.edge;
         let known = |text: &Option<_>| Option::as_deref(text).unwrap_or("?").to_string();
         let lock = detail
             .as_ref()
             .map_or_else(|| format!("{} on {}", known(mode), known(locktype)), ToString::to_string);
-        let verb = if *ongoing { "has waited" } else { "waited" };
         let (duration, from) = (human::duration(*duration), human::local(*started_at, "%T"));
-        format!("pid {pid} {verb} {duration} from {from} for {lock}")
+        let count = human::count(self.entry.waiters);
+        match (self.entry.is_rest, ongoing) {
+            (false, true) => format!("pid {pid} has waited {duration} from {from} for {lock}"),
+            (false, false) => format!("pid {pid} waited {duration} from {from} for {lock}"),
+            (true, true) => {
+                format!("{count} more waiting, in the {duration} from {from}; the first for {lock}")
+            }
+            (true, false) => {
+                format!("up to {count} more at once, in the {duration} from {from}; the first for {lock}")
+            }
+        }
     }
 }
 
@@ -160,11 +276,11 @@ mod tests {
     use super::*;
     use crate::samples::blocked;
 
-    fn drawn(entries: &[Blocker]) -> Vec<String> {
-        let branch =
-            |b: &Branch| format!("{}{}{}", b.lead, b.entry.pid, if b.closes_cycle { " cycle" } else { "" });
-        let lines =
-            |tree: &Tree| [vec![blocker(tree.root)], tree.branches.iter().map(branch).collect()].concat();
+    fn drawn(entries: &[BlockerEntry]) -> Vec<String> {
+        let branch = |b: &Branch| {
+            format!("{}{}{}", b.lead, b.entry.edge.pid, if b.closes_cycle { " cycle" } else { "" })
+        };
+        let lines = |tree: &Tree| [vec![tree.heading()], tree.branches.iter().map(branch).collect()].concat();
         trees(entries).iter().flat_map(lines).collect()
     }
 
@@ -187,12 +303,27 @@ mod tests {
 
     #[test]
     fn a_lock_that_changes_hands_is_no_deadlock() {
-        let woken_late = Blocker { duration: Nanos::from_millis(3004), ..blocked(2, 1, 0..3) };
+        let mut woken_late = blocked(2, 1, 0..3);
+        woken_late.edge.duration = Nanos::from_millis(3004);
         assert_eq!(drawn(&[woken_late, blocked(1, 2, 3..5)]), ["pid 1", "└─ 2", "pid 2", "└─ 1"]);
     }
 
     #[test]
-    fn every_entry_is_drawn_exactly_once() {
+    fn a_queue_is_drawn_side_by_side_unless_one_of_it_went_on_to_hold_the_lock() {
+        let queue = |until| [blocked(2, 1, 0..9), blocked(3, 1, 1..9), blocked(3, 2, 1..until)];
+        assert_eq!(drawn(&queue(9)), ["pid 1", "├─ 2", "└─ 3"]);
+        assert_eq!(drawn(&queue(30)), ["pid 1", "├─ 2", "│  └─ 3", "└─ 3"]);
+    }
+
+    #[test]
+    fn a_blocker_whose_own_wait_is_lost_is_no_root() {
+        let mut entry = blocked(3, 2, 0..9);
+        entry.blocker_waits = true;
+        assert_eq!(drawn(&[entry]), ["a blocker that is not on record, through pid 2", "└─ 3"]);
+    }
+
+    #[test]
+    fn every_wait_is_drawn_and_no_entry_twice() {
         let mut random = fastrand::Rng::with_seed(7);
         for _ in 0..200 {
             let mut entry = |_| {
@@ -204,7 +335,9 @@ mod tests {
             let mut seen: Vec<_> =
                 trees.iter().flat_map(|tree| &tree.branches).map(|b| b.entry as *const _).collect();
             seen.sort();
-            assert_eq!(seen, entries.iter().map(std::ptr::from_ref).collect::<Vec<_>>());
+            let kept = without_queue_order(&entries);
+            assert_eq!(seen, kept.iter().copied().map(std::ptr::from_ref).collect::<Vec<_>>());
+            assert!(entries.iter().all(|entry| kept.iter().any(|it| it.edge.pid == entry.edge.pid)));
         }
     }
 }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use waitscope::model::{EventName, Execution, Executions, Session, Text, TraceEntry};
 use waitscope::{Nanos, Timestamp};
 
+use super::queries::{Texts, title};
 use crate::output::console::Progress;
 use crate::source::Source;
 use crate::when::Span;
@@ -56,6 +57,8 @@ pub struct Explained<'a> {
     pub session: &'a Session,
     pub execution: Execution,
     pub parts: Vec<Part>,
+    /// What the ring has of a statement that ended with no query id.
+    pub statement: Option<Text>,
 }
 
 impl<'a> Explained<'a> {
@@ -66,7 +69,15 @@ impl<'a> Explained<'a> {
             parts.push(Part::unseen(lost, Some(execution.lost_waits), execution.lost));
         }
         parts.sort_by_key(|part| Reverse(part.total));
-        Self { session, execution, parts }
+        Self { session, execution, parts, statement: None }
+    }
+
+    pub fn text<'b>(&'b self, texts: &'b Texts) -> Option<&'b Text> {
+        self.statement.as_ref().or_else(|| texts.get(self.session, &self.execution))
+    }
+
+    pub fn title(&self, texts: &Texts) -> String {
+        title(self.text(texts), self.execution.queryid)
     }
 
     /// Without a ring, all that is known is the execution in progress and its present wait.
@@ -123,8 +134,10 @@ pub fn each<'a>(
     };
     let mut tally = Tally::default();
     for entry in entries {
-        if let Some(execution) = tally.feed(&entry?).filter(&wanted) {
-            visit(Explained::new(session, execution, std::mem::take(&mut tally.parts)));
+        let entry = entry?;
+        if let Some(execution) = tally.feed(&entry).filter(&wanted) {
+            let explained = Explained::new(session, execution, std::mem::take(&mut tally.parts));
+            visit(Explained { statement: entry.detail, ..explained });
         }
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use waitscope::model::{Blocker, Text};
+use waitscope::model::{BlockerEntry, Text};
 
 use crate::analysis::blocking;
 use crate::args::Blockers;
@@ -19,7 +19,7 @@ pub fn run(source: &Source, options: &Blockers) -> Result<()> {
         None => options.period.at(now)?,
     };
     let mut entries = source.blockers()?;
-    let oldest = entries.iter().map(|entry| entry.started_at).min();
+    let oldest = entries.iter().map(|entry| entry.edge.started_at).min();
     entries.retain(|entry| blocking::reaches_into(entry, span));
     if entries.is_empty() && options.layout.format == Format::Table {
         note(match oldest {
@@ -40,7 +40,7 @@ fn moment(at: &When, now: waitscope::Timestamp) -> Span {
     Span::starting(from, waitscope::Nanos(if is_whole { 999_999_999 } else { 0 }))
 }
 
-fn draw(entries: &[Blocker]) -> Result<()> {
+fn draw(entries: &[BlockerEntry]) -> Result<()> {
     let mut out = console::stdout();
     let width = console::width().unwrap_or(usize::MAX);
     let statement = |indent: &str, query: &Option<Text>| {
@@ -54,10 +54,10 @@ fn draw(entries: &[Blocker]) -> Result<()> {
         writeln!(
             out,
             "{gap}{}  {}",
-            human::moment(tree.root.started_at),
-            Ink::Bold.paint(&blocking::blocker(tree.root))
+            human::moment(tree.started_at),
+            Ink::Bold.paint(&text::line(&tree.heading()))
         )?;
-        write!(out, "{}", statement("│  ", &tree.root.blocker_query))?;
+        write!(out, "{}", statement("│  ", &tree.root.edge.blocker_query))?;
         for branch in &tree.branches {
             let mark = if branch.closes_cycle {
                 format!("  {}", Ink::WARNING.paint("deadlock"))
@@ -65,7 +65,7 @@ fn draw(entries: &[Blocker]) -> Result<()> {
                 String::new()
             };
             writeln!(out, "{}{}{mark}", branch.lead, text::line(&branch.heading()))?;
-            write!(out, "{}", statement(&branch.indent, &branch.entry.query))?;
+            write!(out, "{}", statement(&branch.indent, &branch.entry.edge.query))?;
         }
     }
     Ok(out.flush()?)

@@ -39,7 +39,7 @@ pub fn run(Arguments { command, place }: Arguments) -> Result<()> {
 }
 
 fn info(source: &Source, layout: &Layout) -> Result<()> {
-    Ok(layout.print_one(source.info()?)?)
+    Ok(layout.print_one(source.full_info()?)?)
 }
 
 fn completions(shell: clap_complete::Shell) -> Result<()> {

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use anyhow::{Result, anyhow};
 use waitscope::Nanos;
-use waitscope::model::{Blocker, Execution, Session};
+use waitscope::model::{BlockerEntry, Execution, Session};
 use waitscope::rows::{Field, Type};
 
 use super::slow::{execution_columns, execution_values};
@@ -22,7 +22,7 @@ pub fn run(source: &Source, options: &Explain) -> Result<()> {
     let snapshot = super::look(source, &options.layout)?;
     let found = find(source, options.session.one(&snapshot)?, options.execution)?;
     let workers = workers_of(&found, source, &snapshot.sessions)?;
-    let texts = Texts::new(&source.queries()?);
+    let texts = Texts::of(source)?;
     if options.layout.is_brief() {
         return draw(&found, &workers, &source.blockers()?, &texts);
     }
@@ -91,25 +91,24 @@ fn workers_of(leader: &Explained, source: &Source, sessions: &[Session]) -> Resu
     Ok(parts)
 }
 
-fn draw(found: &Explained, workers: &[Part], blockers: &[Blocker], texts: &Texts) -> Result<()> {
-    let Explained { session, execution, parts } = found;
+fn draw(found: &Explained, workers: &[Part], blockers: &[BlockerEntry], texts: &Texts) -> Result<()> {
+    let Explained { session, execution, parts, .. } = found;
     let mut out = console::stdout();
     let mut facts = Table::without_headings(&mut out);
     let mut fact =
         |name: &str, words: String| facts.push([Cell::text(name).ink(Ink::Bold), Cell::text(words)]);
     fact("session", format!("{}, pid {}, {}", session.id, session.pid, human::who(session)))?;
     fact("execution", execution.id.to_string())?;
-    fact("query", texts.title(session, execution.queryid))?;
+    fact("query", found.title(texts))?;
     execution.queryid.map(|id| fact("queryid", id.to_string())).transpose()?;
     fact("started_at", human::local(execution.started_at, "%F %T%.3f %Z"))?;
     fact("elapsed", human::duration(execution.elapsed))?;
     fact("outcome", execution.outcome.name().into())?;
     let during = executions::span_of(execution);
-    for entry in blockers
-        .iter()
-        .filter(|entry| entry.session_id == session.id && blocking::reaches_into(entry, during))
-    {
-        let last = entry.blocker_query.as_ref().map(|query| format!(": {query}")).unwrap_or_default();
+    for entry in blockers.iter().filter(|entry| {
+        entry.edge.session_id == session.id && !entry.is_rest && blocking::reaches_into(entry, during)
+    }) {
+        let last = entry.edge.blocker_query.as_ref().map(|query| format!(": {query}")).unwrap_or_default();
         fact("blocked by", format!("{}{last}", blocking::blocker(entry)))?;
     }
     facts.flush()?;

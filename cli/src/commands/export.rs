@@ -37,13 +37,13 @@ fn folded(source: &Source, session: Option<&Session>, out: &mut dyn Write) -> Re
     let mut stacks = BTreeMap::<(String, EventName), Nanos>::new();
     let all = source.queries()?;
     if let Some(session) = session {
-        let texts = Texts::new(&all);
+        let texts = Texts::new(&all, &source.queued_sessions()?);
         executions::each(
             source,
             session,
             |_| true,
             |one| {
-                let title = texts.title(session, one.execution.queryid);
+                let title = one.title(&texts);
                 for part in one.parts {
                     *stacks.entry((title.clone(), part.event)).or_default() += part.total;
                 }
@@ -75,7 +75,7 @@ fn timeline(
     mut progress: Progress,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let texts = Texts::new(&source.queries()?);
+    let texts = Texts::of(source)?;
     // Microseconds since 1970 would not keep their nanoseconds in a double.
     let origin = snapshot.sessions.iter().map(|session| session.started_at).min().unwrap_or_default();
     let cluster = text::json(&format!("PostgreSQL, from {}", human::local(origin, "%F %T%.6f %Z")));
@@ -152,7 +152,8 @@ impl Track<'_> {
                 execution.waited.millis(),
                 execution.lost_waits
             );
-            let title = self.texts.title(self.session, execution.queryid);
+            let text = entry.detail.as_ref().or_else(|| self.texts.get(self.session, &execution));
+            let title = queries::title(text, execution.queryid);
             self.slice(&title, "execution", execution.started_at, execution.elapsed, &args)
         } else if let (Some(event), Some(length)) = (&entry.event, entry.duration) {
             let mut args = format!(r#""activity":"{}""#, entry.activity.unwrap_or_default().name());

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use crate::args::{Save, WrongUsage};
 use crate::output::console::Progress;
 use crate::output::file;
-use crate::saved::Writer;
+use crate::saved::{Tables, Writer};
 use crate::source::{self, Source};
 
 pub fn run(source: &Source, options: &Save) -> Result<()> {
@@ -19,9 +19,16 @@ pub fn run(source: &Source, options: &Save) -> Result<()> {
 
 fn copy(source: &Source, out: &mut dyn Write) -> Result<()> {
     // The tables are read back to back, before the slow work, so that they are of one moment.
-    let mut snapshot = source.snapshot()?;
-    let (queries, history, blockers) = (source.queries()?, source.history()?, source.blockers()?);
-    source::note_if_empty(&snapshot);
+    let mut tables = Tables {
+        snapshot: source.snapshot()?,
+        queued: source.queued_sessions()?,
+        queries: source.queries()?,
+        history: source.history()?,
+        blockers: source.blockers()?,
+        info: source.full_info()?,
+    };
+    let snapshot = &mut tables.snapshot;
+    source::note_if_empty(snapshot);
     let (mut writer, mut progress) = (Writer::new(out)?, Progress::new());
     let sessions = snapshot.sessions.len();
     for (done, session) in snapshot.sessions.iter_mut().enumerate() {
@@ -31,5 +38,5 @@ fn copy(source: &Source, out: &mut dyn Write) -> Result<()> {
             None => session.has_ring = false,
         }
     }
-    writer.finish(&snapshot, &queries, &history, &blockers)
+    writer.finish(&tables)
 }

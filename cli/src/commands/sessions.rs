@@ -16,7 +16,7 @@ pub fn run(source: &Source, options: &Sessions) -> Result<()> {
     if !options.layout.is_brief() {
         return Ok(options.layout.print(&[], sessions.iter().cloned())?);
     }
-    let texts = Texts::new(&source.queries()?);
+    let texts = Texts::of(source)?;
     let headings = ["session", "pid", "state", "capture", "who", "wait", "waiting", "query"];
     let mut table = Table::new(console::stdout(), headings);
     sessions.iter().try_for_each(|session| table.push(cells(session, &texts)))?;
@@ -26,7 +26,7 @@ pub fn run(source: &Source, options: &Sessions) -> Result<()> {
 fn cells(session: &Session, texts: &Texts) -> [Cell; 8] {
     let wait = session.wait.as_ref();
     let doing = match (&session.execution, wait) {
-        (Some(execution), _) => Cell::text(texts.title(session, execution.queryid)),
+        (Some(execution), _) => Cell::text(texts.title(session, execution)),
         (None, Some(wait)) => Cell::text(format!("({})", wait.activity.name())).ink(Ink::Dim),
         (None, None) => Cell::default(),
     };

@@ -19,7 +19,7 @@ pub fn run(source: &Source, options: &Slow) -> Result<()> {
         execution.elapsed >= options.over && span.overlaps(executions::span_of(execution))
     };
     let (slowest, found) = executions::slowest(source, sessions, options.limit, wanted)?;
-    let texts = Texts::new(&source.queries()?);
+    let texts = Texts::of(source)?;
     if options.layout.is_brief() {
         draw(&slowest, &texts)?;
     } else {
@@ -57,7 +57,7 @@ pub fn execution_columns() -> impl Iterator<Item = Field> {
 }
 
 pub fn execution_values(one: &Explained, texts: &Texts) -> impl Iterator<Item = Value> {
-    let query = texts.get(one.session, one.execution.queryid).cloned();
+    let query = one.text(texts).cloned();
     [one.session.id.into(), one.session.pid.into()]
         .into_iter()
         .chain(one.execution.values())
@@ -67,7 +67,7 @@ pub fn execution_values(one: &Explained, texts: &Texts) -> impl Iterator<Item = 
 fn draw(slowest: &[Explained], texts: &Texts) -> Result<()> {
     let headings = ["started_at", "pid", "session", "execution", "elapsed", "outcome", "mostly", "", "query"];
     let mut table = Table::new(console::stdout(), headings);
-    for Explained { session, execution, parts } in slowest {
+    for one @ Explained { session, execution, parts, .. } in slowest {
         table.push([
             Cell::text(human::moment(execution.started_at)),
             Cell::number(session.pid),
@@ -77,7 +77,7 @@ fn draw(slowest: &[Explained], texts: &Texts) -> Result<()> {
             Cell::text(execution.outcome.name()),
             Cell::event(&parts[0].event),
             Cell::number(human::share(parts[0].total, execution.elapsed)),
-            Cell::text(texts.title(session, execution.queryid)),
+            Cell::text(one.title(texts)),
         ])?;
     }
     Ok(table.flush()?)

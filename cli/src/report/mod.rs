@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use waitscope::model::{Blocker, Execution, HistoryPoint, Info, Query, Snapshot, Text};
+use waitscope::model::{BlockerEntry, Execution, HistoryPoint, Info, Query, Snapshot, Text};
 
 use crate::analysis::executions::{self, Explained};
 use crate::analysis::queries::{self, Texts};
@@ -47,7 +47,7 @@ pub fn run(source: &Source, options: &Report) -> Result<()> {
         load(&points),
         top_events(&snapshot),
         top_queries(info, &queries),
-        slowest_executions(&slowest, &Texts::new(&queries)),
+        slowest_executions(&slowest, &Texts::new(&queries, &source.queued_sessions()?)),
         blocker_trees(&blockers),
         lost(info),
     ];
@@ -205,8 +205,9 @@ fn slowest_executions(slowest: &[Explained], texts: &Texts) -> Markup {
                 th { "Query" } th { "Started" } th { "Session" } th.n { "Elapsed" } th { "Outcome" }
                 th { "Where the time went" }
             }
-            @for Explained { session, execution, parts } in slowest { tr {
-                td.text { code { (statement(&texts.title(session, execution.queryid))) } }
+            @for one in slowest { tr {
+                @let Explained { session, execution, parts, .. } = one;
+                td.text { code { (statement(&one.title(texts))) } }
                 td title=(human::moment(execution.started_at)) { (human::local(execution.started_at, "%T")) }
                 td title={ "waitscope explain --session " (session.id) " --execution " (execution.id) } {
                     (session.pid) " " (text::fit(&text::line(&human::who(session)), 32))
@@ -219,11 +220,11 @@ fn slowest_executions(slowest: &[Explained], texts: &Texts) -> Markup {
     }
 }
 
-fn blocker_trees(entries: &[Blocker]) -> Markup {
+fn blocker_trees(entries: &[BlockerEntry]) -> Markup {
     let mut trees = blocking::trees(entries);
     let all = trees.len();
     trees.sort_by_cached_key(|tree| {
-        Reverse(tree.branches.iter().map(|branch| branch.entry.duration).sum::<waitscope::Nanos>())
+        Reverse(tree.branches.iter().map(|branch| branch.entry.edge.duration).sum::<waitscope::Nanos>())
     });
     trees.truncate(TREES);
     let query = |indent: &str, query: &Option<Text>| {
@@ -240,12 +241,12 @@ fn blocker_trees(entries: &[Blocker]) -> Markup {
             p { "Who blocked whom, the most waiting first: " (trees.len()) " of " (all) " incidents." }
         }
         @for tree in trees { div.tree {
-            (human::moment(tree.root.started_at)) "  " b { (text::line(&blocking::blocker(tree.root))) }
-            (query("│  ", &tree.root.blocker_query))
+            (human::moment(tree.started_at)) "  " b { (text::line(&tree.heading())) }
+            (query("│  ", &tree.root.edge.blocker_query))
             @for branch in tree.branches.iter().take(BRANCHES) {
                 "\n" (branch.lead) (text::line(&branch.heading()))
                 @if branch.closes_cycle { "  " span.warn { "deadlock" } }
-                (query(&branch.indent, &branch.entry.query))
+                (query(&branch.indent, &branch.entry.edge.query))
             }
             @if tree.branches.len() > BRANCHES {
                 "\n… and " (tree.branches.len() - BRANCHES) " more; `waitscope blockers` draws them all"

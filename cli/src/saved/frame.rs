@@ -27,6 +27,7 @@ pub mod kind {
     pub const HISTORY: u32 = 5;
     pub const BLOCKERS: u32 = 6;
     pub const TRACE: u32 = 7;
+    pub const QUEUED: u32 = 8;
 }
 
 #[derive(Clone, Copy)]

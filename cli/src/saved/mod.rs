@@ -19,4 +19,4 @@ mod write;
 
 pub use frame::{MAX_BLOCK_BYTES, MAX_BLOCKS, MAX_FILE_BYTES, MAX_RATIO, MAX_TABLE_BYTES};
 pub use read::Saved;
-pub(crate) use write::Writer;
+pub(crate) use write::{Tables, Writer};

@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use miniz_oxide::inflate::decompress_to_vec_with_limit;
 use waitscope::SessionId;
-use waitscope::model::{Blocker, HistoryPoint, Query, Snapshot, TraceEntry};
+use waitscope::model::{BlockerEntry, FullInfo, HistoryPoint, Query, QueuedSession, Snapshot, TraceEntry};
 
 use super::frame::{
     BlockHeader, Budget, MAGIC, MAX_BLOCK_BYTES, MAX_BLOCKS, MAX_FILE_BYTES, MAX_RATIO, VERSION, kind,
@@ -102,12 +102,16 @@ impl Block {
 pub struct Saved {
     /// The segment, its sessions and its totals, when it was saved.
     pub snapshot: Snapshot,
+    /// All that the segment said of itself.
+    pub info: FullInfo,
     /// The totals of each query.
     pub queries: Vec<Query>,
     /// The load, oldest first.
     pub history: Vec<HistoryPoint>,
     /// Who blocked whom, oldest first.
-    pub blockers: Vec<Blocker>,
+    pub blockers: Vec<BlockerEntry>,
+    /// The sessions that were queueing for a lock, or had.
+    pub queued: Vec<QueuedSession>,
     traces: BTreeMap<SessionId, Vec<Block>>,
     storage: Storage,
 }
@@ -160,8 +164,9 @@ impl Saved {
             blocks.push(block);
         }
         let mut tables = Tables { storage: &storage, blocks: &blocks, budget: Budget::default() };
+        let info = tables.read::<records::FullInfo>(kind::INFO)?.pop().context("it describes no segment")?;
         let mut snapshot = Snapshot {
-            info: tables.read::<records::Info>(kind::INFO)?.pop().context("it describes no segment")?,
+            info: info.info.clone(),
             sessions: tables.read::<records::Session>(kind::SESSIONS)?,
             totals: tables.read::<records::Totals>(kind::TOTALS)?,
         };
@@ -170,12 +175,13 @@ impl Saved {
         ensure!(snapshot.sessions.is_sorted_by(|a, b| a.id < b.id), "two sessions have the same id");
         let queries = tables.read::<records::Query>(kind::QUERIES)?;
         let history = tables.read::<records::HistoryPoint>(kind::HISTORY)?;
-        let blockers = tables.read::<records::Blocker>(kind::BLOCKERS)?;
+        let blockers = tables.read::<records::BlockerEntry>(kind::BLOCKERS)?;
+        let queued = tables.read::<records::QueuedSession>(kind::QUEUED)?;
         let mut traces = BTreeMap::<_, Vec<_>>::new();
         for block in blocks.into_iter().filter(|block| block.header.kind == kind::TRACE) {
             traces.entry(SessionId(block.header.session)).or_default().push(block);
         }
-        Ok(Self { snapshot, queries, history, blockers, traces, storage })
+        Ok(Self { snapshot, info, queries, history, blockers, queued, traces, storage })
     }
 
     /// A session's trace, oldest first, read one block at a time.

@@ -176,7 +176,45 @@ macro_rules! records {
     )+};
 }
 
+/// Declares records of types that hold another and more. The saved form is that of the `base`, with more optional
+/// fields; one that is left out keeps the value that the model starts with.
+macro_rules! extended_records {
+    ($($name:ident extends $base:ident: $base_type:ty { $($field:ident: $type:ty),* $(,)? })+) => {$(
+        #[derive(Serialize, Deserialize)]
+        pub struct $name {
+            #[serde(flatten)]
+            $base: $base_type,
+            $(#[serde(default, skip_serializing_if = "Option::is_none")] $field: Option<$type>,)*
+        }
+
+        impl Record for $name {
+            type Model = model::$name;
+
+            fn save(model: &Self::Model) -> Self {
+                let plain = model::$name::from(model.$base.clone());
+                Self {
+                    $base: model.$base.to_saved(),
+                    $($field: (model.$field != plain.$field).then(|| model.$field.to_saved()),)*
+                }
+            }
+
+            fn load(self) -> Result<Self::Model> {
+                let mut model = model::$name::from(from_saved_as(|model: &Self::Model| &model.$base, self.$base)?);
+                $(if let Some(saved) = self.$field {
+                    model.$field = Field::from_saved(saved)?;
+                })*
+                Ok(model)
+            }
+        }
+    )+};
+}
+
 /// The first argument only names the field's type in the model.
+fn from_saved_as<Owner, Saved, Model: Field<Saved>>(_: fn(&Owner) -> &Model, saved: Saved) -> Result<Model> {
+    Model::from_saved(saved)
+}
+
+/// Likewise.
 fn list_bytes<Owner, Saved, Model: Field<Saved>>(_: fn(&Owner) -> &Model, saved: &Saved) -> usize {
     Model::list_bytes(saved)
 }
@@ -251,5 +289,28 @@ records! {
     Execution {
         id: u64, started_at: i64, elapsed: u64, outcome: String;
         optional queryid: Option<i64>, waited: u64, waits: u64, lost_waits: u64, lost: u64,
+    }
+}
+
+/// The part of a record that says whose it is.
+#[derive(Serialize, Deserialize)]
+struct OfSession {
+    session_id: u64,
+}
+
+fields! {
+    SessionId as OfSession: |id| OfSession { session_id: id.0 }, |of| Ok(SessionId(of.session_id));
+}
+
+extended_records! {
+    FullInfo extends info: Info { blocker_lookups_failed: u64 }
+    BlockerEntry extends edge: Blocker {
+        tuple: Option<Text>, is_rest: bool, waiters: u64, leader_pid: Option<u32>, blocker_waits: bool,
+        blocker_usename: Option<Text>, blocker_backend_type: Option<Text>, blocker_client_addr: Option<Text>,
+        blocker_xact_start: Option<i64>,
+    }
+    QueuedSession extends session_id: OfSession {
+        execution_id: u64, statement: Option<Text>, is_blocked: bool, blocker_pid: Option<u32>,
+        root_pid: Option<u32>,
     }
 }

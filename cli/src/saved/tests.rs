@@ -62,7 +62,15 @@ fn saved(trace_length: u64, queries: &[Query]) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut writer = Writer::new(&mut bytes).unwrap();
     writer.trace(SessionId(4), entries(trace_length).map(Ok)).unwrap();
-    writer.finish(&snapshot(), queries, &[point(1, &[("CPU*", 5)])], &[blocked(2, 1, 3..4)]).unwrap();
+    let (history, blockers) = (vec![point(1, &[("CPU*", 5)])], vec![blocked(2, 1, 3..4)]);
+    let tables = super::Tables {
+        snapshot: snapshot(),
+        queries: queries.into(),
+        history,
+        blockers,
+        ..Default::default()
+    };
+    writer.finish(&tables).unwrap();
     bytes
 }
 

@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use miniz_oxide::deflate::compress_to_vec;
 use waitscope::SessionId;
-use waitscope::model::{Blocker, HistoryPoint, Query, Snapshot, TraceEntry};
+use waitscope::model::{BlockerEntry, FullInfo, HistoryPoint, Query, QueuedSession, Snapshot, TraceEntry};
 
 use super::frame::{
     BlockHeader, Budget, MAGIC, MAX_BLOCK_BYTES, MAX_BLOCKS, MAX_FILE_BYTES, MAX_RATIO, VERSION, kind,
@@ -18,6 +18,18 @@ const BLOCK_BYTES: usize = 256 << 10;
 
 /// Levels of DEFLATE to try in turn, until a block is not too small for its contents. 0 does not compress.
 const LEVELS: [u8; 3] = [3, 1, 0];
+
+/// All that is saved but the traces.
+#[derive(Default)]
+pub struct Tables {
+    pub snapshot: Snapshot,
+    /// Of this, only what the snapshot's lacks is taken.
+    pub info: FullInfo,
+    pub queries: Vec<Query>,
+    pub history: Vec<HistoryPoint>,
+    pub blockers: Vec<BlockerEntry>,
+    pub queued: Vec<QueuedSession>,
+}
 
 pub struct Writer<W> {
     out: W,
@@ -45,19 +57,16 @@ impl<W: Write> Writer<W> {
     }
 
     /// Writes all but the traces, and ends the file.
-    pub fn finish(
-        mut self,
-        snapshot: &Snapshot,
-        queries: &[Query],
-        history: &[HistoryPoint],
-        blockers: &[Blocker],
-    ) -> Result<()> {
-        self.table::<records::Info>(kind::INFO, std::slice::from_ref(&snapshot.info))?;
-        self.table::<records::Session>(kind::SESSIONS, &snapshot.sessions)?;
-        self.table::<records::Totals>(kind::TOTALS, &snapshot.totals)?;
-        self.table::<records::Query>(kind::QUERIES, queries)?;
-        self.table::<records::HistoryPoint>(kind::HISTORY, history)?;
-        self.table::<records::Blocker>(kind::BLOCKERS, blockers)?;
+    pub fn finish(mut self, tables: &Tables) -> Result<()> {
+        let mut info = tables.info.clone();
+        info.info = tables.snapshot.info.clone();
+        self.table::<records::FullInfo>(kind::INFO, &[info])?;
+        self.table::<records::Session>(kind::SESSIONS, &tables.snapshot.sessions)?;
+        self.table::<records::Totals>(kind::TOTALS, &tables.snapshot.totals)?;
+        self.table::<records::Query>(kind::QUERIES, &tables.queries)?;
+        self.table::<records::HistoryPoint>(kind::HISTORY, &tables.history)?;
+        self.table::<records::BlockerEntry>(kind::BLOCKERS, &tables.blockers)?;
+        self.table::<records::QueuedSession>(kind::QUEUED, &tables.queued)?;
         self.put(&self.checksum.clone().finalize().to_le_bytes())
     }
 

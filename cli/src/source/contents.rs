@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use waitscope::load::Reading;
-use waitscope::model::{Blocker, HistoryPoint, Info, Query, Session, Snapshot, TraceEntry};
+use waitscope::model::{
+    BlockerEntry, FullInfo, HistoryPoint, Info, Query, QueuedSession, Session, Snapshot, TraceEntry,
+};
 use waitscope::{Error, Overview, Reader};
 
 use crate::output::console::note;
@@ -17,9 +19,13 @@ pub enum Source {
 
 impl Source {
     pub fn info(&self) -> Result<Info> {
+        Ok(self.full_info()?.info)
+    }
+
+    pub fn full_info(&self) -> Result<FullInfo> {
         Ok(match self {
-            Self::Segment(reader) => reader.info()?,
-            Self::Saved(saved) => saved.snapshot.info.clone(),
+            Self::Segment(reader) => reader.full_info()?,
+            Self::Saved(saved) => saved.info.clone(),
         })
     }
 
@@ -56,10 +62,17 @@ impl Source {
         })
     }
 
-    pub fn blockers(&self) -> Result<Vec<Blocker>> {
+    pub fn blockers(&self) -> Result<Vec<BlockerEntry>> {
         Ok(match self {
-            Self::Segment(reader) => reader.blockers()?,
+            Self::Segment(reader) => reader.blocker_entries()?,
             Self::Saved(saved) => saved.blockers.clone(),
+        })
+    }
+
+    pub fn queued_sessions(&self) -> Result<Vec<QueuedSession>> {
+        Ok(match self {
+            Self::Segment(reader) => reader.queued_sessions()?,
+            Self::Saved(saved) => saved.queued.clone(),
         })
     }
 

@@ -8,6 +8,7 @@ use waitscope::load::{Change, Reading, Work};
 use waitscope::model::HistoryPoint;
 use waitscope::{Nanos, SessionId};
 
+use super::locks::Locks;
 use super::view::{Sort, View};
 use crate::analysis::history;
 use crate::analysis::queries::Texts;
@@ -23,6 +24,7 @@ pub struct App {
     earlier: Option<Reading>,
     pub latest: Reading,
     pub texts: Texts,
+    pub locks: Locks,
     /// Whether the latest reading can change: it is neither of a saved file nor of a dead server.
     pub is_live: bool,
     pub points: Vec<HistoryPoint>,
@@ -41,14 +43,15 @@ impl App {
     pub fn new(mut watcher: Watcher, options: &Top) -> Result<Self> {
         let (overview, source) = watcher.read()?;
         let (is_live, latest) = (source.is_live(&overview.snapshot.info), source.reading(overview)?);
-        let mut points = source.history()?;
+        let (locks, mut points) = (Locks::read(source)?, source.history()?);
         if options.interval > Duration::from_secs(1) {
             points = history::stepped(&points, Nanos::from_millis(options.interval.as_millis() as u64));
         }
         let mut app = Self {
             watcher,
             earlier: None,
-            texts: Texts::new(&latest.queries),
+            texts: Texts::new(&latest.queries, &locks.queued),
+            locks,
             latest,
             is_live,
             points,
@@ -66,9 +69,9 @@ impl App {
 
     pub fn refresh(&mut self) {
         let read = self.watcher.read().and_then(|(overview, source)| {
-            Ok((source.is_live(&overview.snapshot.info), source.reading(overview)?))
+            Ok((source.is_live(&overview.snapshot.info), source.reading(overview)?, Locks::read(source)?))
         });
-        let (is_live, reading) = match read {
+        let (is_live, reading, locks) = match read {
             Ok(read) => read,
             Err(error) => {
                 self.trouble = Some(format!("{error:#}"));
@@ -78,7 +81,8 @@ impl App {
         if reading.overview.snapshot.info.segment_id != self.latest.overview.snapshot.info.segment_id {
             (self.selected, self.is_drilled) = (None, false);
         }
-        (self.is_live, self.texts, self.trouble) = (is_live, Texts::new(&reading.queries), None);
+        self.texts = Texts::new(&reading.queries, &locks.queued);
+        (self.is_live, self.locks, self.trouble) = (is_live, locks, None);
         self.earlier = Some(std::mem::replace(&mut self.latest, reading)).filter(|_| is_live);
         let work = self.change().and_then(|change| change.work());
         self.earlier.take_if(|_| work.is_none());
@@ -103,7 +107,8 @@ impl App {
         // A record that cannot change has only events, from the last point of its history.
         let recorded = self.points.last().filter(|_| !self.is_live).cloned();
         let work = work.unwrap_or_else(|| Work::in_progress(&self.latest, recorded));
-        self.view = View::new(work, &self.texts, self.sort, self.shows_idle);
+        let label = |key| self.texts.label(key, &self.latest.overview.snapshot.sessions);
+        self.view = View::new(work, label, &self.locks, self.sort, self.shows_idle);
     }
 
     /// The selected session's place in the list. With none, or one that has gone, it is the first.

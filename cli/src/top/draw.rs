@@ -12,9 +12,13 @@ use waitscope::model::{EventName, Session, SessionState};
 
 use super::app::App;
 use super::chart::{Chart, class_style};
+use super::locks::Root;
 use super::view;
 use crate::output::{human, text};
 use crate::source;
+
+/// The most blockers that get a line above the chart.
+const ROOTS: usize = 3;
 
 /// All text from the segment enters the screen through this.
 fn words(words: impl AsRef<str>) -> Line<'static> {
@@ -121,6 +125,9 @@ fn key_line(app: &App) -> Line<'static> {
 }
 
 fn draw_overview(frame: &mut Frame, area: Rect, app: &App) {
+    let [roots, area] =
+        Layout::vertical([Length(app.locks.roots.len().min(ROOTS) as u16), Fill(1)]).areas(area);
+    draw_roots(frame, roots, app);
     let gap = u16::from(area.height >= 28);
     let chart = (area.height * 3 / 10).min(14);
     let room = area.height.saturating_sub(chart + 3 * gap);
@@ -134,6 +141,14 @@ fn draw_overview(frame: &mut Frame, area: Rect, app: &App) {
     draw_events(frame, events, Period::Last(app.view.interval), &app.view.events);
     draw_queries(frame, queries, app);
     draw_sessions(frame, sessions, app);
+}
+
+fn draw_roots(frame: &mut Frame, area: Rect, app: &App) {
+    let line = |root: &Root| {
+        let query = root.query.as_ref().map(|query| format!(": {query}")).unwrap_or_default();
+        words(format!("{}, blocks {}{query}", root.who, root.waiting)).style(class_style("Lock").bold())
+    };
+    frame.render_widget(Paragraph::new(Vec::from_iter(app.locks.roots.iter().map(line))), area);
 }
 
 fn rate(calls: u64, interval: Nanos) -> String {
@@ -245,13 +260,14 @@ fn draw_queries(frame: &mut Frame, area: Rect, app: &App) {
 }
 
 fn doing(app: &App, session: &Session) -> Option<String> {
-    let statement = session.execution.as_ref().map(|execution| app.texts.title(session, execution.queryid));
+    let statement = session.execution.as_ref().map(|execution| app.texts.title(session, execution));
     statement.or(session.wait.as_ref().map(|wait| format!("({})", wait.activity.name())))
 }
 
 fn draw_sessions(frame: &mut Frame, area: Rect, app: &App) {
     let interval = app.view.interval.filter(|_| app.change().is_some());
     let (selected, is_wide) = (app.selected_row(), area.width >= 110);
+    let has_blocked = app.locks.queued.iter().any(|session| session.is_blocked);
     let first = (selected + 2).saturating_sub(area.height.into());
     let row = |(at, row): (usize, &SessionWork)| {
         let session = app.latest.session(row.id)?;
@@ -262,6 +278,7 @@ fn draw_sessions(frame: &mut Frame, area: Rect, app: &App) {
         cells.push(Line::default());
         let now_in = wait.map_or_else(|| event(&EventName::cpu()), |wait| event(&wait.event));
         cells.push(if at == selected { now_in.style(Style::new()) } else { now_in });
+        cells.extend(has_blocked.then(|| words(app.locks.blocked_by(session.id).unwrap_or_default())));
         cells.push(words(human::who(session)));
         cells.extend(is_wide.then(|| words(doing(app, session).unwrap_or_default())));
         Some(Row::new(cells).style(if at == selected { Style::new().reversed() } else { Style::new() }))
@@ -274,8 +291,9 @@ fn draw_sessions(frame: &mut Frame, area: Rect, app: &App) {
         ("waiting", Length(8)),
         ("", Length(0)),
         ("<now in", Length(22)),
-        (&heading, if is_wide { Length(28) } else { Fill(1) }),
     ];
+    columns.extend(has_blocked.then_some(("<blocked by", Length(17))));
+    columns.push((&heading, if is_wide { Length(28) } else { Fill(1) }));
     columns.extend(is_wide.then_some(("query", Fill(1))));
     table(frame, area, &columns, app.view.sessions.iter().enumerate().skip(first).filter_map(row));
 }
@@ -283,7 +301,8 @@ fn draw_sessions(frame: &mut Frame, area: Rect, app: &App) {
 fn draw_session(frame: &mut Frame, area: Rect, app: &App, session: &Session) {
     let wait = session.wait.as_ref().map(|wait| {
         let detail = wait.detail.as_ref().map(|detail| format!(", {detail}")).unwrap_or_default();
-        format!("{} for {}{detail}", human::event(&wait.event), human::duration(wait.age))
+        let by = app.locks.blocked_by(session.id).map(|by| format!(", blocked by {by}")).unwrap_or_default();
+        format!("{} for {}{detail}{by}", human::event(&wait.event), human::duration(wait.age))
     });
     let elapsed =
         session.execution.as_ref().map(|execution| format!("{}  ", human::duration(execution.elapsed)));

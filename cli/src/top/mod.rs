@@ -3,6 +3,7 @@
 mod app;
 mod chart;
 mod draw;
+mod locks;
 mod view;
 
 use std::io::{self, IsTerminal};

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use waitscope::Nanos;
-use waitscope::load::{EventWork, Figures, QueryWork, SessionWork, Work};
+use waitscope::load::{EventWork, Figures, QueryKey, QueryWork, SessionWork, Work};
 
+use super::locks::Locks;
 use crate::analysis::history;
-use crate::analysis::queries::Texts;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sort {
@@ -59,10 +59,16 @@ pub struct View {
 }
 
 impl View {
-    pub fn new(work: Work, texts: &Texts, sort: Sort, shows_idle: bool) -> Self {
+    pub fn new(
+        work: Work,
+        label: impl Fn(QueryKey) -> String,
+        locks: &Locks,
+        sort: Sort,
+        shows_idle: bool,
+    ) -> Self {
         let interval = work.load.as_ref().map(|load| load.interval);
         let labelled = |query: QueryWork| {
-            let label = texts.label(query.key);
+            let label = label(query.key);
             (query, label)
         };
         let mut queries: Vec<_> = work.queries.into_iter().map(labelled).collect();
@@ -72,7 +78,7 @@ impl View {
             active: work.load.as_ref().map(history::active_time).unwrap_or_default(),
             events: events(work.events, sort, shows_idle),
             queries,
-            sessions: sessions(work.sessions, interval.unwrap_or_default(), sort, shows_idle),
+            sessions: sessions(work.sessions, interval.unwrap_or_default(), locks, sort, shows_idle),
         }
     }
 }
@@ -84,21 +90,25 @@ pub fn events(mut events: Vec<EventWork>, sort: Sort, shows_idle: bool) -> Vec<E
     events
 }
 
+/// Those that block others come first, even if they are idle.
 fn sessions(
     mut sessions: Vec<SessionWork>,
     interval: Nanos,
+    locks: &Locks,
     sort: Sort,
     shows_idle: bool,
 ) -> Vec<SessionWork> {
     let is_wait_hidden = |row: &SessionWork| row.is_idle_now && !shows_idle;
-    sessions.retain(|row| !is_wait_hidden(row) || row.figures.time.0 > interval.0 / 200);
+    sessions.retain(|row| {
+        !is_wait_hidden(row) || row.figures.time.0 > interval.0 / 200 || locks.is_root(row.pid)
+    });
     // Stuck sessions all have the whole interval, give or take the time to read them.
     let percent = (interval.0 / 100).max(1);
-    sessions.sort_by_key(|row| {
+    sessions.sort_by_cached_key(|row| {
         let mut figures = row.figures;
         figures.time = Nanos(figures.time.0.saturating_add(percent / 2) / percent);
         figures.longest = if is_wait_hidden(row) { Nanos(0) } else { figures.longest };
-        (sort.key(&figures), row.pid)
+        (!locks.is_root(row.pid), sort.key(&figures), row.pid)
     });
     sessions
 }

@@ -15,6 +15,7 @@
 mod destination;
 mod nested;
 mod slow;
+mod statement;
 
 use destination::{Destination, GUESSES};
 use nested::NAMED_DEPTH;
@@ -45,6 +46,8 @@ pub struct Tracker {
     phase: Phase,
     destination: Destination,
     is_idle: bool,
+    /// The slot holds the text of the execution in progress.
+    has_statement: bool,
     /// The execution in progress, or 0.
     execution: u64,
     last_execution: u64,
@@ -162,21 +165,23 @@ impl Writer {
     #[inline(never)]
     fn close_execution(&mut self, outcome: Outcome) {
         let elapsed = self.clock().scale.between(self.tracker.start, self.tracker.boundary);
+        let is_routine = self.tracker.slow.is_none() && !self.tracker.has_statement;
         match self.tracker.row {
-            Some(row) if self.tracker.destination == Destination::Pinned && self.tracker.slow.is_none() => {
+            Some(row) if self.tracker.destination == Destination::Pinned && is_routine => {
                 self.charge_execution(Some(row), elapsed, outcome);
             }
             _ => self.close_with_care(elapsed, outcome),
         }
     }
 
-    /// For an execution that has no row, or that the host may want the details of.
+    /// For an execution that has no row or a text of its own, or that the host may want the details of.
     #[inline(never)]
     fn close_with_care(&mut self, elapsed: Nanos, outcome: Outcome) {
         let row = self.tracker.row.filter(|_| self.tracker.destination == Destination::Pinned);
         let is_slow = self.tracker.slow.as_ref().is_some_and(|slow| elapsed >= slow.threshold);
+        let statement = self.take_statement();
         if is_slow {
-            self.keep_slow_details(row);
+            self.keep_slow_details(row, statement);
         }
         let ended = self.charge_execution(row.or_else(|| self.spill()), elapsed, outcome);
         if let Some(slow) = self.tracker.slow.as_mut().filter(|_| is_slow) {

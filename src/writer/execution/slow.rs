@@ -2,6 +2,7 @@
 
 use super::Writer;
 use crate::Result;
+use crate::format::plain::ShortStatement;
 use crate::format::record::EndedExecution;
 use crate::format::stats::CELLS;
 use crate::format::tables::{StatementText, Tally};
@@ -41,9 +42,10 @@ impl Writer {
     }
 
     #[cold]
-    pub(super) fn keep_slow_details(&mut self, row: Option<QueryRow<'_>>) {
+    pub(super) fn keep_slow_details(&mut self, row: Option<QueryRow<'_>>, statement: Option<ShortStatement>) {
         let Some(slow) = &mut self.tracker.slow else { return };
-        slow.text = row.and_then(|row| self.segment.query_text(&row)).unwrap_or_default();
+        let own = statement.map(|text| StatementText::new(text.bytes()));
+        slow.text = own.or_else(|| self.segment.query_text(&row?)).unwrap_or_default();
         slow.waits.clear();
         // There is room for every cell, so this does not allocate.
         slow.waits.extend(self.tallies.gains().take(CELLS));
