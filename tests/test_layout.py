@@ -29,12 +29,6 @@ STATEMENT_CODE = (
 )
 """A circle that lies wholly within these is allowed."""
 
-KNOWN = [
-    {f"src/calls/{it}.rs" for it in ("mod", "waits", "wrappers")},
-    {f"src/monitor/{it}.rs" for it in ("mod", "blockers")},
-]
-"""Circles that are still to be removed. None may grow, and one that has gone must leave this list."""
-
 TEXT = re.compile(r"""//[^\n]*|/\*.*?\*/|\br#".*?"#|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'""", re.DOTALL)
 
 
@@ -125,7 +119,7 @@ def test_no_files_depend_on_each_other_in_a_circle(folder):
     assert sum(map(len, graph.values())) > len(graph)
     found = [{f"{folder}/{name}" for name in circle} for circle in circles(graph)]
     found = [circle for circle in found if not all(name.startswith(STATEMENT_CODE) for name in circle)]
-    assert found == sorted((circle for circle in KNOWN if min(circle).startswith(folder)), key=sorted)
+    assert found == []
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 //! The hook contract on a server that has no hooks.
 //!
 //! PostgreSQL sets a word around each libc call in which it waits. [`wrap`] points the executable's imports of
-//! those calls at wrappers, which fire [`waitscope_begin_hook`] and [`waitscope_end_hook`] when the word is set.
+//! those calls at wrappers, which fire the hooks in `pointers` when the word is set.
 //!
 //! - `executable` finds the imports, and `got` rewrites them.
 //! - `wrappers` lists the calls.
@@ -9,6 +9,7 @@
 
 mod executable;
 mod got;
+mod pointers;
 mod waits;
 mod wrappers;
 
@@ -17,22 +18,6 @@ use std::sync::{Mutex, PoisonError};
 pub(crate) use waits::{Host, end_wait, is_resuming};
 
 use crate::Result;
-use crate::writer::hooks::waitscope_hook;
-
-/// Called with the wait event just before a wrapped call waits. NULL by default.
-///
-/// To chain, save the old value and call it first from your hook. The hook may run in a critical section or a
-/// signal handler: it must not allocate, lock, log or fail.
-#[unsafe(no_mangle)]
-#[allow(non_upper_case_globals)]
-pub static mut waitscope_begin_hook: waitscope_hook = None;
-
-/// Called with the wait event when the wait is over. NULL by default.
-///
-/// To chain, save the old value and call it last from your hook. The rules of `waitscope_begin_hook` apply.
-#[unsafe(no_mangle)]
-#[allow(non_upper_case_globals)]
-pub static mut waitscope_end_hook: waitscope_hook = None;
 
 enum Stage {
     /// With the plan that [`check`] made. Making one reads all the executable's relocations, which a newly forked

@@ -21,7 +21,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence};
 
-use super::{waitscope_begin_hook, waitscope_end_hook};
+use super::pointers::{waitscope_begin_hook, waitscope_end_hook};
 use crate::sync::this_thread;
 use crate::writer::hooks::{self, announce_pause, announce_resume};
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::host::{Description, Process, ProcessId};
 use super::waiters::{Edge, Waiter, Waiters};
 use crate::format::blockers::{BlockerRow, Blocking, BlockingDetails, Party};
-use crate::format::plain::{Label, ShortStatement};
+use crate::format::plain::{Label, Plain, ShortStatement};
 use crate::format::published::Published;
 use crate::format::slot::BLOCKERS_PER_WAIT;
 use crate::format::tables::Table;
@@ -212,12 +212,7 @@ impl Entries {
         {
             segment.counter(Counter::BlockersDropped).add(answer.more_blockers as u64);
         }
-        // A successor that got these by mistake would ignore them: each entry names its session.
-        claim
-            .iter()
-            .flat_map(|it| &it.body.watches)
-            .zip(watches)
-            .for_each(|(word, watch)| word.release(watch));
+        claim.inspect(|claim| set_watches(segment, claim, watches));
         (kept, added)
     }
 
@@ -242,11 +237,10 @@ impl Entries {
     /// Lets readers see who blocks a session, whether or not the log has room to say so.
     pub fn show_in_slot(&self, segment: &Segment, waiter: &Waiter, root: &Process) {
         let pids = u64::from(root.pid) << 32 | u64::from(waiter.edges()[0].blocker.pid);
-        let claim = waiter.session.and_then(|(_, slot)| segment.session_at(slot));
-        if let Some(shown) = claim.map(|claim| &claim.body.blocked_by)
-            && shown.read(waiter.start.0) != Some(pids)
-        {
-            shown.write(waiter.start.0, &pids);
+        let claim =
+            waiter.session.and_then(|(id, slot)| segment.session_at(slot).filter(|claim| claim.id == id));
+        if let Some(claim) = claim.filter(|claim| claim.body.blocked_by.read(waiter.start.0) != Some(pids)) {
+            segment.write_to_body(&claim, |body| body.blocked_by.write(waiter.start.0, &pids));
         }
     }
 
@@ -266,7 +260,8 @@ impl Entries {
                     .and_then(|it| it.claim_while_waiting(segment))
             {
                 open.row(segment).inspect(|row| row.until.raise(waiters.now.0));
-                claim.body.watches.iter().filter(|it| it.get() == open.position + 1).for_each(|it| it.set(0));
+                let watches: [u64; _] = Plain::load(&claim.body.watches);
+                set_watches(segment, &claim, watches.map(|it| if it == open.position + 1 { 0 } else { it }));
             }
             may_reopen(key)
         });
@@ -296,6 +291,15 @@ impl Entries {
         if !position.is_ok_and(|position| position < segment.store.capacity(Table::Blockers) as u64) {
             segment.counter(Counter::BlockersDropped).add(1);
         }
+    }
+}
+
+/// A successor that got these by mistake would ignore them: each entry names its session.
+fn set_watches(segment: &Segment, claim: &Claim<'_>, watches: [u64; BLOCKERS_PER_WAIT]) {
+    if watches != <[u64; _]>::load(&claim.body.watches) {
+        segment.write_to_body(claim, |body| {
+            body.watches.iter().zip(watches).for_each(|(word, it)| word.release(it))
+        });
     }
 }
 
