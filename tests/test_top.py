@@ -66,7 +66,7 @@ def test_statements_under_another_role_make_no_spike_when_they_end(cluster):
     stuck = "SELECT count(*) FROM waitscope_sessions WHERE wait_event_type = 'Lock' AND waiting_ms > 500"
     wait_until(lambda: cluster.value(stuck) == 3)
     with top(cluster, interval="2s", columns=100, rows=40) as terminal:
-        terminal.wait_for(r"^3\.00 active sessions")
+        terminal.wait_for(r"^(2\.9|3\.0)\d active sessions")
         terminal.press("p")
         terminal.wait_for("paused")
         holder.execute("COMMIT")

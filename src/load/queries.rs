@@ -72,7 +72,7 @@ fn of_ended(change: Change, interval: Nanos) -> Rows {
     let mut ended = Vec::new();
     for (session, execution, key) in change.earlier.running() {
         // Until its next execution, a session still says which query this one turned out to be.
-        match change.later.charges.get(&session.id).filter(|charge| charge.execution == execution.id) {
+        match change.later.charge(session.id).filter(|charge| charge.execution == execution.id) {
             Some(charge) if charge.is_running => {}
             charge => ended.push((session, execution, charge.and_then(|charge| charge.key).or(key))),
         }

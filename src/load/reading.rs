@@ -1,7 +1,5 @@
 //! One reading of the sessions and the query totals, taken so that an execution is in one or the other.
 
-use std::collections::HashMap;
-
 use super::active::Load;
 use super::finished::QueryKey;
 use crate::Result;
@@ -39,18 +37,6 @@ impl Charge {
         let key = (query != slot::QueryKey::default()).then_some(key);
         Self { execution: progress.execution, is_running: progress.start.0 != 0, key }
     }
-
-    fn is_pending(&self, execution: &Execution) -> bool {
-        self.is_running && self.execution == execution.id
-    }
-}
-
-fn charges(reader: &Reader) -> HashMap<SessionId, Charge> {
-    let charges = reader.0.sessions().filter_map(|claim| {
-        let progress = claim.body.progress.read().filter(|_| claim.slot.is_still(claim.id))?;
-        Some((claim.id, Charge::of(&progress)))
-    });
-    charges.collect()
 }
 
 /// The row of a session's own database and role.
@@ -67,37 +53,65 @@ pub struct Reading {
     /// The totals of each query.
     pub queries: Vec<Query>,
     pub(super) load: Load,
-    pub(super) charges: HashMap<SessionId, Charge>,
+    /// The executions that the overview shows in progress, by session.
+    pub(super) charges: Vec<(SessionId, Charge)>,
 }
 
 impl Reading {
     /// Completes an overview that `reader` has just given.
     pub fn take(reader: &Reader, overview: Overview) -> Result<Self> {
         let mut reading = Self::new(overview, Vec::new());
-        let mut after = charges(reader);
+        reading.catch_up(reader);
         for _ in 0..ATTEMPTS {
-            (reading.charges, reading.queries) = (after, reader.queries()?);
-            after = charges(reader);
-            let is_in_doubt = reading.running().any(|(session, execution, _)| {
-                execution.elapsed >= WORTH_READING_AGAIN
-                    && !after.get(&session.id).is_some_and(|charge| charge.is_pending(execution))
-            });
-            if !is_in_doubt {
+            reading.queries = reader.queries()?;
+            if reading.catch_up(reader) < WORTH_READING_AGAIN {
                 break;
             }
         }
         Ok(reading)
     }
 
-    /// A reading from values that were kept. They do not say under which role an execution in progress runs, so
-    /// it is taken to be its session's.
+    /// A reading from values that were kept. A plain snapshot does not say under which role an execution in
+    /// progress runs, so that is taken to be its session's.
     pub fn new(overview: Overview, queries: Vec<Query>) -> Self {
         let charges = overview.snapshot.sessions.iter().filter_map(|session| {
             let execution = session.execution.as_ref()?;
             let key = execution.queryid.map(|id| session_key(session, Some(id)));
-            Some((session.id, Charge { execution: execution.id, is_running: true, key }))
+            let assumed = Charge { execution: execution.id, is_running: true, key };
+            Some((session.id, overview.progress(session.id).map_or(assumed, Charge::of)))
         });
         Self { load: Load::of(&overview.snapshot), charges: charges.collect(), overview, queries }
+    }
+
+    /// Notes which executions have ended since the last look, and returns the age of the oldest of them.
+    fn catch_up(&mut self, reader: &Reader) -> Nanos {
+        let mut latest = vec![None; self.charges.len()];
+        for claim in reader.0.sessions() {
+            if let Ok(at) = self.charges.binary_search_by_key(&claim.id, |entry| entry.0) {
+                let progress = claim.body.progress.read().filter(|_| claim.slot.is_still(claim.id));
+                latest[at] = progress.as_ref().map(Charge::of);
+            }
+        }
+        let executions =
+            self.overview.snapshot.sessions.iter().filter_map(|session| session.execution.as_ref());
+        let mut oldest = Nanos(0);
+        for (((_, charge), latest), execution) in self.charges.iter_mut().zip(latest).zip(executions) {
+            let latest = latest.filter(|latest: &Charge| latest.execution == charge.execution);
+            let latest = latest.unwrap_or(Charge { is_running: false, ..*charge });
+            if charge.is_running && !latest.is_running {
+                oldest = oldest.max(execution.elapsed);
+            }
+            *charge = latest;
+        }
+        oldest
+    }
+
+    /// A session's latest execution, even if that has ended.
+    pub(super) fn charge(&self, id: SessionId) -> Option<Charge> {
+        match self.charges.binary_search_by_key(&id, |entry| entry.0) {
+            Ok(at) => Some(self.charges[at].1),
+            Err(_) => self.overview.progress(id).map(Charge::of),
+        }
     }
 
     /// One session. [`Overview::complete`] adds its waits.
@@ -121,7 +135,7 @@ impl Reading {
     pub(super) fn running(&self) -> impl Iterator<Item = (&Session, &Execution, Option<QueryKey>)> {
         self.present().filter_map(|session| {
             let execution = session.execution.as_ref()?;
-            let charge = self.charges.get(&session.id).filter(|charge| charge.is_pending(execution))?;
+            let charge = self.charge(session.id).filter(|charge| charge.is_running)?;
             Some((session, execution, charge.key))
         })
     }

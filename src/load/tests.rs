@@ -41,7 +41,7 @@ fn reading(
         Info { running: true, at: Timestamp(0) + Nanos::from_millis(1000 * second), ..Info::default() };
     let sessions = vec![Session { id: SESSION, userid: Some(10), ..session }];
     let mut reading = Reading::new(Snapshot { info, sessions, totals }.into(), queries);
-    reading.charges.insert(SESSION, charge);
+    reading.charges = vec![(SESSION, charge)];
     reading
 }
 

@@ -8,7 +8,7 @@ use super::names::{Legend, Names};
 use super::packed::{ByKey, Packed};
 use crate::format::key::EventKey;
 use crate::format::plain::nonzero;
-use crate::format::slot::Body;
+use crate::format::slot::{Body, Progress};
 use crate::format::stats::{Descriptor, FullReset};
 use crate::model::{
     Activity, CurrentWait, Execution, Level, Outcome, Session, SessionState, Snapshot, Text, Totals,
@@ -29,6 +29,7 @@ struct Reading {
     cells: Packed,
     /// What they have gained since it was reset, if it has been.
     since_reset: Option<Packed>,
+    progress: Option<Progress>,
 }
 
 /// A snapshot in which each session's [`Session::waits`] is worked out only on request. With many sessions that
@@ -37,12 +38,14 @@ pub struct Overview {
     /// Complete, but for the sessions' `waits`.
     pub snapshot: Snapshot,
     waits: BTreeMap<SessionId, Packed>,
+    /// The latest execution of each session, by id.
+    progress: Vec<(SessionId, Progress)>,
     names: Names,
 }
 
 impl From<Snapshot> for Overview {
     fn from(snapshot: Snapshot) -> Self {
-        Self { snapshot, waits: BTreeMap::new(), names: Names::default() }
+        Self { snapshot, waits: BTreeMap::new(), progress: Vec::new(), names: Names::default() }
     }
 }
 
@@ -60,6 +63,10 @@ impl Overview {
         named.fold(packed, |(time, calls), waits| {
             (time + waits.stats.total, calls.wrapping_add(waits.stats.calls()))
         })
+    }
+
+    pub(crate) fn progress(&self, id: SessionId) -> Option<&Progress> {
+        self.progress.binary_search_by_key(&id, |entry| entry.0).ok().map(|at| &self.progress[at].1)
     }
 
     /// The snapshot, with every session's waits.
@@ -93,9 +100,10 @@ pub(super) fn overview(segment: &Segment) -> Result<Overview> {
             key => sums.add(key, &total.stats),
         }
     }
-    let (mut sessions, mut waits) = (Vec::new(), BTreeMap::new());
+    let (mut sessions, mut waits, mut latest) = (Vec::new(), BTreeMap::new(), Vec::new());
+    latest.try_reserve_exact(census.sessions.len())?;
     sessions.try_reserve_exact(census.sessions.len())?;
-    for (Reading { session, cells, since_reset }, is_folded) in census.sessions {
+    for (Reading { session, cells, since_reset, progress }, is_folded) in census.sessions {
         crate::headroom::ensure()?;
         if !is_folded {
             let (cpu, sums) = by_type.entry(session.backend_type.clone()).or_default();
@@ -105,17 +113,19 @@ pub(super) fn overview(segment: &Segment) -> Result<Overview> {
         // One that exited without a ring is only waiting to be folded.
         if session.has_ring || session.state != SessionState::Exited {
             waits.insert(session.id, since_reset.unwrap_or(cells));
+            latest.extend(progress.map(|progress| (session.id, progress)));
             sessions.push(session);
         }
     }
     sessions.sort_unstable_by_key(|session| session.id);
+    latest.sort_unstable_by_key(|entry| entry.0);
     let mut info = info::read(segment, now, &legend);
     info.reset_at = (census.full_reset.number != 0).then_some(census.full_reset.time);
     let totals = by_type.into_iter().map(|(backend_type, (cpu, sums))| {
         Ok(Totals { backend_type, cpu, waits: sums.into_named(&legend.names)? })
     });
     let snapshot = Snapshot { info, sessions, totals: totals.collect::<Result<_>>()? };
-    Ok(Overview { snapshot, waits, names: legend.names })
+    Ok(Overview { snapshot, waits, progress: latest, names: legend.names })
 }
 
 pub(super) fn one(segment: &Segment, id: SessionId, now: Ticks, legend: &Legend) -> Result<Session> {
@@ -127,7 +137,7 @@ pub(super) fn one(segment: &Segment, id: SessionId, now: Ticks, legend: &Legend)
             return Err(Error::NoSuchSession(id));
         }
         if segment.header().full_reset.version() == full_reset.number {
-            let Reading { session, cells, since_reset } = reading?;
+            let Reading { session, cells, since_reset, .. } = reading?;
             return Ok(Session { waits: since_reset.unwrap_or(cells).named(&legend.names)?, ..session });
         }
     }
@@ -159,6 +169,7 @@ fn read(
     });
     let has_applied_resets = body.stats.max_since.acquire() == body.reset_at.get()
         && body.stats.ledger.read().is_some_and(|ledger| ledger.full_reset == full_reset.number);
+    let progress = body.progress.read();
     let session = Session {
         id: claim.id,
         pid: slot.pid.get() as u32,
@@ -176,14 +187,14 @@ fn read(
         started_at: identity.started_at,
         ended_at: (vitals.state != SessionState::Live).then(|| legend.timeline.time_of(vitals.at)),
         wait,
-        execution: execution_in_progress(segment, body, &vitals, legend),
+        execution: execution_in_progress(segment, progress, &vitals, legend),
         has_ring: slot.ring().is_some(),
         resets: full_reset.number.saturating_sub(body.first_full_reset.get()).saturating_add(resets.into()),
         cpu: vitals.cpu,
         waits: Vec::new(),
         lwlock_overflow_waits: if has_applied_resets { body.lwlock_overflows.get() } else { 0 },
     };
-    Ok(Reading { session, cells, since_reset })
+    Ok(Reading { session, cells, since_reset, progress })
 }
 
 /// Reads a session's cells, and takes its baseline from them if it has been reset.
@@ -210,11 +221,11 @@ fn read_since_reset(
 
 fn execution_in_progress(
     segment: &Segment,
-    body: &Body,
+    progress: Option<Progress>,
     vitals: &Vitals,
     legend: &Legend,
 ) -> Option<Execution> {
-    let progress = body.progress.read().filter(|progress| progress.start.0 != 0)?;
+    let progress = progress.filter(|progress| progress.start.0 != 0)?;
     let is_waiting = vitals.unfinished.is_some_and(|wait| wait.descriptor.activity() == Activity::Execution);
     let waiting = if is_waiting { vitals.age(segment, vitals.at) } else { Nanos(0) };
     let elapsed = segment.clock.scale.between(progress.start, vitals.at);
