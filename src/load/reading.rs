@@ -7,6 +7,7 @@ use crate::format::plain::nonzero;
 use crate::format::slot::{self, Progress};
 use crate::model::{Execution, Query, Session, SessionState};
 use crate::reader::{Overview, Reader};
+use crate::segment::Claim;
 use crate::units::{Nanos, SessionId};
 
 /// If an execution of this age ends while the query totals are read, they are read again, since they may or may
@@ -61,10 +62,16 @@ impl Reading {
     /// Completes an overview that `reader` has just given.
     pub fn take(reader: &Reader, overview: Overview) -> Result<Self> {
         let mut reading = Self::new(overview, Vec::new());
-        reading.catch_up(reader);
+        let mut claims = vec![None; reading.charges.len()];
+        for claim in reader.0.sessions() {
+            if let Ok(at) = reading.charges.binary_search_by_key(&claim.id, |entry| entry.0) {
+                claims[at] = Some(claim);
+            }
+        }
+        reading.catch_up(&claims);
         for _ in 0..ATTEMPTS {
             reading.queries = reader.queries()?;
-            if reading.catch_up(reader) < WORTH_READING_AGAIN {
+            if reading.catch_up(&claims) < WORTH_READING_AGAIN {
                 break;
             }
         }
@@ -84,24 +91,20 @@ impl Reading {
     }
 
     /// Notes which executions have ended since the last look, and returns the age of the oldest of them.
-    fn catch_up(&mut self, reader: &Reader) -> Nanos {
-        let mut latest = vec![None; self.charges.len()];
-        for claim in reader.0.sessions() {
-            if let Ok(at) = self.charges.binary_search_by_key(&claim.id, |entry| entry.0) {
-                let progress = claim.body.progress.read().filter(|_| claim.slot.is_still(claim.id));
-                latest[at] = progress.as_ref().map(Charge::of);
-            }
-        }
-        let executions =
-            self.overview.snapshot.sessions.iter().filter_map(|session| session.execution.as_ref());
+    /// `claims` has the slot of each of the charges, unless it has gone.
+    fn catch_up(&mut self, claims: &[Option<Claim<'_>>]) -> Nanos {
         let mut oldest = Nanos(0);
-        for (((_, charge), latest), execution) in self.charges.iter_mut().zip(latest).zip(executions) {
-            let latest = latest.filter(|latest: &Charge| latest.execution == charge.execution);
-            let latest = latest.unwrap_or(Charge { is_running: false, ..*charge });
+        for (at, claim) in claims.iter().enumerate() {
+            let (id, charge) = self.charges[at];
+            let progress =
+                claim.and_then(|claim| claim.body.progress.read().filter(|_| claim.slot.is_still(id)));
+            let progress = progress.filter(|progress| progress.execution == charge.execution);
+            let latest = progress.as_ref().map_or(Charge { is_running: false, ..charge }, Charge::of);
             if charge.is_running && !latest.is_running {
-                oldest = oldest.max(execution.elapsed);
+                let ended = self.session(id).and_then(|session| session.execution.as_ref());
+                oldest = oldest.max(ended.map_or(Nanos(0), |execution| execution.elapsed));
             }
-            *charge = latest;
+            self.charges[at].1 = latest;
         }
         oldest
     }

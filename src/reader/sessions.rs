@@ -1,6 +1,7 @@
 //! Sessions and cluster totals, by name.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use super::census::{Census, Vitals};
 use super::info;
@@ -37,7 +38,8 @@ struct Reading {
 pub struct Overview {
     /// Complete, but for the sessions' `waits`.
     pub snapshot: Snapshot,
-    waits: BTreeMap<SessionId, Packed>,
+    /// Each with its active waits, once asked for: a reading ends one interval and starts the next.
+    waits: BTreeMap<SessionId, (Packed, OnceLock<(Nanos, u64)>)>,
     /// The latest execution of each session, by id.
     progress: Vec<(SessionId, Progress)>,
     names: Names,
@@ -52,15 +54,16 @@ impl From<Snapshot> for Overview {
 impl Overview {
     /// One of the snapshot's sessions, with its waits.
     pub fn complete(&self, session: &Session) -> Result<Session> {
-        let Some(waits) = self.waits.get(&session.id) else { return Ok(session.clone()) };
+        let Some((waits, _)) = self.waits.get(&session.id) else { return Ok(session.clone()) };
         Ok(Session { waits: waits.named(&self.names)?, ..session.clone() })
     }
 
     /// The time and number of those of a session's waits that were not idle.
     pub fn active_waits(&self, session: &Session) -> (Nanos, u64) {
-        let packed = self.waits.get(&session.id).map(Packed::active).unwrap_or_default();
+        let packed =
+            self.waits.get(&session.id).map(|(waits, active)| *active.get_or_init(|| waits.active()));
         let named = session.waits.iter().filter(|waits| !waits.idle);
-        named.fold(packed, |(time, calls), waits| {
+        named.fold(packed.unwrap_or_default(), |(time, calls), waits| {
             (time + waits.stats.total, calls.wrapping_add(waits.stats.calls()))
         })
     }
@@ -72,7 +75,7 @@ impl Overview {
     /// The snapshot, with every session's waits.
     pub fn into_snapshot(mut self) -> Result<Snapshot> {
         for session in &mut self.snapshot.sessions {
-            if let Some(waits) = self.waits.remove(&session.id) {
+            if let Some((waits, _)) = self.waits.remove(&session.id) {
                 session.waits = waits.named(&self.names)?;
             }
         }
@@ -112,7 +115,7 @@ pub(super) fn overview(segment: &Segment) -> Result<Overview> {
         }
         // One that exited without a ring is only waiting to be folded.
         if session.has_ring || session.state != SessionState::Exited {
-            waits.insert(session.id, since_reset.unwrap_or(cells));
+            waits.insert(session.id, (since_reset.unwrap_or(cells), OnceLock::new()));
             latest.extend(progress.map(|progress| (session.id, progress)));
             sessions.push(session);
         }
