@@ -31,7 +31,7 @@ EXCUSED = {
     "monitor/": NO_MONITOR,
     "reader/blockers.rs": NO_MONITOR,
     "segment/log.rs": NO_MONITOR,
-    "writer/waits.rs close_blockers": NO_MONITOR,
+    "writer/request.rs end": NO_MONITOR,
     "format/stats.rs between_waits": "runs only after eight failed attempts, which is past any model's bound",
     "segment/reset.rs reset_all store_then_load": "orders a store against the clock, which is no atomic",
     "segment/reset.rs change_requests": COVERED + "the fence after a reset of everything is published",
@@ -45,6 +45,9 @@ EXCUSED = {
     "segment/queries.rs pin release": COVERED + "publishing the progress, just before",
     "segment/queries.rs read_queries before_recheck 2": COVERED
     + "each row's fence, and reading the full reset",
+    "segment/pool.rs claim_ring before_overwrite": COVERED + "publishing the level, just after",
+    "format/slot.rs ring acquire": COVERED + "reading the latest wait, just after",
+    "format/tables.rs pass_to": "matters only if a ring's next two holders are on two threads",
     "format/slot.rs baseline acquire": COVERED + "reading the ledger, just after",
     "writer/waits.rs settle_with_care acquire": COVERED + "reading the full reset, just after",
     "segment/reset.rs reset release": EARLY_RESET,

@@ -3,13 +3,14 @@
 A C file depends on another if it names a function or a variable that the other defines, not as `static`.
 
 A Rust file depends on another of its crate if, outside comments and its unit tests, it
-- has a path, in a `use` or anywhere else, that starts with `crate`, `super`, `self` or a child module and leads to
-  that file. A name that a module only re-exports leads to the file that it comes from; or
-- calls a method that the other adds to a type from a third file or from this one, where no other function of the
-  crate has that name.
+- has a path, in a `use` or anywhere else, that starts with `crate`, `super`, `self` or a child module and
+  leads to that file. A name that a module only re-exports leads to the file that it comes from; or
+- calls a method that the other adds to a type that it does not define, where no other function of the crate
+  has that name.
 
-Declaring a module or re-exporting a name is no dependency. Calls through traits, macros and function pointers are not
-seen, nor is a call to an added method whose name is not unique. Test code (src/tests, src/loom) is left out.
+Declaring a module or re-exporting a name is no dependency. Calls through traits, macros and function pointers
+are not seen, nor is a call to an added method whose name is not unique. Test code (src/tests, src/loom) is
+left out.
 """
 
 import re

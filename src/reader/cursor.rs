@@ -49,7 +49,7 @@ impl Cursor {
     /// All between the cursor and the run's start is lost. After an error, what `take` got is not to be trusted.
     #[inline(always)]
     pub fn read(&mut self, most: usize, limit: u64, mut take: impl FnMut(u64, Record)) -> Result<Range<u64>> {
-        let turn = self.segment.store.row(self.slot).and_then(|slot| self.segment.ring_turn(slot));
+        let turn = self.segment.ring_turn(self.slot);
         let (claim, places) = self.ring()?;
         // Looked at first: if the wait is written meanwhile, the head covers it.
         let pending = self.pending(&claim);
@@ -67,7 +67,7 @@ impl Cursor {
         if !claim.slot.is_still(self.id) {
             return Err(Error::NoSuchSession(self.id));
         }
-        if turn.is_none() || self.segment.ring_turn(claim.slot) != turn {
+        if turn.is_none() || self.segment.ring_turn(self.slot) != turn {
             return Err(Error::NoRing(self.id));
         }
         self.position = run.end;

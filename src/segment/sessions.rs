@@ -85,9 +85,10 @@ impl Segment {
 
     /// Which ring a slot has, and how often that has been taken. A live session can lose its ring and get it back,
     /// so records are its own only if this is the same before and after they are copied.
-    #[inline]
-    pub fn ring_turn(&self, slot: &Slot) -> Option<(usize, u64)> {
-        let ring = slot.ring()?;
+    // Inlined, its result takes registers from the loop that copies them.
+    #[inline(never)]
+    pub fn ring_turn(&self, slot: usize) -> Option<(usize, u64)> {
+        let ring = self.store.row::<Slot>(slot)?.ring()?;
         // TURN: pairs with `RingOwner::pass_to`, for the reader's next look at the slot.
         Some((ring, self.store.row::<RingOwner>(ring)?.0.acquire()))
     }
