@@ -15,7 +15,7 @@ CREATE FUNCTION waitscope_read_info_1_1(
     OUT lock_timeouts int8, OUT overflow_waits int8, OUT overflow_totals int8, OUT unended_waits int8,
     OUT ring_wraps int8, OUT queries_folded int8, OUT names_dropped int8, OUT history_gaps int8,
     OUT blockers_dropped int8, OUT sessions_died int8, OUT blocker_lookups int8,
-    OUT blocker_lookups_failed int8)
+    OUT blocker_lookups_failed int8, OUT overflow_query_waits int8, OUT overflow_points int8, OUT lock_sleeps int8)
 RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_info_1_0' LANGUAGE C PARALLEL RESTRICTED ROWS 1;
 CREATE OR REPLACE VIEW waitscope_info AS SELECT * FROM waitscope_read_info_1_1();
 COMMENT ON FUNCTION waitscope_read_info_1_1 IS 'The rows of waitscope_info.';

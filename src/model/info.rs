@@ -119,6 +119,9 @@ impl Info {
 #[derive(Clone, Copy)]
 pub(crate) enum LaterCounter {
     BlockerLookupsFailed = 15,
+    OverflowQueryWaits = 16,
+    OverflowPoints = 17,
+    LockSleeps = 18,
 }
 
 /// All that a segment says of itself.
@@ -129,6 +132,12 @@ pub struct FullInfo {
     pub info: Info,
     /// Times that a lock could not be copied without queueing, and was left for the next try.
     pub blocker_lookups_failed: u64,
+    /// Waits that a query's row, or the "other" row, had no room to keep by name.
+    pub overflow_query_waits: u64,
+    /// Points of history that had more events than they could keep by name.
+    pub overflow_points: u64,
+    /// Times that a process slept because another held the segment's lock.
+    pub lock_sleeps: u64,
 }
 
 impl From<Info> for FullInfo {

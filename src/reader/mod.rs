@@ -60,8 +60,14 @@ impl Reader {
 
     /// The same, and the facts that [`Info`] has no room for.
     pub fn full_info(&self) -> Result<FullInfo> {
-        let blocker_lookups_failed = self.0.later_counter(LaterCounter::BlockerLookupsFailed).get();
-        Ok(FullInfo { info: self.info()?, blocker_lookups_failed })
+        let count = |counter| self.0.later_counter(counter).get();
+        Ok(FullInfo {
+            info: self.info()?,
+            blocker_lookups_failed: count(LaterCounter::BlockerLookupsFailed),
+            overflow_query_waits: count(LaterCounter::OverflowQueryWaits),
+            overflow_points: count(LaterCounter::OverflowPoints),
+            lock_sleeps: count(LaterCounter::LockSleeps),
+        })
     }
 
     /// All sessions, and the totals that go with them.

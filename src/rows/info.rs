@@ -44,4 +44,7 @@ info_row!(Info, |info| info, {});
 
 info_row!(FullInfo, |full| full.info, {
     "blocker_lookups_failed": Int8 => full.blocker_lookups_failed,
+    "overflow_query_waits": Int8 => full.overflow_query_waits,
+    "overflow_points": Int8 => full.overflow_points,
+    "lock_sleeps": Int8 => full.lock_sleeps,
 });

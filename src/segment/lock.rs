@@ -7,7 +7,7 @@ use super::Segment;
 use crate::format::header::Guarded;
 use crate::format::mutex::Acquired;
 use crate::format::tables::{Row, Table};
-use crate::model::Counter;
+use crate::model::{Counter, LaterCounter};
 use crate::units::Nanos;
 use crate::{Error, Result};
 
@@ -23,7 +23,12 @@ impl Segment {
         let (mutex, guarded) = (&self.header().lock.0, &self.header().guarded.0);
         let turn = guarded.turn.get();
         let is_stalled = guarded.stalled_turn.get() == turn.wrapping_add(1);
-        let Some(acquired) = mutex.lock(if is_stalled { Nanos(0) } else { patience }) else {
+        let sleep = || {
+            self.later_counter(LaterCounter::LockSleeps).add(1);
+            mutex.lock(patience)
+        };
+        let may_sleep = !is_stalled && patience.0 != 0;
+        let Some(acquired) = mutex.lock(Nanos(0)).or_else(|| may_sleep.then(sleep)?) else {
             if patience >= PATIENCE {
                 guarded.stalled_turn.set(turn.wrapping_add(1));
                 self.counter(Counter::LockTimeouts).add(1);

@@ -303,7 +303,9 @@ fields! {
 }
 
 extended_records! {
-    FullInfo extends info: Info { blocker_lookups_failed: u64 }
+    FullInfo extends info: Info {
+        blocker_lookups_failed: u64, overflow_query_waits: u64, overflow_points: u64, lock_sleeps: u64,
+    }
     BlockerEntry extends edge: Blocker {
         tuple: Option<Text>, is_rest: bool, waiters: u64, leader_pid: Option<u32>, blocker_waits: bool,
         blocker_usename: Option<Text>, blocker_backend_type: Option<Text>, blocker_client_addr: Option<Text>,
