@@ -7,6 +7,7 @@ import resource
 import stat
 import struct
 import zlib
+from collections import defaultdict
 
 import pytest
 
@@ -63,7 +64,7 @@ def test_a_copy_of_a_busy_server_agrees_with_itself(cluster, product, tmp_path):
     )
     for _ in range(5):
         cluster.cli_raw("save", tmp_path / "busy")
-        records = {kind: [] for kind in range(1, 8)}
+        records = defaultdict(list)
         for kind, session, more in blocks_of(tmp_path / "busy"):
             records[kind] += [record | {"session": session} for record in more]
 

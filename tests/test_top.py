@@ -37,7 +37,9 @@ def test_waits_in_progress_are_load_and_idle_is_hidden_until_asked_for(cluster):
         assert re.search(r"1\.00 +33\.3% +1 +[\d.]+ m?s +Timeout:PgSleep", screen)
         assert re.search(r"1\.00 +33\.3% .* SELECT pg_sleep", screen)
         for session in (chain.alter, chain.reader):
-            assert re.search(rf"1\.00 +33\.3% +{session.pid} .* Lock:relation +postgres@postgres", screen)
+            terminal.wait_for(
+                rf"1\.00 +33\.3% +{session.pid} .* Lock:relation +(\d+ → )?{chain.holder.pid} +postg"
+            )
         assert f" {asleep.pid} " in screen
         assert "█" in screen
         assert "■ Lock  ■ Timeout" in screen

@@ -33,3 +33,24 @@ CREATE OR REPLACE VIEW waitscope_blockers AS SELECT * FROM waitscope_read_blocke
 COMMENT ON FUNCTION waitscope_read_blockers_1_1 IS 'The rows of waitscope_blockers.';
 COMMENT ON FUNCTION waitscope_read_blockers IS 'The rows of waitscope_blockers, with the columns of version 1.0.';
 COMMENT ON VIEW waitscope_blockers IS 'Who blocked whom: the first waiters of each queue with their blockers, and a count of the rest.';
+
+CREATE FUNCTION waitscope_read_session_waits_1_1(
+    OUT session_id int8, OUT pid int4, OUT backend_type text, OUT wait_event_type text, OUT wait_event text,
+    OUT calls int8, OUT total_ms float8, OUT max_ms float8, OUT p50_ms float8, OUT p95_ms float8,
+    OUT p99_ms float8, OUT histogram int8[], OUT idle_calls int8, OUT idle_ms float8,
+    OUT procnumber int4, OUT userid oid, OUT state text,
+    OUT idle_in_transaction_calls int8, OUT idle_in_transaction_ms float8)
+RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_session_waits_1_0' LANGUAGE C PARALLEL RESTRICTED;
+CREATE OR REPLACE VIEW waitscope_session_waits AS SELECT * FROM waitscope_read_session_waits_1_1();
+COMMENT ON FUNCTION waitscope_read_session_waits_1_1 IS 'The rows of waitscope_session_waits.';
+COMMENT ON FUNCTION waitscope_read_session_waits IS 'The rows of waitscope_session_waits, with the columns of version 1.0.';
+
+CREATE FUNCTION waitscope_read_waits_1_1(
+    OUT backend_type text, OUT wait_event_type text, OUT wait_event text,
+    OUT calls int8, OUT total_ms float8, OUT max_ms float8, OUT p50_ms float8, OUT p95_ms float8,
+    OUT p99_ms float8, OUT histogram int8[], OUT idle_calls int8, OUT idle_ms float8,
+    OUT idle_in_transaction_calls int8, OUT idle_in_transaction_ms float8)
+RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_waits_1_0' LANGUAGE C PARALLEL RESTRICTED ROWS 100;
+CREATE OR REPLACE VIEW waitscope_waits AS SELECT * FROM waitscope_read_waits_1_1();
+COMMENT ON FUNCTION waitscope_read_waits_1_1 IS 'The rows of waitscope_waits.';
+COMMENT ON FUNCTION waitscope_read_waits IS 'The rows of waitscope_waits, with the columns of version 1.0.';

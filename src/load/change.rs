@@ -2,7 +2,7 @@
 
 use super::finished;
 use super::reading::Reading;
-use crate::model::{Query, Session, Totals};
+use crate::model::{IdleInTransaction, Query, Session, Totals};
 use crate::units::SessionId;
 
 /// Why one reading cannot be subtracted from another.
@@ -53,6 +53,22 @@ impl Change<'_> {
     /// The waits that finished, for each type of process.
     pub fn totals(&self) -> Vec<Totals> {
         finished::totals(&self.later.overview.snapshot, &self.earlier.overview.snapshot)
+    }
+
+    /// How much of the idle waits that finished was inside a transaction.
+    pub fn idle_in_transaction(&self) -> Vec<IdleInTransaction> {
+        let since = |now: &IdleInTransaction| match IdleInTransaction::find(
+            &self.earlier.overview.idle_in_transaction,
+            &now.of,
+        ) {
+            Some(then) => IdleInTransaction {
+                of: now.of.clone(),
+                calls: now.calls.saturating_sub(then.calls),
+                total: now.total - then.total,
+            },
+            None => now.clone(),
+        };
+        self.later.overview.idle_in_transaction.iter().map(since).collect()
     }
 
     /// The executions that finished, for each query that had any. Those of a query that was folded away

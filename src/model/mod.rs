@@ -16,5 +16,7 @@ pub use info::{Counter, FullInfo, Info};
 use names::named;
 pub use names::{EventName, Text};
 pub use query::{Query, QueryWait};
-pub use session::{CurrentWait, EventStats, Level, Session, SessionState, Snapshot, Totals};
+pub use session::{
+    CurrentWait, EventStats, IdleInTransaction, IdleWaits, Level, Session, SessionState, Snapshot, Totals,
+};
 pub use trace::{Activity, Execution, Executions, Outcome, TraceEntry, TraceKind};

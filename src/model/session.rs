@@ -42,6 +42,33 @@ pub struct EventStats {
     pub stats: Distribution,
 }
 
+/// How much of the idle waits for one event was inside a transaction.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct IdleInTransaction {
+    /// Whose waits they are.
+    pub of: IdleWaits,
+    /// How many.
+    pub calls: u64,
+    /// How long.
+    pub total: Nanos,
+}
+
+/// Names the idle waits for one event of a session or, with no session, of the totals of a type.
+pub type IdleWaits = (Option<SessionId>, Text, EventName);
+
+impl From<IdleWaits> for IdleInTransaction {
+    fn from(of: IdleWaits) -> Self {
+        Self { of, calls: 0, total: Nanos(0) }
+    }
+}
+
+impl IdleInTransaction {
+    pub(crate) fn find<'a>(sorted: &'a [Self], of: &IdleWaits) -> Option<&'a Self> {
+        sorted.binary_search_by(|it| it.of.cmp(of)).ok().map(|at| &sorted[at])
+    }
+}
+
 /// A wait that has not finished, and so is in no statistics yet.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CurrentWait {

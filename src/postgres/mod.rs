@@ -15,6 +15,9 @@ pub const LWLOCK_CLASS: u8 = 1;
 
 /// A hash whose low ten bits differ for all of the server's own events.
 #[inline(always)]
-pub fn event_hash(event: WaitEvent, idle: bool) -> usize {
-    event.0 as usize + usize::from(event.class()) * 93 + usize::from(idle) * 47
+pub fn event_hash(event: WaitEvent, idle: bool, in_transaction: bool) -> usize {
+    event.0 as usize
+        + usize::from(event.class()) * 93
+        + usize::from(idle) * 47
+        + usize::from(in_transaction) * 8
 }

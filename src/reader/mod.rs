@@ -6,6 +6,7 @@ mod blockers;
 pub(crate) mod census;
 pub(crate) mod cursor;
 mod history;
+mod idle;
 mod info;
 mod names;
 pub(crate) mod packed;
@@ -83,6 +84,11 @@ impl Reader {
     /// One session.
     pub fn session(&self, id: SessionId) -> Result<Session> {
         sessions::one(&self.0, id, self.0.clock.now(), &Legend::of(&self.0))
+    }
+
+    /// One session, as an overview that has nothing else.
+    pub(crate) fn overview_of(&self, id: SessionId) -> Result<Overview> {
+        sessions::overview_of(&self.0, id, self.0.clock.now(), &Legend::of(&self.0))
     }
 
     /// The totals of each query.

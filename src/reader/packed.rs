@@ -111,6 +111,11 @@ impl ByKey {
         }
     }
 
+    /// Each key, with its calls and time.
+    pub fn sums(&self) -> impl Iterator<Item = (EventKey, u64, Nanos)> {
+        self.0.iter().map(|(&key, stats)| (key, stats.calls(), stats.total))
+    }
+
     /// Merged and sorted by name: one event may have had several numbers, and several numbers one name.
     pub fn into_named(self, names: &Names) -> Result<Vec<EventStats>> {
         let mut by_name = BTreeMap::<(EventName, bool), Box<Distribution>>::new();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use super::census::{Census, Vitals};
+use super::idle::IdleSplit;
 use super::info;
 use super::names::{Legend, Names};
 use super::packed::{ByKey, Packed};
@@ -12,7 +13,8 @@ use crate::format::plain::nonzero;
 use crate::format::slot::{Body, Progress};
 use crate::format::stats::{Descriptor, FullReset};
 use crate::model::{
-    Activity, CurrentWait, Execution, Level, Outcome, Session, SessionState, Snapshot, Text, Totals,
+    Activity, CurrentWait, Execution, IdleInTransaction, Level, Outcome, Session, SessionState, Snapshot,
+    Text, Totals,
 };
 use crate::segment::names::NameKind;
 use crate::segment::{Claim, Segment};
@@ -38,6 +40,9 @@ struct Reading {
 pub struct Overview {
     /// Complete, but for the sessions' `waits`.
     pub snapshot: Snapshot,
+    /// One for each idle [`EventStats`](crate::model::EventStats) of the snapshot, sorted, or none at all if the
+    /// segment's writers did not tell the two kinds of idle wait apart.
+    pub idle_in_transaction: Vec<IdleInTransaction>,
     /// Each with its active waits, once asked for: a reading ends one interval and starts the next.
     waits: BTreeMap<SessionId, (Packed, OnceLock<(Nanos, u64)>)>,
     /// The latest execution of each session, by id.
@@ -47,7 +52,8 @@ pub struct Overview {
 
 impl From<Snapshot> for Overview {
     fn from(snapshot: Snapshot) -> Self {
-        Self { snapshot, waits: BTreeMap::new(), progress: Vec::new(), names: Names::default() }
+        let (idle_in_transaction, waits, progress, names) = Default::default();
+        Self { snapshot, idle_in_transaction, waits, progress, names }
     }
 }
 
@@ -73,13 +79,18 @@ impl Overview {
     }
 
     /// The snapshot, with every session's waits.
-    pub fn into_snapshot(mut self) -> Result<Snapshot> {
+    pub fn into_snapshot(self) -> Result<Snapshot> {
+        Ok(self.completed()?.snapshot)
+    }
+
+    /// The same, as part of the overview.
+    pub fn completed(mut self) -> Result<Self> {
         for session in &mut self.snapshot.sessions {
             if let Some((waits, _)) = self.waits.remove(&session.id) {
                 session.waits = waits.named(&self.names)?;
             }
         }
-        Ok(self.snapshot)
+        Ok(self)
     }
 }
 
@@ -104,6 +115,7 @@ pub(super) fn overview(segment: &Segment) -> Result<Overview> {
         }
     }
     let (mut sessions, mut waits, mut latest) = (Vec::new(), BTreeMap::new(), Vec::new());
+    let mut idle = IdleSplit::new(segment, &legend.names);
     latest.try_reserve_exact(census.sessions.len())?;
     sessions.try_reserve_exact(census.sessions.len())?;
     for (Reading { session, cells, since_reset, progress }, is_folded) in census.sessions {
@@ -115,12 +127,16 @@ pub(super) fn overview(segment: &Segment) -> Result<Overview> {
         }
         // One that exited without a ring is only waiting to be folded.
         if session.has_ring || session.state != SessionState::Exited {
-            waits.insert(session.id, (since_reset.unwrap_or(cells), OnceLock::new()));
+            let own = since_reset.unwrap_or(cells);
+            idle.add(Some(session.id), &session.backend_type, own.sums())?;
+            waits.insert(session.id, (own, OnceLock::new()));
             latest.extend(progress.map(|progress| (session.id, progress)));
             sessions.push(session);
         }
     }
     sessions.sort_unstable_by_key(|session| session.id);
+    by_type.iter().try_for_each(|(backend_type, (_, sums))| idle.add(None, backend_type, sums.sums()))?;
+    let idle_in_transaction = idle.finish();
     latest.sort_unstable_by_key(|entry| entry.0);
     let mut info = info::read(segment, now, &legend);
     info.reset_at = (census.full_reset.number != 0).then_some(census.full_reset.time);
@@ -128,10 +144,14 @@ pub(super) fn overview(segment: &Segment) -> Result<Overview> {
         Ok(Totals { backend_type, cpu, waits: sums.into_named(&legend.names)? })
     });
     let snapshot = Snapshot { info, sessions, totals: totals.collect::<Result<_>>()? };
-    Ok(Overview { snapshot, waits, progress: latest, names: legend.names })
+    Ok(Overview { snapshot, idle_in_transaction, waits, progress: latest, names: legend.names })
 }
 
 pub(super) fn one(segment: &Segment, id: SessionId, now: Ticks, legend: &Legend) -> Result<Session> {
+    overview_of(segment, id, now, legend)?.snapshot.sessions.pop().ok_or(Error::NoSuchSession(id))
+}
+
+pub(super) fn overview_of(segment: &Segment, id: SessionId, now: Ticks, legend: &Legend) -> Result<Overview> {
     let claim = segment.session(id)?;
     for _ in 0..ATTEMPTS {
         let full_reset = segment.full_reset()?;
@@ -141,7 +161,11 @@ pub(super) fn one(segment: &Segment, id: SessionId, now: Ticks, legend: &Legend)
         }
         if segment.header().full_reset.version() == full_reset.number {
             let Reading { session, cells, since_reset, .. } = reading?;
-            return Ok(Session { waits: since_reset.unwrap_or(cells).named(&legend.names)?, ..session });
+            let (own, mut idle) = (since_reset.unwrap_or(cells), IdleSplit::new(segment, &legend.names));
+            idle.add(Some(id), &session.backend_type, own.sums())?;
+            let sessions = vec![Session { waits: own.named(&legend.names)?, ..session }];
+            let snapshot = Snapshot { sessions, ..Snapshot::default() };
+            return Ok(Overview { idle_in_transaction: idle.finish(), ..snapshot.into() });
         }
     }
     Err(Error::Busy)

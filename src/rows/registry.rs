@@ -6,7 +6,7 @@ use super::queries::QueryWaits;
 use super::value::Value;
 use super::waits::{ClusterWaits, SessionWaits};
 use crate::model::{Executions, Session};
-use crate::reader::Reader;
+use crate::reader::{Overview, Reader};
 use crate::units::SessionId;
 use crate::{Error, Result};
 
@@ -37,10 +37,16 @@ pub(crate) fn view(number: u32) -> Result<View> {
             View::new("sessions", |reader, request| Ok(all(sessions(reader, request)?)))
         }
         WAITSCOPE_VIEW_SESSION_WAITS => View::new("session_waits", |reader, request| {
-            Ok(each(sessions(reader, request)?, |session| SessionWaits::of(session).collect()))
+            let Overview { snapshot, idle_in_transaction: idle, .. } = overview(reader, request)?;
+            Ok(each(snapshot.sessions, move |it| {
+                SessionWaits::of(it).map(|row| row.with_idle_split(&idle)).collect()
+            }))
         }),
         WAITSCOPE_VIEW_WAITS => View::new("waits", |reader, _| {
-            Ok(each(reader.overview()?.snapshot.totals, |totals| ClusterWaits::of(totals).collect()))
+            let Overview { snapshot, idle_in_transaction: idle, .. } = reader.overview()?;
+            Ok(each(snapshot.totals, move |it| {
+                ClusterWaits::of(it).map(|row| row.with_idle_split(&idle)).collect()
+            }))
         }),
         WAITSCOPE_VIEW_TRACE => View::new("trace", |reader, request| reader.trace(request.session)),
         WAITSCOPE_VIEW_EXECUTIONS => View::new("executions", |reader, request| {
@@ -101,7 +107,7 @@ fn all<R>(rows: impl IntoIterator<Item = R>) -> impl Iterator<Item = Result<R>> 
 }
 
 /// The rows of each item, made only as they are wanted.
-fn each<T, R>(items: Vec<T>, rows_of: fn(&T) -> Vec<R>) -> impl Iterator<Item = Result<R>> {
+fn each<T, R>(items: Vec<T>, rows_of: impl Fn(&T) -> Vec<R>) -> impl Iterator<Item = Result<R>> {
     all(items.into_iter().flat_map(move |item| rows_of(&item)))
 }
 
@@ -109,5 +115,13 @@ fn sessions(reader: &Reader, request: &Request) -> Result<Vec<Session>> {
     match request.session {
         SessionId(0) => Ok(reader.snapshot()?.sessions),
         id => Ok(vec![reader.session(id)?]),
+    }
+}
+
+/// With the waits of the sessions that are wanted, and no other session.
+fn overview(reader: &Reader, request: &Request) -> Result<Overview> {
+    match request.session {
+        SessionId(0) => reader.overview()?.completed(),
+        id => reader.overview_of(id),
     }
 }

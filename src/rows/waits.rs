@@ -3,14 +3,26 @@
 use super::declaration::{Audience, row};
 use super::value::Value;
 use crate::histogram::Distribution;
-use crate::model::{EventName, EventStats, Session, SessionState, Text, Totals};
+use crate::model::{
+    EventName, EventStats, IdleInTransaction, IdleWaits, Session, SessionState, Text, Totals,
+};
 use crate::units::{Nanos, SessionId};
 
 /// The part of a row's waits that were no load on the server.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 struct Idle {
     calls: u64,
     total: Nanos,
+    /// The calls and time of that which were inside a transaction, if that is known.
+    in_transaction: Option<(u64, Nanos)>,
+}
+
+impl Idle {
+    fn split(&mut self, parts: &[IdleInTransaction], of: IdleWaits) {
+        if self.calls != 0 {
+            self.in_transaction = IdleInTransaction::find(parts, &of).map(|part| (part.calls, part.total));
+        }
+    }
 }
 
 /// Idle and active waits for the same event as one row. `waits` is sorted by name.
@@ -19,8 +31,13 @@ fn by_event(waits: &[EventStats]) -> impl Iterator<Item = (EventName, Distributi
         let mut stats = Distribution::default();
         same.iter().for_each(|part| stats.merge(&part.stats));
         let idle = same.iter().find(|part| part.idle);
-        let idle = idle.map(|part| Idle { calls: part.stats.calls(), total: part.stats.total });
-        (same[0].event.clone(), stats, idle.unwrap_or_default())
+        let idle = idle.map(|part| Idle {
+            calls: part.stats.calls(),
+            total: part.stats.total,
+            in_transaction: None,
+        });
+        let none = Idle { calls: 0, total: Nanos(0), in_transaction: Some((0, Nanos(0))) };
+        (same[0].event.clone(), stats, idle.unwrap_or(none))
     })
 }
 
@@ -42,6 +59,8 @@ macro_rules! wait_row {
             "idle_calls": Int8 => $row.idle.calls,
             "idle_ms": Float in Millis => $row.idle.total,
             $($last)*
+            "idle_in_transaction_calls": Int8 => $row.idle.in_transaction.map(|(calls, _)| calls),
+            "idle_in_transaction_ms": Float in Millis => $row.idle.in_transaction.map(|(_, total)| total),
         });
     };
 }
@@ -70,6 +89,12 @@ impl SessionWaits {
             let backend_type = session.backend_type.clone();
             Self { session_id, pid, procnumber, userid, state, backend_type, idle, event, stats }
         })
+    }
+
+    /// Fills in the time that was idle in a transaction, from [`Overview`](crate::Overview)'s list.
+    pub fn with_idle_split(mut self, parts: &[IdleInTransaction]) -> Self {
+        self.idle.split(parts, (Some(self.session_id), self.backend_type.clone(), self.event.clone()));
+        self
     }
 }
 
@@ -102,6 +127,12 @@ impl ClusterWaits {
             event,
             stats,
         })
+    }
+
+    /// Fills in the time that was idle in a transaction, from [`Overview`](crate::Overview)'s list.
+    pub fn with_idle_split(mut self, parts: &[IdleInTransaction]) -> Self {
+        self.idle.split(parts, (None, self.backend_type.clone(), self.event.clone()));
+        self
     }
 }
 

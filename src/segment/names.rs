@@ -73,9 +73,9 @@ impl Segment {
     }
 
     /// The key for an event's statistics in this epoch. Safe in a hook.
-    pub fn key_of(&self, event: WaitEvent, idle: bool, epoch: u32) -> EventKey {
-        let is_permanent = self.name_row(NameKind::Event.key(event_number(event, 0))).is_some();
-        EventKey::new(event, idle, if is_permanent { 0 } else { epoch })
+    pub fn key_in_epoch(&self, key: EventKey, epoch: u32) -> EventKey {
+        let is_permanent = self.name_row(NameKind::Event.key(event_number(key.event(), 0))).is_some();
+        key.in_epoch(if is_permanent { 0 } else { epoch })
     }
 }
 

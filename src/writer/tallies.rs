@@ -42,8 +42,8 @@ pub struct Tallies {
 }
 
 #[inline(always)]
-fn hash(event: WaitEvent, idle: bool) -> usize {
-    event_hash(event, idle) % HINTS
+fn hash(key: EventKey) -> usize {
+    event_hash(key.event(), key.is_idle(), key.is_in_transaction()) % HINTS
 }
 
 impl Tallies {
@@ -70,7 +70,7 @@ impl Tallies {
     /// The entry for an event that has been seen before and needs no context.
     #[inline(always)]
     pub fn fast(&self, event: WaitEvent) -> Option<&Entry> {
-        let entry = &self.entries[usize::from(self.hints[hash(event, false)]) % ENTRIES];
+        let entry = &self.entries[usize::from(self.hints[hash(EventKey::new(event, false, 0))]) % ENTRIES];
         (entry.fast == u64::from(event.0)).then_some(entry)
     }
 
@@ -82,7 +82,7 @@ impl Tallies {
     /// The number of the entry for a key, whatever its epoch.
     #[inline(always)]
     pub fn find(&mut self, key: EventKey) -> Option<usize> {
-        let hint = &mut self.hints[hash(key.event(), key.is_idle())];
+        let hint = &mut self.hints[hash(key)];
         if self.entries[usize::from(*hint) % ENTRIES].key.without_epoch() != key {
             std::hint::cold_path();
             *hint =
@@ -102,7 +102,7 @@ impl Tallies {
         let fast = if is_fast { key.event().0.into() } else { NOT_FAST };
         self.entries[index % ENTRIES] =
             Entry { fast, descriptor: Descriptor::of_cell(key.event(), index), cell, key, calls: 0, time: 0 };
-        self.hints[hash(key.event(), key.is_idle())] = index as u8;
+        self.hints[hash(key)] = index as u8;
         self.used = index + 1;
         Some(index)
     }

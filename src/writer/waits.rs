@@ -225,7 +225,7 @@ impl Writer {
     /// Starts a wait when all before it are settled.
     #[inline(always)]
     fn open_wait(&mut self, event: WaitEvent, activity: Activity, request: Option<Request>) {
-        let Some(index) = self.cell_for(event, activity.is_idle()) else { return };
+        let Some(index) = self.cell_for(EventKey::of(event, activity)) else { return };
         let execution = self.tracker.execution();
         let inherited =
             Descriptor::of_activity(activity) | if self.ring.is_some() { Descriptor::TRACED } else { 0 };
@@ -257,15 +257,15 @@ impl Writer {
     }
 
     #[inline(always)]
-    fn cell_for(&mut self, event: WaitEvent, idle: bool) -> Option<usize> {
-        self.tallies.find(EventKey::new(event, idle, 0)).or_else(|| self.new_cell(event, idle))
+    fn cell_for(&mut self, key: EventKey) -> Option<usize> {
+        self.tallies.find(key).or_else(|| self.new_cell(key))
     }
 
     #[cold]
-    fn new_cell(&mut self, event: WaitEvent, idle: bool) -> Option<usize> {
-        let body = self.claim.body;
+    fn new_cell(&mut self, key: EventKey) -> Option<usize> {
+        let (body, event, idle) = (self.claim.body, key.event(), key.is_idle());
         if !self.tallies.is_full() {
-            let key = self.segment.key_of(event, idle, self.epoch);
+            let key = self.segment.key_in_epoch(key, self.epoch);
             return self.tallies.insert(&body.stats, key, !idle && !self.context.covers(event));
         }
         self.segment.counter(Counter::OverflowWaits).add(1);
@@ -367,7 +367,7 @@ impl Writer {
         let event = self.latest.descriptor.event();
         let remains = self.latest.state != State::Settled
             && event.class() == LWLOCK_CLASS
-            && self.tallies.find(EventKey::new(event, self.latest.activity.is_idle(), 0)).is_none();
+            && self.tallies.find(EventKey::of(event, self.latest.activity)).is_none();
         self.claim.body.lwlock_overflows.set(remains.into());
     }
 }

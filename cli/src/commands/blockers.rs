@@ -13,7 +13,7 @@ use crate::source::Source;
 use crate::when::{Span, When};
 
 pub fn run(source: &Source, options: &Blockers) -> Result<()> {
-    let now = super::look(source, &options.layout)?.info.at;
+    let now = super::look(source, &options.layout)?.snapshot.info.at;
     let span = match &options.at {
         Some(at) => moment(at, now),
         None => options.period.at(now)?,

@@ -19,7 +19,7 @@ use crate::output::{field, human};
 use crate::source::{self, Source};
 
 pub fn run(source: &Source, options: &Explain) -> Result<()> {
-    let snapshot = super::look(source, &options.layout)?;
+    let snapshot = super::look(source, &options.layout)?.snapshot;
     let found = find(source, options.session.one(&snapshot)?, options.execution)?;
     let workers = workers_of(&found, source, &snapshot.sessions)?;
     let texts = Texts::of(source)?;

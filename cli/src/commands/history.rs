@@ -13,7 +13,7 @@ use crate::output::table::{Cell, Table};
 use crate::source::Source;
 
 pub fn run(source: &Source, options: &History) -> Result<()> {
-    let info = super::look(source, &options.layout)?.info;
+    let info = super::look(source, &options.layout)?.snapshot.info;
     let all = source.history()?;
     let reason = why_none(&all, &info);
     let mut points = history::within(all, options.period.at(info.at)?);

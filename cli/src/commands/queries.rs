@@ -14,7 +14,7 @@ use crate::source::Source;
 const SMALL_SHARE: f64 = 0.001;
 
 pub fn run(source: &Source, options: &Queries) -> Result<()> {
-    if super::look(source, &options.layout)?.info.query_ids.as_deref() == Some("off") {
+    if super::look(source, &options.layout)?.snapshot.info.query_ids.as_deref() == Some("off") {
         note(
             "the server computes no query ids, so all statements share one row. Set compute_query_id = auto",
         );

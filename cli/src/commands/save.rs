@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Result, bail};
+use waitscope::Overview;
 
 use crate::args::{Save, WrongUsage};
 use crate::output::console::Progress;
@@ -19,8 +20,10 @@ pub fn run(source: &Source, options: &Save) -> Result<()> {
 
 fn copy(source: &Source, out: &mut dyn Write) -> Result<()> {
     // The tables are read back to back, before the slow work, so that they are of one moment.
+    let Overview { snapshot, idle_in_transaction, .. } = source.overview()?.completed()?;
     let mut tables = Tables {
-        snapshot: source.snapshot()?,
+        snapshot,
+        idle_in_transaction,
         queued: source.queued_sessions()?,
         queries: source.queries()?,
         history: source.history()?,

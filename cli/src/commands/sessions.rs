@@ -11,7 +11,7 @@ use crate::output::table::{Cell, Table};
 use crate::source::Source;
 
 pub fn run(source: &Source, options: &Sessions) -> Result<()> {
-    let snapshot = super::look(source, &options.layout)?;
+    let snapshot = super::look(source, &options.layout)?.snapshot;
     let sessions = options.session.among(&snapshot)?;
     if !options.layout.is_brief() {
         return Ok(options.layout.print(&[], sessions.iter().cloned())?);

@@ -13,7 +13,7 @@ use crate::output::{Format, field, human};
 use crate::source::{self, Source};
 
 pub fn run(source: &Source, options: &Slow) -> Result<()> {
-    let snapshot = super::look(source, &options.layout)?;
+    let snapshot = super::look(source, &options.layout)?.snapshot;
     let (sessions, span) = (options.session.among(&snapshot)?, options.period.at(snapshot.info.at)?);
     let wanted = |execution: &Execution| {
         execution.elapsed >= options.over && span.overlaps(executions::span_of(execution))

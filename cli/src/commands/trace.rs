@@ -27,7 +27,7 @@ const BRIEF: [&str; 9] = [
 const POLL: Duration = Duration::from_millis(20);
 
 pub fn run(source: &Source, options: &Trace) -> Result<()> {
-    let snapshot = super::look(source, &options.layout)?;
+    let snapshot = super::look(source, &options.layout)?.snapshot;
     let session = options.session.one(&snapshot)?;
     let entries = source.trace(session)?.ok_or_else(|| source::no_ring(session))?;
     let mut printer = options.layout.printer(TraceEntry::FIELDS.into(), &BRIEF)?;

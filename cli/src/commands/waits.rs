@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use waitscope::histogram::{BUCKETS, Distribution};
 use waitscope::load::Reading;
-use waitscope::model::{EventName, EventStats, Session, Snapshot, Totals};
+use waitscope::model::{EventName, EventStats, IdleInTransaction, Session, Totals};
 use waitscope::rows::{ClusterWaits, Declared, SessionWaits};
-use waitscope::{Nanos, SessionId};
+use waitscope::{Nanos, Overview, SessionId};
 
 use crate::analysis::events;
 use crate::args::Waits;
@@ -31,12 +31,16 @@ const BRIEF: [&str; 9] = [
 ];
 
 pub fn run(source: &Source, options: &Waits) -> Result<()> {
-    let snapshot = super::look(source, &options.layout)?;
-    let session = options.session.find(&snapshot)?.cloned();
-    let (mut totals, mut session) = match options.interval {
-        Some(interval) => change_over(interval, source, snapshot, session.map(|session| session.id))?,
-        None => (snapshot.totals, session),
+    let overview = super::look(source, &options.layout)?;
+    let session = options.session.find(&overview.snapshot)?.cloned();
+    let (mut totals, mut session, idle) = match options.interval {
+        Some(interval) => change_over(interval, source, overview, session.map(|session| session.id))?,
+        None => (overview.snapshot.totals, session, overview.idle_in_transaction),
     };
+    // A column that is nearly always empty is not worth its room.
+    let is_ours = |part: &&IdleInTransaction| part.of.0 == session.as_ref().map(|session| session.id);
+    let has_idle = !options.no_idle && idle.iter().filter(is_ours).any(|part| part.calls != 0);
+    let brief = [&BRIEF[..], if has_idle { &["idle_in_transaction_ms"] } else { &[] }].concat();
     let mut lists: Vec<&mut Vec<EventStats>> = match &mut session {
         Some(session) => vec![&mut session.waits],
         None => totals.iter_mut().map(|totals| &mut totals.waits).collect(),
@@ -56,14 +60,16 @@ pub fn run(source: &Source, options: &Waits) -> Result<()> {
     }
     match &session {
         Some(session) => {
-            let rows = SessionWaits::of(session).map(|row| (rank(&session.waits, &row.event), row));
-            print_ranked(&options.layout, &BRIEF[1..], rows.collect())
+            let rows = SessionWaits::of(session)
+                .map(|row| (rank(&session.waits, &row.event), row.with_idle_split(&idle)));
+            print_ranked(&options.layout, &brief[1..], rows.collect())
         }
         None => {
             let rows = totals.iter().flat_map(|totals| {
-                ClusterWaits::of(totals).map(|row| (rank(&totals.waits, &row.event), row))
+                ClusterWaits::of(totals)
+                    .map(|row| (rank(&totals.waits, &row.event), row.with_idle_split(&idle)))
             });
-            print_ranked(&options.layout, &BRIEF, rows.collect())
+            print_ranked(&options.layout, &brief, rows.collect())
         }
     }
 }
@@ -89,11 +95,11 @@ fn print_ranked(layout: &Layout, brief: &[&str], mut rows: Vec<(Rank, impl Decla
 fn change_over(
     interval: Duration,
     source: &Source,
-    earlier: Snapshot,
+    earlier: Overview,
     session: Option<SessionId>,
-) -> Result<(Vec<Totals>, Option<Session>)> {
+) -> Result<(Vec<Totals>, Option<Session>, Vec<IdleInTransaction>)> {
     ensure!(
-        source.is_live(&earlier.info),
+        source.is_live(&earlier.snapshot.info),
         "--interval needs a running server; leave it out, or compare two saved files with `waitscope diff`"
     );
     let (start, mut progress) = (Instant::now(), Progress::new());
@@ -101,7 +107,7 @@ fn change_over(
         progress.show(format_args!("measuring for {:.0} s more", left.as_secs_f64().ceil()));
         std::thread::sleep(left.min(Duration::from_millis(250)));
     }
-    let (earlier, later) = (Reading::new(earlier.into(), vec![]), Reading::new(source.overview()?, vec![]));
+    let (earlier, later) = (Reading::new(earlier, vec![]), Reading::new(source.overview()?, vec![]));
     let running = later.overview.snapshot.info.running;
     ensure!(running, "the server stopped during the interval; run this again once it is up");
     let reset = "the statistics were reset during the interval; run this again";
@@ -112,7 +118,7 @@ fn change_over(
             .context("the session ended during the interval; its waits are in the cluster's totals")?;
         change.session(id).context(reset)
     });
-    Ok((change.totals(), session.transpose()?))
+    Ok((change.totals(), session.transpose()?, change.idle_in_transaction()))
 }
 
 fn histograms<'a>(waits: impl Iterator<Item = &'a EventStats>, layout: &Layout) -> Result<()> {

@@ -18,10 +18,11 @@ use crate::output::file;
 use crate::source::{self, Place, Source, Watcher};
 use series::Page;
 
-fn page_of(snapshot: &Snapshot, source: &Source, queries: u16) -> Result<Page> {
+fn page_of(overview: &Overview, source: &Source, queries: u16) -> Result<Page> {
     let mut page = Page::default();
-    page.up(snapshot.info.running);
-    page.snapshot(snapshot);
+    page.up(overview.snapshot.info.running);
+    page.snapshot(&overview.snapshot);
+    page.idle_in_transaction(&overview.idle_in_transaction);
     if queries > 0 {
         page.queries(source.queries()?, queries.into());
     }
@@ -39,9 +40,9 @@ pub fn print(place: &Place, options: &Metrics) -> Result<()> {
     let write =
         |page: Page| file::write(&options.output, 0o644, |out| Ok(out.write_all(page.encode()?.as_bytes())?));
     let read = place.open().and_then(|source| {
-        let snapshot = source.overview()?.snapshot;
-        source::note_if_empty(&snapshot);
-        page_of(&snapshot, &source, options.series.queries)
+        let overview = source.overview()?;
+        source::note_if_empty(&overview.snapshot);
+        page_of(&overview, &source, options.series.queries)
     });
     // Otherwise the collector would go on serving the last file, which says that the server is up.
     if read.is_err() && options.output.is_file() && !file::is_stdout(&options.output) {
@@ -82,9 +83,9 @@ struct Exporter {
 
 impl Exporter {
     fn scrape(&mut self) -> Result<String> {
-        let read = self.watcher.read().and_then(|(Overview { snapshot, .. }, source)| {
-            self.active.advance(&snapshot);
-            page_of(&snapshot, source, self.queries)
+        let read = self.watcher.read().and_then(|(overview, source)| {
+            self.active.advance(&overview.snapshot);
+            page_of(&overview, source, self.queries)
         });
         let trouble = read.as_ref().err().map(|error| format!("{error:#}"));
         if trouble != self.trouble {

@@ -7,7 +7,7 @@ use prometheus::TextEncoder;
 use prometheus::proto::{self, MetricFamily, MetricType};
 use waitscope::Nanos;
 use waitscope::histogram::{self, Distribution, OCTAVES};
-use waitscope::model::{Counter, EventName, Info, Query, SessionState, Snapshot};
+use waitscope::model::{Counter, EventName, IdleInTransaction, Info, Query, SessionState, Snapshot};
 
 use crate::analysis::queries;
 use crate::output::text;
@@ -144,6 +144,17 @@ impl Page {
             "The age of the oldest.",
             each(|sum| sum.longest.seconds()),
         );
+    }
+
+    pub fn idle_in_transaction(&mut self, parts: &[IdleInTransaction]) {
+        let mut by_type = BTreeMap::<&str, Nanos>::new();
+        parts
+            .iter()
+            .filter(|part| part.of.0.is_none())
+            .for_each(|part| *by_type.entry(&part.of.1).or_default() += part.total);
+        let series =
+            by_type.into_iter().map(|(kind, time)| (labels(&[("backend_type", kind)]), time.seconds()));
+        self.plain("idle_in_transaction_seconds_total", "Finished idle waits inside a transaction.", series);
     }
 
     /// Series for the `most` query ids that have the most time. The rows of one id are not added up, since

@@ -28,6 +28,7 @@ pub mod kind {
     pub const BLOCKERS: u32 = 6;
     pub const TRACE: u32 = 7;
     pub const QUEUED: u32 = 8;
+    pub const IDLE_IN_TRANSACTION: u32 = 9;
 }
 
 #[derive(Clone, Copy)]

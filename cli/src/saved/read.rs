@@ -9,7 +9,9 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use miniz_oxide::inflate::decompress_to_vec_with_limit;
 use waitscope::SessionId;
-use waitscope::model::{BlockerEntry, FullInfo, HistoryPoint, Query, QueuedSession, Snapshot, TraceEntry};
+use waitscope::model::{
+    BlockerEntry, FullInfo, HistoryPoint, IdleInTransaction, Query, QueuedSession, Snapshot, TraceEntry,
+};
 
 use super::frame::{
     BlockHeader, Budget, MAGIC, MAX_BLOCK_BYTES, MAX_BLOCKS, MAX_FILE_BYTES, MAX_RATIO, VERSION, kind,
@@ -112,6 +114,8 @@ pub struct Saved {
     pub blockers: Vec<BlockerEntry>,
     /// The sessions that were queueing for a lock, or had.
     pub queued: Vec<QueuedSession>,
+    /// How much of the snapshot's idle waits was inside a transaction.
+    pub idle_in_transaction: Vec<IdleInTransaction>,
     traces: BTreeMap<SessionId, Vec<Block>>,
     storage: Storage,
 }
@@ -177,11 +181,13 @@ impl Saved {
         let history = tables.read::<records::HistoryPoint>(kind::HISTORY)?;
         let blockers = tables.read::<records::BlockerEntry>(kind::BLOCKERS)?;
         let queued = tables.read::<records::QueuedSession>(kind::QUEUED)?;
+        let mut idle_in_transaction = tables.read::<records::IdleInTransaction>(kind::IDLE_IN_TRANSACTION)?;
+        idle_in_transaction.sort_by(|a, b| a.of.cmp(&b.of));
         let mut traces = BTreeMap::<_, Vec<_>>::new();
         for block in blocks.into_iter().filter(|block| block.header.kind == kind::TRACE) {
             traces.entry(SessionId(block.header.session)).or_default().push(block);
         }
-        Ok(Self { snapshot, info, queries, history, blockers, queued, traces, storage })
+        Ok(Self { snapshot, info, queries, history, blockers, queued, idle_in_transaction, traces, storage })
     }
 
     /// A session's trace, oldest first, read one block at a time.

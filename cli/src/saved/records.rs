@@ -298,7 +298,17 @@ struct OfSession {
     session_id: u64,
 }
 
+#[derive(Serialize, Deserialize)]
+struct OfIdleWaits {
+    session_id: Option<u64>,
+    backend_type: Text,
+    event: (Text, Text),
+}
+
 fields! {
+    model::IdleWaits as OfIdleWaits:
+        |(id, kind, event)| OfIdleWaits { session_id: id.to_saved(), backend_type: kind.clone(), event: event.to_saved() },
+        |of| Ok((of.session_id.map(SessionId), of.backend_type, Field::from_saved(of.event)?));
     SessionId as OfSession: |id| OfSession { session_id: id.0 }, |of| Ok(SessionId(of.session_id));
 }
 
@@ -311,6 +321,7 @@ extended_records! {
         blocker_usename: Option<Text>, blocker_backend_type: Option<Text>, blocker_client_addr: Option<Text>,
         blocker_xact_start: Option<i64>,
     }
+    IdleInTransaction extends of: OfIdleWaits { calls: u64, total: u64 }
     QueuedSession extends session_id: OfSession {
         execution_id: u64, statement: Option<Text>, is_blocked: bool, blocker_pid: Option<u32>,
         root_pid: Option<u32>,

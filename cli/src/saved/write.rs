@@ -6,7 +6,9 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use miniz_oxide::deflate::compress_to_vec;
 use waitscope::SessionId;
-use waitscope::model::{BlockerEntry, FullInfo, HistoryPoint, Query, QueuedSession, Snapshot, TraceEntry};
+use waitscope::model::{
+    BlockerEntry, FullInfo, HistoryPoint, IdleInTransaction, Query, QueuedSession, Snapshot, TraceEntry,
+};
 
 use super::frame::{
     BlockHeader, Budget, MAGIC, MAX_BLOCK_BYTES, MAX_BLOCKS, MAX_FILE_BYTES, MAX_RATIO, VERSION, kind,
@@ -29,6 +31,7 @@ pub struct Tables {
     pub history: Vec<HistoryPoint>,
     pub blockers: Vec<BlockerEntry>,
     pub queued: Vec<QueuedSession>,
+    pub idle_in_transaction: Vec<IdleInTransaction>,
 }
 
 pub struct Writer<W> {
@@ -67,6 +70,7 @@ impl<W: Write> Writer<W> {
         self.table::<records::HistoryPoint>(kind::HISTORY, &tables.history)?;
         self.table::<records::BlockerEntry>(kind::BLOCKERS, &tables.blockers)?;
         self.table::<records::QueuedSession>(kind::QUEUED, &tables.queued)?;
+        self.table::<records::IdleInTransaction>(kind::IDLE_IN_TRANSACTION, &tables.idle_in_transaction)?;
         self.put(&self.checksum.clone().finalize().to_le_bytes())
     }
 

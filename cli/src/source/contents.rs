@@ -32,7 +32,11 @@ impl Source {
     pub fn overview(&self) -> Result<Overview> {
         Ok(match self {
             Self::Segment(reader) => reader.overview()?,
-            Self::Saved(saved) => saved.snapshot.clone().into(),
+            Self::Saved(saved) => {
+                let mut overview = Overview::from(saved.snapshot.clone());
+                overview.idle_in_transaction.clone_from(&saved.idle_in_transaction);
+                overview
+            }
         })
     }
 
