@@ -7,7 +7,8 @@ static void describe(uint32_t event, waitscope_wait_context *context, void *argu
     if (event == CLIENT)
         context->activity = WAITSCOPE_ACTIVITY_IDLE_IN_TRANSACTION;
     if (event == ROW_LOCK)
-        *context = (waitscope_wait_context){context->size, 0, 1, 2, {5, 16384, 3, 4}, 0};
+        *context = (waitscope_wait_context){
+            .size = context->size, .subject_type = 1, .subject_mode = 2, .subject_fields = {5, 16384, 3, 4}};
 }
 
 static waitscope_writer *open_client(uint32_t level) {
@@ -55,7 +56,13 @@ static void die_waiting_for_a_lock(void) {
 
 int main(int argc, char **argv) {
     const waitscope_blocker blocker = {
-        sizeof blocker, "idle in transaction", "UPDATE t SET a = 1", "psql", getpid(), 745, 10, 0,
+        .size = sizeof blocker,
+        .state = "idle in transaction",
+        .query = "UPDATE t SET a = 1",
+        .application_name = "psql",
+        .pid = getpid(),
+        .xid = 745,
+        .userid = 10,
     };
     waitscope_monitor *monitor;
     uint64_t sleep_ns;

@@ -95,7 +95,8 @@ def test_keys_sort_drill_pause_and_quit(cluster):
         terminal.wait_for(r"Lock:relation.*\n.*Timeout:PgSleep(.*\n)+.*sort: time")
         terminal.press("s", "s")
         terminal.wait_for(r"oldest +event.*\n.*Timeout:PgSleep.*\n.*Lock:relation(.*\n)+.*sort: longest")
-        terminal.press("Down", "Enter")
+        # The root of the chain comes first, whatever the order.
+        terminal.press("Down", "Down", "Enter")
         screen = terminal.wait_for(
             rf"^session \d+, pid {chain.alter.pid}, postgres@postgres \(migration\)"
         ).string
