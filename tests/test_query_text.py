@@ -2,15 +2,18 @@
 
 import contextlib
 import os
+import re
 
 import psycopg
 import pytest
 
 from harness import wait_until
+from lock_support import block, entries
 from statement_support import last_id
 
 SECRET = "hunter2"
 NUMBER = "73519046"
+COLUMNS = ", ".join(f"'{SECRET}' AS column_{number}" for number in range(1000))
 QUOTINGS = [
     "'hunter2'",
     "'it''s hunter2'",
@@ -48,6 +51,20 @@ def assert_no_secret(cluster, kept):
     stored = segment_bytes(cluster)
     assert kept.encode() in stored
     assert [word for word in (SECRET[:5], SECRET[2:], NUMBER) if word.encode() in stored] == []
+
+
+def stripped(sql):
+    return sql.replace(f"'{SECRET}'", "?").replace(NUMBER, "?")
+
+
+def assert_fitted(text, whole, room):
+    """The text is whole if it fits, and otherwise fills the room with its two ends around a mark."""
+    if len(whole.encode()) <= room:
+        assert text == whole
+        return
+    start, end = text.split(" ... ")
+    assert whole.startswith(start) and whole.endswith(end)
+    assert room - 8 <= len(text.encode()) <= room and len(end.encode()) > room // 4
 
 
 def stored_text(cluster, session, sql, reader=None):
@@ -96,8 +113,52 @@ def test_text_that_is_cut_keeps_no_part_of_a_literal(cluster):
     for padding in range(1000, 1020):
         start = f'SELECT 1 AS "{"é" * (padding // 2)}{"x" * (padding % 2)}"'
         text = stored_text(cluster, session, f"{start}, '{SECRET}', $${SECRET}$$")
-        assert f"{start}, ?, ?".replace("1", "?").startswith(text) and 1000 <= len(text.encode()) <= 1024
+        assert_fitted(text, f"{start}, ?, ?".replace("1", "?"), 1024)
         assert_no_secret(cluster, "SELECT ? AS")
+
+
+@pytest.mark.one_server
+def test_long_statements_that_differ_at_their_ends_are_told_apart(cluster):
+    session = cluster.connect(capture="stats")
+    for table in ("pg_am", "pg_class"):
+        sql = f"SELECT {COLUMNS} FROM {table} WHERE oid = {NUMBER}"
+        text = stored_text(cluster, session, sql)
+        assert_fitted(text, stripped(sql), 1024)
+        assert text.endswith(f"FROM {table} WHERE oid = ?")
+        assert_no_secret(cluster, table)
+
+
+@pytest.mark.one_server
+def test_a_long_statement_that_queues_for_its_table_keeps_its_end(cluster):
+    cluster.execute("CREATE TABLE barred ()")
+    holder, waiter = cluster.connect(), cluster.connect(capture="stats")
+    holder.execute("BEGIN; LOCK barred")
+    sql = f"SELECT {COLUMNS} FROM barred LIMIT {NUMBER}"
+    waiter.execute("SET waitscope.log_min_duration = 0; SET lock_timeout = 10")
+    with pytest.raises(psycopg.errors.LockNotAvailable):
+        waiter.execute(sql)
+    logged = wait_until(
+        lambda: re.search(r"outcome: error .* query: (.*barred.*)", cluster.log()), "the line"
+    )
+    assert_fitted(logged[1], stripped(sql), 384)
+
+
+@pytest.mark.parametrize("size", [1024, 100_000])
+def test_the_blocker_log_marks_its_own_cuts_and_the_servers(make_cluster, size):
+    cluster = make_cluster(track_activity_query_size=size)
+    endings = [f"{COLUMNS} FROM pg_am", f"1 -- {SECRET * 300}", f"1 /* {SECRET * 300} */", f'1 "{"é" * 600}"']
+    for key, ending in enumerate(endings):
+        holder, waiter = cluster.connect(), cluster.connect(capture="stats")
+        sql = f"SELECT pg_advisory_lock({key}), {ending}"
+        holder.execute(sql)
+        block(cluster, waiter, sql)
+        (row,) = entries(cluster, waiter)
+        for text in (row["query"], row["blocker_query"]):
+            assert text.startswith("SELECT pg_advisory_lock(?), ") and "\\x" not in text
+            assert text.endswith("...") == (size == 1024)
+            if key == 0 and size != 1024:
+                assert_fitted(text, stripped(sql).replace("(0)", "(?)"), 384)
+    assert_no_secret(cluster, "pg_advisory_lock")
 
 
 @pytest.mark.parametrize(
@@ -117,11 +178,10 @@ def test_other_encodings_are_converted_and_keep_no_literal(cluster, encoding, cl
     assert any(
         "?" in text for text in session.column("SELECT query FROM waitscope_query_waits WHERE query ~ 'true'")
     )
-    # Only so much is converted, and this is cut inside the literal.
-    assert stored_text(cluster, session, f"SELECT '{(name + SECRET) * 9000}', 1") in (
-        "SELECT ?",
-        "SELECT ?, ?",
-    )
+    # Only so much is converted, but the end is kept either way.
+    for repeats, last in ((9_000, name), (150_000, "plain")):
+        sql = f"SELECT '{(name + SECRET) * repeats}', 1 AS {last}"
+        assert stored_text(cluster, session, sql) == f"SELECT ?, ? AS {last}"
     assert_no_secret(cluster, "SELECT")
 
 
@@ -141,7 +201,7 @@ def test_the_blocker_log_keeps_no_literal_even_of_text_that_the_server_has_cut(c
     waiter.start(f"SELECT pg_advisory_lock(1), $${SECRET * 300}$$")
     sql = "SELECT query, blocker_query FROM waitscope_blockers WHERE pid = %s"
     (row,) = wait_until(lambda: cluster.rows(sql, waiter.pid), "the wait to be logged")
-    assert list(row.values()) == ["SELECT pg_advisory_lock(?), ?"] * 2
+    assert list(row.values()) == ["SELECT pg_advisory_lock(?), ? ..."] * 2
     assert_no_secret(cluster, "pg_advisory_lock")
 
 

@@ -14,8 +14,12 @@
 
 #include "extension.h"
 
-/* Only the start of a statement is stored, so only so much is converted. */
-#define MAX_CONVERTED (64 * 1024)
+/*
+ * Converting needs room for four times the text.  A longer statement is passed
+ * on whole as it is, since its end is stored too, and can only be told from a
+ * literal by reading all that comes before.
+ */
+#define MAX_CONVERTED (1024 * 1024)
 
 /* Returns NULL if the text is best left as it is. */
 static StringInfo
@@ -56,7 +60,7 @@ convert(const char *text, int length, int from, int to)
 const char *
 ws_to_utf8(const char *text, int *length)
 {
-	StringInfo	converted = convert(text, Min(*length, MAX_CONVERTED), GetDatabaseEncoding(), PG_UTF8);
+	StringInfo	converted = *length <= MAX_CONVERTED ? convert(text, *length, GetDatabaseEncoding(), PG_UTF8) : NULL;
 
 	if (converted == NULL)
 		return text;

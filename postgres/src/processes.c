@@ -21,6 +21,7 @@
 #include "storage/shmem.h"
 #include "utils/backend_status.h"
 #include "utils/builtins.h"
+#include "utils/memutils.h"
 
 #include "extension.h"
 
@@ -32,8 +33,8 @@
 
 /* A status that changes during each of so many copies is left out. */
 #define ATTEMPTS 100
-/* More of a statement than the blocker log keeps, even when most of it is literals. */
-#define MAX_STATEMENT (16 * 1024)
+/* Follows a statement that the server has cut.  The line break ends a comment that would swallow it. */
+#define CUT_MARK "\n..."
 
 /* The role of the last client that had a process number.  Only that process writes it. */
 typedef struct RoleName
@@ -139,14 +140,30 @@ client_address(const SockAddr *client)
 	return host;
 }
 
+/* The server keeps only so much of a statement, and may stop in the middle of a character. */
+static void
+mark_if_cut(char *statement)
+{
+	int			length = strlen(statement);
+
+	if (length < pgstat_track_activity_query_size - 1)
+		return;
+	while (length > 0 && IS_HIGHBIT_SET(statement[length - 1]))
+		length--;
+	strcpy(statement + length, CUT_MARK);
+}
+
 /* The copy's strings last until the next call. */
 static bool
 copy_status(int pid, PgBackendStatus *copy)
 {
 	static char application[NAMEDATALEN];
-	static char statement[MAX_STATEMENT];
+	static char *statement = NULL;
 
-	for (int i = 0; i < STATUS_SLOTS && statuses != NULL; i++)
+	if (statement == NULL)
+		statement = MemoryContextAllocExtended(TopMemoryContext, pgstat_track_activity_query_size + strlen(CUT_MARK),
+											   MCXT_ALLOC_NO_OOM);
+	for (int i = 0; i < STATUS_SLOTS && statuses != NULL && statement != NULL; i++)
 		for (int attempt = 0; attempt < ATTEMPTS && statuses[i].st_procpid == pid; attempt++)
 		{
 			int			before;
@@ -156,7 +173,7 @@ copy_status(int pid, PgBackendStatus *copy)
 			memcpy(copy, (const PgBackendStatus *) &statuses[i], sizeof(*copy));
 			/* The two pointers never change, and each buffer's last byte stays zero. */
 			strlcpy(application, copy->st_appname, sizeof(application));
-			strlcpy(statement, copy->st_activity_raw, sizeof(statement));
+			strlcpy(statement, copy->st_activity_raw, pgstat_track_activity_query_size);
 			pgstat_end_read_activity(&statuses[i], after);
 			copy->st_appname = application;
 			copy->st_activity_raw = statement;
@@ -181,6 +198,7 @@ ws_describe_process(waitscope_blocker *process, void *arg)
 	process->client_addr = client_address(&status.st_clientaddr);
 	process->application_name = status.st_appname;
 	process->state = state_name(status.st_state);
+	mark_if_cut(status.st_activity_raw);
 	process->query = ws_query_text ? status.st_activity_raw : NULL;
 	if (status.st_xact_start_timestamp != 0)
 		process->xact_start_ns = (status.st_xact_start_timestamp + WS_UNIX_TO_POSTGRES_USECS) * 1000;

@@ -87,7 +87,7 @@ pub struct FixedText<const WORDS: usize>([[u8; 8]; WORDS]);
 /// Room for the name of a role, a database or the like.
 pub type Label = FixedText<{ sized(IDENTIFIER_WORDS, 0) }>;
 
-/// The start of a statement, enough to recognise it.
+/// The two ends of a statement, enough to recognise it.
 pub type ShortStatement = FixedText<{ sized(48, 0) }>;
 
 impl<const WORDS: usize> Default for FixedText<WORDS> {
@@ -108,7 +108,7 @@ impl<const WORDS: usize> FixedText<WORDS> {
         text
     }
 
-    /// A statement, without its literals and comments.
+    /// A statement, without its literals and comments, and without its middle if it does not fit.
     pub fn of_statement(sql: &[u8]) -> Self {
         let mut text = Self::default();
         let buffer = text.0.as_flattened_mut();

@@ -4,55 +4,93 @@
 //! `standard_conforming_strings`, disagree on what is inside a literal, the rest of the text is given up. Bytes
 //! of 0x80 and above are letters, which holds in every encoding that a server can use.
 
+/// Stands for the middle of a text that does not fit.
+pub const CUT: &[u8] = b" ... ";
+
 /// Copies `sql` to `out` with `?` for each literal and one space for each run of comments and white space.
 ///
-/// Returns the length written. Text that does not fit is cut, never inside a UTF-8 character. `sql` may itself
-/// have been cut anywhere. Nothing is allocated, and no byte is read more than a few times.
+/// Returns the length written. A text that does not fit loses its middle to [`CUT`], between UTF-8 characters,
+/// and its end gets a third of the room. `sql` may itself have been cut anywhere; if that was inside a literal or
+/// a block comment, the text ends in `...`. Nothing is allocated, and no byte is read more than a few times.
 pub fn strip_literals(sql: &[u8], out: &mut [u8]) -> usize {
-    let mut text = Text { out, length: 0 };
+    let mut text = Text::new(out);
     let mut rest = sql;
     let mut after_blank = false;
     while let Some((token, tail)) = next_token(rest) {
-        let replacement: &[u8] = match token {
+        if (after_blank && token != Token::Blank || token == Token::OpenComment) && text.next > 0 {
+            text.push(b" ");
+        }
+        text.push(match token {
             Token::Blank => b"",
             Token::Kept => &rest[..rest.len() - tail.len()],
             Token::Literal => b"?",
             Token::Unsure => b"? ...",
-        };
-        if after_blank && token != Token::Blank && text.length > 0 && !text.push(b" ") {
-            break;
-        }
-        if !text.push(replacement) || token == Token::Unsure {
+            Token::OpenComment => b"...",
+        });
+        if token == Token::Unsure {
             break;
         }
         after_blank = token == Token::Blank;
         rest = tail;
     }
-    text.length
+    text.finish()
 }
 
+/// The first `head` bytes of a text, and after them a ring of its latest.
 struct Text<'a> {
     out: &'a mut [u8],
-    length: usize,
+    head: usize,
+    next: usize,
+    has_wrapped: bool,
 }
 
-impl Text<'_> {
-    /// Appends as much of `token` as fits, and tells whether that was all of it.
-    fn push(&mut self, token: &[u8]) -> bool {
-        let room = &mut self.out[self.length..];
-        let count = if token.len() <= room.len() { token.len() } else { character_start(token, room.len()) };
-        room[..count].copy_from_slice(&token[..count]);
-        self.length += count;
-        count == token.len()
+impl<'a> Text<'a> {
+    fn new(out: &'a mut [u8]) -> Self {
+        Self { head: out.len().saturating_sub(CUT.len()) / 3 * 2, out, next: 0, has_wrapped: false }
+    }
+
+    fn push(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            if self.next == self.out.len() {
+                (self.next, self.has_wrapped) = (self.head, true);
+            }
+            if let Some(place) = self.out.get_mut(self.next) {
+                *place = byte;
+                self.next += 1;
+            }
+        }
+    }
+
+    /// Puts the ring in order behind the mark, and returns the text's length.
+    fn finish(self) -> usize {
+        let Self { out, head, next, has_wrapped } = self;
+        if !has_wrapped {
+            return next;
+        }
+        if out.len() < CUT.len() {
+            return 0;
+        }
+        out[head..].rotate_left(next - head);
+        let mark = whole_characters(&out[..head]).trim_ascii_end().len();
+        let latest = &out[head + CUT.len()..];
+        let partial = latest.iter().take(3).take_while(|&&byte| is_continuation(byte)).count();
+        let tail = latest[partial..].trim_ascii_start().len();
+        out[mark..][..CUT.len()].copy_from_slice(CUT);
+        out.copy_within(out.len() - tail.., mark + CUT.len());
+        mark + CUT.len() + tail
     }
 }
 
-/// The start of the UTF-8 character that holds `token[index]`, or `index` if this is not UTF-8.
-fn character_start(token: &[u8], index: usize) -> usize {
-    match (index.saturating_sub(3)..=index).rfind(|&start| token[start] & 0xC0 != 0x80) {
-        Some(start) if start + token[start].leading_ones() as usize > index => start,
-        _ => index,
+/// `text` without the UTF-8 character that it ends in the middle of, if it does.
+fn whole_characters(text: &[u8]) -> &[u8] {
+    match (text.len().saturating_sub(3)..text.len()).rfind(|&start| !is_continuation(text[start])) {
+        Some(start) if start + text[start].leading_ones() as usize > text.len() => &text[..start],
+        _ => text,
     }
+}
+
+fn is_continuation(byte: u8) -> bool {
+    byte & 0xC0 == 0x80
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,6 +102,8 @@ enum Token {
     Literal,
     /// A literal whose end cannot be known.
     Unsure,
+    /// A block comment with no end.
+    OpenComment,
 }
 
 /// What a backslash does in a quoted string.
@@ -80,7 +120,7 @@ fn next_token(sql: &[u8]) -> Option<(Token, &[u8])> {
         [] | [0, ..] => return None,
         [first, ..] if is_space(*first) => (Token::Blank, skip(sql, is_space)),
         [b'-', b'-', ..] => (Token::Blank, skip(sql, |byte| !is_newline(byte))),
-        [b'/', b'*', rest @ ..] => (Token::Blank, after_block_comment(rest)),
+        [b'/', b'*', rest @ ..] => block_comment(rest),
         [b'e' | b'E', b'\'', rest @ ..] => quoted_string(rest, Backslash::Escapes),
         [b'u' | b'U', b'&', b'\'', rest @ ..] => quoted_string(rest, Backslash::IsText),
         // A bit string has no doubled quotes: to the server, what follows one is a plain string.
@@ -103,24 +143,24 @@ fn next_token(sql: &[u8]) -> Option<(Token, &[u8])> {
     })
 }
 
-fn after_block_comment(mut rest: &[u8]) -> &[u8] {
+fn block_comment(mut rest: &[u8]) -> (Token, &[u8]) {
     let mut depth = 1_usize;
     while depth > 0 {
         (depth, rest) = match rest {
-            [] => break,
+            [] => return (Token::OpenComment, rest),
             [b'/', b'*', tail @ ..] => (depth + 1, tail),
             [b'*', b'/', tail @ ..] => (depth - 1, tail),
             [_, tail @ ..] => (depth, tail),
         };
     }
-    rest
+    (Token::Blank, rest)
 }
 
 /// Reads a string from just after its opening quote, with the parts that continue it on later lines.
 fn quoted_string(mut rest: &[u8], backslash: Backslash) -> (Token, &[u8]) {
     loop {
         rest = match rest {
-            [] => return (Token::Literal, rest),
+            [] => return (Token::Unsure, rest),
             [b'\\', b'\'', ..] if backslash == Backslash::DependsOnSetting => return (Token::Unsure, rest),
             [b'\\', _, tail @ ..] if backslash != Backslash::IsText => tail,
             [b'\'', b'\'', tail @ ..] => tail,
@@ -152,7 +192,6 @@ fn continuation(mut rest: &[u8]) -> Option<&[u8]> {
 fn dollar_string(sql: &[u8]) -> (Token, &[u8]) {
     let mut rest = match skip(&sql[1..], is_word) {
         [b'$', body @ ..] => body,
-        [] => return (Token::Literal, &[]),
         rest => return (Token::Unsure, rest),
     };
     let tag = &sql[1..sql.len() - rest.len() - 1];
@@ -164,7 +203,7 @@ fn dollar_string(sql: &[u8]) -> (Token, &[u8]) {
             return (Token::Literal, tail);
         }
     }
-    (Token::Literal, &[])
+    (Token::Unsure, &[])
 }
 
 /// Reads a number, with any letters stuck to it: releases differ on how many of those belong to it.
@@ -206,7 +245,7 @@ fn is_newline(byte: u8) -> bool {
 mod tests {
     use fastrand::Rng;
 
-    use super::strip_literals;
+    use super::{CUT, strip_literals};
 
     fn strip_into(sql: &[u8], room: usize) -> Vec<u8> {
         let mut out = vec![0; room];
@@ -268,7 +307,7 @@ mod tests {
         assert_stripped(&[
             (" /* a /* 'b */ c **/ x\t\n--'y\rz -- w", "x z"),
             ("a+/*/ */b-/**/-c<--d", "a+ b- -c<"),
-            ("a /* /* */ b", "a"),
+            ("a /* /* */ b", "a ..."),
         ]);
     }
 
@@ -350,25 +389,49 @@ mod tests {
     }
 
     #[test]
-    fn output_is_cut_at_the_last_whole_character() {
-        let text = "SELECT é€𝄞, \"𝄞€\" FROM ü";
-        for room in 0..=text.len() {
-            assert_eq!(strip_into(text.as_bytes(), room), text.as_bytes()[..text.floor_char_boundary(room)]);
-        }
-        assert_eq!(strip_into(b"a\xA3\xA3\xA3\xA3\xA3", 3), b"a\xA3\xA3");
+    fn input_that_ends_inside_a_literal_or_a_comment_says_so() {
+        assert_stripped(&[("f('a", "f(? ..."), ("f($x$a$x", "f(? ..."), ("a/*b", "a ..."), ("/*", "...")]);
     }
 
     #[test]
-    fn noise_in_a_small_buffer_gives_a_prefix_of_the_whole_text() {
+    fn a_text_that_does_not_fit_loses_its_middle() {
+        let sql = b"SELECT one, two, three, 'secret', four FROM t WHERE a = 7";
+        assert_eq!(strip_into(sql, 41), b"SELECT one, two, three, ... WHERE a = ?");
+        assert_eq!(strip_into(sql, 50), b"SELECT one, two, three, ?, four FROM t WHERE a = ?");
+    }
+
+    /// The text is whole if it fits, and otherwise fills the room with its start, the mark and its end.
+    fn assert_fitted(sql: &[u8], room: usize) {
+        let (whole, text) = (strip(sql), strip_into(sql, room));
+        let is_split_at = |at: usize| {
+            text[at..]
+                .strip_prefix(CUT)
+                .is_some_and(|end| whole.starts_with(&text[..at]) && whole.ends_with(end))
+        };
+        let is_right = match room {
+            _ if whole.len() <= room => text == whole,
+            _ if room < CUT.len() => text.is_empty(),
+            _ => (0..text.len()).any(is_split_at) && text.len() + 12 >= room,
+        };
+        assert!(is_right, "{} in {room} gave {}", sql.escape_ascii(), text.escape_ascii());
+    }
+
+    #[test]
+    fn output_is_cut_between_characters() {
+        let text = "SELECT é€𝄞, \"𝄞€\" FROM ü𝄞€é𝄞".as_bytes();
+        for room in 0..=text.len() {
+            assert_fitted(text, room);
+            assert!(str::from_utf8(&strip_into(text, room)).is_ok());
+        }
+    }
+
+    #[test]
+    fn noise_in_a_small_buffer_gives_both_ends_of_the_whole_text() {
         let mut rng = Rng::with_seed(1);
         let alphabet = b"''\"\\$$eEuU&bx01._-+/* \n\x80\xC3\xF0\xFFa";
         for _ in 0..20_000 {
-            let sql: Vec<u8> = (0..rng.usize(..24)).map(|_| *rng.choice(alphabet).unwrap()).collect();
-            assert!(
-                strip(&sql).starts_with(&strip_into(&sql, rng.usize(..24))),
-                "from {}",
-                sql.escape_ascii()
-            );
+            let sql: Vec<u8> = (0..rng.usize(..48)).map(|_| *rng.choice(alphabet).unwrap()).collect();
+            assert_fitted(&sql, rng.usize(..32));
         }
     }
 
@@ -381,5 +444,6 @@ mod tests {
             (&format!("'a'{}x", repeat("\n--")), "?"),
             (&format!("{}{} x", repeat("/* "), repeat("*/ ")), "x"),
         ]);
+        assert_eq!(strip_into(format!("{}z", repeat("a,1,")).as_bytes(), 14), b"a,?,a, ... ?,z");
     }
 }
