@@ -30,6 +30,7 @@ static void segment_is_refused(void *handle) {
     REFUSED(waitscope_reader_open_segment(handle, out));
     REFUSED(waitscope_segment_begin_epoch(handle));
     REFUSED(waitscope_segment_close(handle));
+    REFUSED(waitscope_segment_count_cpu(handle, getpid(), false));
     REFUSED(waitscope_segment_find_session(handle, getpid(), out));
     REFUSED(waitscope_segment_mark_served(handle));
     REFUSED(waitscope_segment_notice(handle, 0, sizeof room, out));

@@ -311,7 +311,7 @@
 #define WAITSCOPE_ACTIVITY_IDLE_IN_TRANSACTION 3
 
 /**
- * A background process waiting for something to do.
+ * A background process waiting for something to do, or pausing on purpose: no load.
  */
 #define WAITSCOPE_ACTIVITY_MAIN_LOOP 4
 
@@ -1386,6 +1386,14 @@ enum waitscope_status waitscope_segment_set_name(struct waitscope_segment *segme
  * Says that the host has served a client, which makes this segment worth more than an older generation.
  */
 enum waitscope_status waitscope_segment_mark_served(struct waitscope_segment *segment);
+
+/**
+ * Says whether the time that process `pid` spends outside waits counts as `CPU*`, and so as load, from now on. At
+ * first it does. A process with no session is ignored. A change takes the lock, so it is not for a hook.
+ */
+enum waitscope_status waitscope_segment_count_cpu(struct waitscope_segment *segment,
+                                                  uint32_t pid,
+                                                  bool counts);
 
 /**
  * Says that the host has restarted after a crash: the dead are folded, and custom events need naming again.

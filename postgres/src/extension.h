@@ -24,6 +24,8 @@
 #endif
 
 #define WS_CLASS_OF(event)	((event) & 0xFF000000U)
+/* No class has more built-in events than this. */
+#define WS_MAX_BUILTIN_EVENTS 256
 #define WS_UNIX_TO_POSTGRES_USECS ((POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * USECS_PER_DAY)
 
 /* A subject's type is the lock's plus one, since 0 means none.  Two more say what a transaction is awaited for. */
@@ -122,6 +124,12 @@ extern void ws_session_refresh_identity(void);
 /* context.c */
 extern void ws_context_start(bool runs_statements);
 
+/* load.c */
+extern void ws_load_init(void);
+extern bool ws_process_is_load(void);
+extern bool ws_wait_is_load(uint32 event);
+extern void ws_judge_background_workers(void);
+
 /* requests.c */
 extern void ws_describe_request(uint32 event, waitscope_wait_context *context);
 extern uint64_t ws_pending_request(void);
@@ -150,6 +158,7 @@ extern void ws_blockers_start(waitscope_monitor *monitor);
 extern void ws_processes_init(void);
 extern bool ws_publish_role(void);
 extern PGPROC *ws_find_process(int pid);
+extern void ws_visit_background_workers(void (*visit) (int pid, bool says_idle, TimestampTz since));
 extern void ws_describe_process(waitscope_blocker *process, void *arg);
 
 /* explain.c */

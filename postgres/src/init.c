@@ -53,6 +53,7 @@ _PG_init(void)
 	EnableQueryId();
 
 	ws_source_init();
+	ws_load_init();
 	ws_explain_init();
 	ws_segment_init();
 	ws_processes_init();

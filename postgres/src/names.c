@@ -18,8 +18,6 @@
 
 #define BUFFER_PIN_CLASS	0x04000000U
 #define EVENT_ID(event)		((event) & 0xFFFFU)
-/* No class has more built-in events than this. */
-#define MAX_BUILTIN_EVENTS	256
 /* The tranches that are looked for before any wait has named a later one. */
 #define FIRST_TRANCHES		1024
 
@@ -55,7 +53,7 @@ is_tranche(uint32 event)
 #if PG_VERSION_NUM >= 170000
 
 /* This process's copy of the custom events' names, by id. */
-static char *custom_names[MAX_BUILTIN_EVENTS];
+static char *custom_names[WS_MAX_BUILTIN_EVENTS];
 
 static bool
 is_custom(uint32 event)
@@ -127,12 +125,12 @@ ws_visit_builtin_events(void (*visit) (uint32 event, const char *name))
 		{PG_WAIT_LWLOCK, LWTRANCHE_FIRST_USER_DEFINED},
 		{PG_WAIT_LOCK, LOCKTAG_LAST_TYPE + 1},
 		{BUFFER_PIN_CLASS, 1},
-		{PG_WAIT_ACTIVITY, MAX_BUILTIN_EVENTS},
-		{PG_WAIT_CLIENT, MAX_BUILTIN_EVENTS},
+		{PG_WAIT_ACTIVITY, WS_MAX_BUILTIN_EVENTS},
+		{PG_WAIT_CLIENT, WS_MAX_BUILTIN_EVENTS},
 		{PG_WAIT_EXTENSION, 1},
-		{PG_WAIT_IPC, MAX_BUILTIN_EVENTS},
-		{PG_WAIT_TIMEOUT, MAX_BUILTIN_EVENTS},
-		{PG_WAIT_IO, MAX_BUILTIN_EVENTS},
+		{PG_WAIT_IPC, WS_MAX_BUILTIN_EVENTS},
+		{PG_WAIT_TIMEOUT, WS_MAX_BUILTIN_EVENTS},
+		{PG_WAIT_IO, WS_MAX_BUILTIN_EVENTS},
 	};
 
 	for (size_t i = 0; i < lengthof(classes); i++)

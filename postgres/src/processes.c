@@ -76,6 +76,15 @@ ws_find_process(int pid)
 	return NULL;
 }
 
+/* Those that have connected.  A state may be a moment out of date. */
+void
+ws_visit_background_workers(void (*visit) (int pid, bool says_idle, TimestampTz since))
+{
+	for (int i = 0; i < MaxBackends && statuses != NULL; i++)
+		if (statuses[i].st_procpid != 0 && statuses[i].st_backendType == B_BG_WORKER)
+			visit(statuses[i].st_procpid, statuses[i].st_state == STATE_IDLE, statuses[i].st_state_start_timestamp);
+}
+
 /* A process that has no client, or a prepared transaction, borrows the name from any client of its role. */
 static const char *
 role_name(Oid role, const PGPROC *proc)

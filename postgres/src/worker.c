@@ -38,6 +38,7 @@ do_chores(waitscope_monitor *monitor)
 	{
 		named_at = now;
 		ws_publish_custom_names();
+		ws_judge_background_workers();
 	}
 	return sleep_ns / NANOSECONDS_PER_MS + 1;
 }

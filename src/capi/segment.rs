@@ -233,6 +233,17 @@ pub extern "C" fn waitscope_segment_mark_served(segment: *mut waitscope_segment)
     })
 }
 
+/// Says whether the time that process `pid` spends outside waits counts as `CPU*`, and so as load, from now on. At
+/// first it does. A process with no session is ignored. A change takes the lock, so it is not for a hook.
+#[unsafe(no_mangle)]
+pub extern "C" fn waitscope_segment_count_cpu(
+    segment: *mut waitscope_segment,
+    pid: u32,
+    counts: bool,
+) -> waitscope_status {
+    guard(|| Ok(crate::reader::census::count_cpu(&handles::get(segment)?.0, pid, counts)?))
+}
+
 /// Says that the host has restarted after a crash: the dead are folded, and custom events need naming again.
 #[unsafe(no_mangle)]
 pub extern "C" fn waitscope_segment_begin_epoch(segment: *mut waitscope_segment) -> waitscope_status {

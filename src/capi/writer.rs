@@ -33,7 +33,7 @@ pub const WAITSCOPE_ACTIVITY_EXECUTION: u32 = 1;
 pub const WAITSCOPE_ACTIVITY_IDLE: u32 = 2;
 /// The same, with a transaction open.
 pub const WAITSCOPE_ACTIVITY_IDLE_IN_TRANSACTION: u32 = 3;
-/// A background process waiting for something to do.
+/// A background process waiting for something to do, or pausing on purpose: no load.
 pub const WAITSCOPE_ACTIVITY_MAIN_LOOP: u32 = 4;
 
 same_codes!(Level {

@@ -25,6 +25,7 @@
 
 pub mod blockers;
 pub mod cell;
+pub mod cpu;
 pub mod header;
 pub mod key;
 #[cfg(not(loom))]

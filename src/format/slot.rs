@@ -3,6 +3,7 @@
 //! OWNER: the entry's `owner` changes only under the segment's lock. It is cleared before a body is given
 //! to a successor, and set after the body is ready. A reader loads it before and after all else.
 
+use super::cpu::CpuMeter;
 use super::mutex::RobustMutex;
 use super::plain::{Label, ShortStatement, plain_struct};
 use super::published::Published;
@@ -210,5 +211,7 @@ pub struct Body {
     pub blocked_by: Stamped<u64>,
     /// The text of an execution that waited for a subject before its query was known, stamped with its id. Owner.
     pub statement: Stamped<ShortStatement>,
+    /// Lock holder.
+    pub cpu: CpuMeter,
     pub stats: Stats,
 }

@@ -7,7 +7,7 @@ use super::packed::Packed;
 use crate::format::stats::{FullReset, Wait};
 use crate::model::SessionState;
 use crate::segment::totals::Total;
-use crate::segment::{Claim, Segment};
+use crate::segment::{Claim, PATIENCE, Segment};
 use crate::units::{Nanos, Ticks};
 use crate::{Error, Result};
 
@@ -24,6 +24,8 @@ pub struct Vitals {
     pub calls: u64,
     pub waited: Nanos,
     pub cpu: Nanos,
+    /// All of its time outside waits, whether or not that counts as `cpu`.
+    unwaited: Nanos,
 }
 
 impl Vitals {
@@ -51,8 +53,8 @@ impl Vitals {
         let at = if is_over { segment.ended_at(claim) } else { now };
         let unfinished = sample.wait.filter(|wait| !wait.is_finished);
         let (calls, waited) = (calls.wrapping_add(sample.ledger.calls), waited + sample.ledger.waited);
-        let cpu = segment.collected_time(claim, unfinished.map_or(at, |wait| wait.start)) - waited;
-        Ok(Self { state, at, unfinished, calls, waited, cpu })
+        let unwaited = segment.collected_time(claim, unfinished.map_or(at, |wait| wait.start)) - waited;
+        Ok(Self { state, at, unfinished, calls, waited, cpu: claim.body.cpu.read(unwaited), unwaited })
     }
 
     /// The age of the unfinished wait at `now`, or when the session ended if it has.
@@ -61,6 +63,21 @@ impl Vitals {
         self.unfinished
             .map_or(Nanos(0), |wait| segment.clock.scale.between(wait.start, wait.end.unwrap_or(until)))
     }
+}
+
+/// Says whether the time that a process spends outside waits counts as `CPU*` from now on.
+pub fn count_cpu(segment: &Segment, pid: u32, counts: bool) -> Result<()> {
+    let Some(claim) = segment.session_of_pid(pid).filter(|claim| claim.body.cpu.is_counting() != counts)
+    else {
+        return Ok(());
+    };
+    crate::headroom::ensure()?;
+    let vitals = Vitals::read(segment, &claim, &segment.full_reset()?, &mut Packed::default())?;
+    let _locked = segment.lock(PATIENCE)?;
+    if claim.slot.is_still(claim.id) {
+        claim.body.cpu.set_counting(counts, vitals.cpu, vitals.unwaited);
+    }
+    Ok(())
 }
 
 pub struct Census<S> {

@@ -33,6 +33,7 @@ impl<'a> Locked<'a> {
         body.nesting.publish(&Nesting::default());
         body.episode.publish(&Episode::default());
         body.statement.clear();
+        body.cpu.clear();
         body.stats.init(full_reset);
 
         slot.life.init();

@@ -128,8 +128,8 @@ impl Locked<'_> {
             }
             let unfinished = sample.wait.filter(|wait| !wait.is_finished);
             let end = unfinished.map_or_else(|| self.ended_at(claim), |wait| wait.start);
-            let cpu =
-                Distribution { total: self.collected_time(claim, end) - waited, ..Distribution::default() };
+            let total = claim.body.cpu.read(self.collected_time(claim, end) - waited);
+            let cpu = Distribution { total, ..Distribution::default() };
             self.add_to_total(backend_type, EventKey::CPU, cpu, fold, &full_reset);
         }
         claim.slot.folded_in.set(fold);
