@@ -106,7 +106,8 @@ def test_500_custom_events_overflow_into_a_visible_row_and_lose_nothing(cluster,
     assert {row["wait_event"] for row in ring} >= {f"Many {i}" for i in range(1, 501)}
     named = counts(rows, "Many ")
     assert len(named) >= 50
-    assert set(named.values()) == {3}
+    # Only an event that earned one of the kept places can have had earlier waits in the overflow.
+    assert max(named.values()) == 3 and sum(count != 3 for count in named.values()) <= 8
     (overflow,) = [row for row in rows if row["wait_event"] == "Overflow"]
     assert overflow["calls"] >= 3 * (500 - len(named))
     for figures in (rows, cluster.rows("SELECT * FROM waitscope_waits")):

@@ -18,6 +18,11 @@ pub struct Cell {
 }
 
 impl Cell {
+    /// For its writer, who needs no protocol.
+    pub fn total(&self) -> Nanos {
+        Nanos(self.total.get())
+    }
+
     fn longest(&self) -> Nanos {
         // `forget_max` raises the second before it lowers the first.
         Nanos(self.max.acquire().max(self.earlier_max.get()))

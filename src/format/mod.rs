@@ -27,6 +27,7 @@ pub mod blockers;
 pub mod cell;
 pub mod cpu;
 pub mod header;
+pub mod kept;
 pub mod key;
 #[cfg(not(loom))]
 mod layout;

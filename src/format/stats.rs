@@ -12,6 +12,7 @@
 //! the writer, and a writer that dies at any step has counted the wait exactly once.
 
 use super::cell::{Cell, Sparse};
+use super::kept::KEPT_PLACES;
 use super::key::EventKey;
 use super::plain::plain_struct;
 use super::published::Published;
@@ -21,8 +22,10 @@ use crate::model::Activity;
 use crate::sync::{Word, before_overwrite, before_recheck, sized};
 use crate::units::{Nanos, Ticks, Timestamp, WaitEvent};
 
-/// Cells in a session. The last two to be handed out are kept for overflow, idle and not.
-pub const CELLS: usize = sized(92, 4);
+/// Cells in a session.
+pub const CELLS: usize = sized(92, 5);
+/// Those that any event may take. Two more are for overflow, idle and not, and the rest are [kept](super::kept).
+pub const OPEN_CELLS: usize = CELLS - 2 - sized(KEPT_PLACES, 1);
 
 /// Each failed attempt means that the sequence or the ledger has moved. So many are enough for a whole wait
 /// to have been added.
@@ -68,6 +71,10 @@ impl Descriptor {
     #[inline(always)]
     pub fn cell(self) -> usize {
         usize::from((self.0 >> 32) as u8)
+    }
+
+    pub fn with_cell(self, cell: usize) -> Self {
+        Self(self.0 & !(0xFF << 32) | (cell as u64) << 32)
     }
 
     pub fn activity(self) -> Activity {
@@ -189,6 +196,15 @@ impl LatestWait {
         self.end.set(0);
         self.descriptor.release(descriptor.0);
         self.advance(sequence)
+    }
+
+    /// Gives a wait that has not finished another cell. Returns the new sequence.
+    pub fn redirect(&self, sequence: u64, descriptor: Descriptor) -> u64 {
+        self.descriptor.release(descriptor.0);
+        let next = self.advance(sequence);
+        // SEQUENCE: a reader that has the old cell, and sees the wait finish, also sees the new sequence.
+        before_overwrite();
+        next
     }
 
     #[inline(always)]

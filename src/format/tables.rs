@@ -2,6 +2,7 @@
 
 use super::blockers::{BlockerRow, BlockingDetails};
 use super::cell::Cell;
+use super::kept::KEPT_PLACES;
 use super::plain::{FixedText, plain_struct};
 use super::published::Published;
 use super::ring::Place;
@@ -185,6 +186,8 @@ pub const FIRST_ROW: usize = 2;
 
 /// Events that a query's row tells apart. The last is for overflow.
 pub const QUERY_EVENTS: usize = sized(42, 2);
+/// Those that any event may take. The rest are [kept](super::kept) for heavy ones.
+pub const OPEN_QUERY_EVENTS: usize = QUERY_EVENTS - 1 - sized(KEPT_PLACES, 0);
 
 plain_struct! {
     /// So many waits for one event key, taking so long.

@@ -6,7 +6,7 @@ use super::{READ, lock, open, segment, wait};
 use crate::Reader;
 use crate::format::slot::QueryKey;
 use crate::format::tables::StatementText;
-use crate::model::{Level, Outcome};
+use crate::model::{EventName, Level, Outcome};
 use crate::writer::Writer;
 
 /// Starts a query whose text is its id, as a letter.
@@ -116,5 +116,21 @@ fn queries_from_before_and_after_a_reset_of_everything_never_mix() {
             execute(writer, 'b', 2);
         };
         read_during(spill, |reader, _| lock(reader).reset_all())
+    });
+}
+
+#[test]
+fn a_place_that_is_being_taken_never_passes_for_overflow() {
+    check(Bound::leaps(3), &[false], || {
+        let reader = segment(Room { slots: 1, queries: 1, ..Room::default() });
+        let (mut writer, mut seen) = (open(&reader, Level::Stats).unwrap(), Vec::new());
+        start(&mut writer, 'a');
+        wait(&mut writer, READ, 1);
+        race(&mut [&mut || writer.end_execution(Outcome::Ok), &mut || {
+            seen.push(
+                reader.queries().unwrap()[0].waits.iter().any(|wait| wait.event == EventName::overflow()),
+            );
+        }]);
+        seen
     });
 }

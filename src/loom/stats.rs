@@ -7,6 +7,7 @@ use crate::Reader;
 use crate::model::Level;
 use crate::reader::census::Vitals;
 use crate::reader::packed::Packed;
+use crate::units::WaitEvent;
 use crate::writer::Writer;
 
 /// The calls and total since the last reset, and those of the session's life.
@@ -128,5 +129,24 @@ fn a_writer_that_is_asked_to_look_for_a_reset_finds_it() {
         writer.end();
         writer.begin(READ);
         vec![totals(&reader)]
+    });
+}
+
+#[test]
+fn a_wait_that_earns_a_cell_is_never_counted_as_overflow() {
+    check(Bound::leaps(3), &[(0, 1), (1, 1)], || {
+        let reader = segment(Room { slots: 1, ..Room::default() });
+        let mut writer = open(&reader, Level::Stats).unwrap();
+        [READ, WRITE, WaitEvent(3)].into_iter().for_each(|event| wait(&mut writer, event, 1));
+        writer.begin(WaitEvent(4));
+        pass(2_000_000);
+        let (id, mut seen) = (writer.claim().id, Vec::new());
+        race(&mut [&mut || writer.end(), &mut || {
+            let waits = reader.session(id).unwrap().waits;
+            let calls =
+                |name| waits.iter().find(|it| &*it.event.name == name).map_or(0, |it| it.stats.calls());
+            seen.push((calls("0x00000004"), calls("Overflow")));
+        }]);
+        seen
     });
 }

@@ -3,7 +3,7 @@
 use crate::format::stamped::Stamped;
 use crate::format::tables::{Point, PointEvent, Table};
 use crate::load::sample::Sample;
-use crate::model::Counter;
+use crate::model::{Counter, LaterCounter};
 use crate::segment::Segment;
 use crate::units::{Nanos, Timestamp};
 
@@ -52,6 +52,9 @@ fn point_between(segment: &Segment, last: &Sample, next: &Sample, at: Timestamp)
         calls_above_event: calls.min(u32::MAX.into()) << 32 | u64::from(event),
         time,
     };
+    if loads.get(named.len()).is_some_and(|(key, _)| !key.is_overflow()) {
+        segment.later_counter(LaterCounter::OverflowPoints).add(1);
+    }
     let mut loads = loads.into_iter();
     for (place, (key, (calls, time))) in named.iter_mut().zip(&mut loads) {
         *place = pack(key.event().0, calls, time);

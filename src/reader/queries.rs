@@ -6,14 +6,16 @@ use crate::format::key::EventKey;
 use crate::format::plain::nonzero;
 use crate::model::{ByEvent, Query, QueryWait};
 use crate::segment::Segment;
+use crate::units::Nanos;
 
 pub(super) fn read(segment: &Segment) -> Result<Vec<Query>> {
     let (names, readings) = (Names::of(segment), segment.read_queries()?);
     let mut queries = Vec::new();
     queries.try_reserve_exact(readings.len())?;
-    for reading in readings {
+    for parts in readings.chunk_by(|a, b| (a.key, b.key, a.is_worker) == (None, None, b.is_worker)) {
         crate::headroom::ensure()?;
-        let waits = reading.totals.waits.iter().filter(|tally| tally.calls != 0);
+        let (reading, totals) = (&parts[0], || parts.iter().map(|part| &part.totals));
+        let waits = totals().flat_map(|totals| &totals.waits).filter(|tally| tally.calls != 0);
         let waits = waits.map(|tally| (names.key(EventKey(tally.key)), tally.calls, tally.time));
         let key = reading.key.unwrap_or_default();
         let text = match reading.key {
@@ -29,8 +31,8 @@ pub(super) fn read(segment: &Segment) -> Result<Vec<Query>> {
             other: reading.key.is_none(),
             serial: reading.serial,
             text,
-            executions: reading.totals.executions,
-            cpu: reading.totals.cpu,
+            executions: totals().fold(0, |sum, totals| totals.executions.wrapping_add(sum)),
+            cpu: totals().fold(Nanos(0), |sum, totals| sum + totals.cpu),
             waits: ByEvent::of(waits)
                 .0
                 .into_iter()

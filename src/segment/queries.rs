@@ -10,15 +10,16 @@
 //! a row after it has been summed. A dead session's pin is ignored.
 
 use super::{Locked, Segment};
+use crate::format::kept;
 use crate::format::key::EventKey;
 use crate::format::plain::Plain;
 use crate::format::published::Published;
 use crate::format::slot::{QueryKey, Slot};
 use crate::format::tables::{
-    FIRST_ROW, FoldedQueries, QueryBucket, QueryHead, QueryText, QueryTotals, SharedQueryTotals,
-    StatementText, Table, Tally,
+    FIRST_ROW, FoldedQueries, OPEN_QUERY_EVENTS, QueryBucket, QueryHead, QueryText, QueryTotals,
+    SharedQueryTotals, SharedTally, StatementText, Table, Tally,
 };
-use crate::model::Counter;
+use crate::model::{Counter, LaterCounter};
 use crate::sync::{attempts, before_overwrite, before_recheck, store_then_load};
 use crate::units::Nanos;
 use crate::{Error, Result};
@@ -69,17 +70,34 @@ impl QueryRow<'_> {
         self.head.has_text.acquire() != 0
     }
 
-    /// Safe in a hook.
+    /// Says whether the waits kept their name. Safe in a hook.
     #[inline]
-    pub fn add_waits(&self, key: EventKey, calls: u64, time: Nanos) {
+    pub fn add_waits(&self, key: EventKey, calls: u64, time: Nanos) -> bool {
         let [named @ .., overflow] = &self.totals.waits;
-        let is_its = |held: u64| held == key.0;
-        let cell = named
-            .iter()
-            .find(|cell| is_its(cell.key.get()) || cell.key.get() == 0 && is_its(cell.key.claim(key.0)));
-        let cell = cell.unwrap_or(overflow);
-        cell.calls.add(calls);
-        cell.time.add(time.0);
+        let open = named[..OPEN_QUERY_EVENTS].iter().find(|tally| tally.takes(key));
+        let named = open.or_else(|| self.kept_tally(key, time));
+        let tally = named.unwrap_or(overflow);
+        tally.calls.add(calls);
+        tally.time.add(time.0);
+        named.is_some()
+    }
+
+    /// Two writers may each take a place for one event. Readers add those up.
+    #[cold]
+    fn kept_tally(&self, key: EventKey, time: Nanos) -> Option<&SharedTally> {
+        let [named @ .., overflow] = &self.totals.waits;
+        let places = &named[OPEN_QUERY_EVENTS..];
+        let mut earned = kept::earned(time, Nanos(overflow.time.get())).filter_map(|place| places.get(place));
+        places.iter().find(|tally| tally.key.get() == key.0).or_else(|| earned.find(|tally| tally.takes(key)))
+    }
+
+    /// A copy of the totals. A place that was taken during the copy is left for the next: with no key, its waits
+    /// would pass for overflow.
+    fn load_totals(&self) -> QueryTotals {
+        let mut totals = QueryTotals::load(self.totals);
+        let [named @ .., _] = &mut totals.waits;
+        named.iter_mut().filter(|tally| tally.key == 0).for_each(|tally| *tally = Tally::default());
+        totals
     }
 
     /// Safe in a hook.
@@ -91,20 +109,43 @@ impl QueryRow<'_> {
     }
 }
 
-impl QueryTotals {
-    fn merge(&mut self, other: &Self) {
-        self.executions = self.executions.wrapping_add(other.executions);
-        self.cpu += other.cpu;
-        let [named @ .., overflow] = &mut self.waits;
-        for tally in other.waits.iter().filter(|tally| tally.calls != 0) {
-            let cell = named.iter_mut().find(|cell| tally.key != 0 && [0, tally.key].contains(&cell.key));
-            let (cell, key) = cell.map_or((&mut *overflow, 0), |cell| (cell, tally.key));
-            *cell = Tally { key, calls: cell.calls.wrapping_add(tally.calls), time: cell.time + tally.time };
-        }
+impl SharedTally {
+    /// Whether it is for `key`, or was free and is now.
+    #[inline]
+    fn takes(&self, key: EventKey) -> bool {
+        let held = self.key.get();
+        held == key.0 || held == 0 && self.key.claim(key.0) == key.0
     }
 }
 
-/// A query's row as a reader finds it. Without a key, it is the sum of the queries that have no row.
+impl QueryTotals {
+    /// Adds an evicted row. Returns how many of its waits lost their names.
+    fn merge(&mut self, other: &Self) -> u64 {
+        self.executions = self.executions.wrapping_add(other.executions);
+        self.cpu += other.cpu;
+        let [named @ .., overflow] = &mut self.waits;
+        let mut lost = 0u64;
+        for tally in other.waits.iter().filter(|tally| tally.calls != 0) {
+            let earned = kept::earned(tally.time, overflow.time).map(|place| OPEN_QUERY_EVENTS + place);
+            let mut allowed = (0..OPEN_QUERY_EVENTS).chain(earned);
+            let place = (named.iter().position(|held| held.key == tally.key))
+                .or_else(|| allowed.find(|&place| named.get(place).is_some_and(|held| held.key == 0)));
+            let (sum, key) = match place {
+                _ if tally.key == 0 => (&mut *overflow, 0),
+                Some(place) => (&mut named[place], tally.key),
+                None => {
+                    lost = lost.wrapping_add(tally.calls);
+                    (&mut *overflow, 0)
+                }
+            };
+            *sum = Tally { key, calls: sum.calls.wrapping_add(tally.calls), time: sum.time + tally.time };
+        }
+        lost
+    }
+}
+
+/// A query's row as a reader finds it. Without a key, it is a part of the sum of the queries that have no row,
+/// and the other part is next to it.
 pub struct QueryReading {
     pub key: Option<QueryKey>,
     pub serial: u64,
@@ -166,7 +207,7 @@ impl Segment {
                     continue;
                 }
                 let key = QueryKey::load(&row.head.key);
-                let (totals, text) = (QueryTotals::load(row.totals), self.query_text(&row));
+                let (totals, text) = (row.load_totals(), self.query_text(&row));
                 before_recheck();
                 if row.head.serial.get() == serial {
                     readings.try_reserve(1)?;
@@ -177,17 +218,17 @@ impl Segment {
             for (worker, evicted) in other.totals.iter().enumerate() {
                 let spilled =
                     self.query_row(worker).filter(|row| row.head.full_reset.acquire() == full_reset);
-                let mut totals = spilled.map(|row| QueryTotals::load(row.totals)).unwrap_or_default();
-                if other.full_reset == full_reset {
-                    totals.merge(evicted);
+                let evicted = Some(*evicted).filter(|_| other.full_reset == full_reset);
+                for totals in spilled.map(|row| row.load_totals()).into_iter().chain(evicted) {
+                    readings.try_reserve(1)?;
+                    readings.push(QueryReading {
+                        key: None,
+                        serial: 0,
+                        is_worker: worker != 0,
+                        totals,
+                        text: None,
+                    });
                 }
-                readings.push(QueryReading {
-                    key: None,
-                    serial: 0,
-                    is_worker: worker != 0,
-                    totals,
-                    text: None,
-                });
             }
             before_recheck();
             if folded.version() == version && self.full_reset()?.number == full_reset {
@@ -324,7 +365,8 @@ impl<'a> Locked<'a> {
         sums.full_reset = full_reset;
         let is_victim = |row: &QueryRow<'_>| row.head.folded_in.get() == stamp && row.dates_from(full_reset);
         for row in self.query_rows().filter(is_victim) {
-            sums.totals[usize::from(row.head.key.worker.get() != 0)].merge(&QueryTotals::load(row.totals));
+            let lost = sums.totals[usize::from(row.head.key.worker.get() != 0)].merge(&row.load_totals());
+            self.later_counter(LaterCounter::OverflowQueryWaits).add(lost);
             self.counter(Counter::QueriesFolded).add(1);
         }
         folded.publish(&sums);

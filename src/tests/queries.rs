@@ -1,6 +1,8 @@
 //! The query table when it is full.
 
 use super::*;
+use crate::format::key::EventKey;
+use crate::format::tables::OPEN_QUERY_EVENTS;
 use crate::model::Query;
 
 const ROWS: u64 = 20;
@@ -79,4 +81,59 @@ fn a_dead_sessions_pin_holds_no_row() {
     host.die(Level::Stats, |writer| start(writer, 1));
     execute(&mut host.open(Level::Stats), 2, &[READ]);
     assert_eq!(row(&host, 2).unwrap().executions, 1);
+}
+
+fn light_events(class: u32, count: usize) -> Vec<WaitEvent> {
+    (0..count as u32).map(|number| WaitEvent(class << 24 | number)).collect()
+}
+
+fn calls_of(query: &Query, event: &EventName) -> u64 {
+    query.waits.iter().find(|wait| wait.event == *event).map_or(0, |wait| wait.calls)
+}
+
+fn name_of(event: WaitEvent) -> EventName {
+    EventName { class: format!("{:#04x}", event.class()).into(), name: format!("{:#010x}", event.0).into() }
+}
+
+#[test]
+fn heavy_events_keep_their_names_in_a_full_row() {
+    let host = host();
+    let mut writer = host.open(Level::Stats);
+    execute(&mut writer, 1, &[]);
+    let shared = host.segment.find_query(&QueryKey { queryid: 1, ..QueryKey::default() }, 0).unwrap();
+    let add = |event, micros: u64| shared.add_waits(EventKey::new(event, false, 0), 1, Nanos(micros * 1000));
+    let named =
+        |class, count, micros| light_events(class, count).into_iter().filter(|&it| add(it, micros)).count();
+    assert_eq!(named(1, 100, 1), OPEN_QUERY_EVENTS);
+    // Short and many: it is named once the overflow has come to 10 ms.
+    assert_eq!((0..1000).filter(|_| !add(READ, 100)).count(), 99);
+    // Middling events leave the dearer places free.
+    assert_eq!((named(2, 20, 2_000), named(4, 20, 20_000)), (1, 1));
+    assert!(add(LOCK, 900_000) && add(LOCK, 1));
+    let row = row(&host, 1).unwrap();
+    assert_eq!((calls_of(&row, &name_of(LOCK)), calls_of(&row, &name_of(READ))), (2, 901));
+    assert_eq!(row.waits.iter().map(|wait| wait.calls).sum::<u64>(), 1142);
+}
+
+#[test]
+fn the_other_row_counts_what_it_cannot_name_and_never_takes_a_name_back() {
+    let host = Host::new(Config { max_queries: 1, ..small() });
+    let other = || host.reader.queries().unwrap().pop().unwrap();
+    for class in [1, 2] {
+        execute(&mut host.open(Level::Stats), class.into(), &light_events(class, 30));
+    }
+    let mut holder = host.open(Level::Stats);
+    start(&mut holder, 3);
+    wait_at_least(&mut holder, LOCK, Nanos::from_millis(110));
+    holder.end_execution(Outcome::Ok);
+    start(&mut holder, 4);
+    let before = other();
+    assert_eq!(calls_of(&before, &name_of(LOCK)), 1);
+    // The only row is in use, so this goes straight there.
+    execute(&mut host.open(Level::Stats), 5, &light_events(4, 50));
+    let (after, overflow) = (other(), EventName::overflow());
+    assert!(before.waits.iter().all(|wait| calls_of(&after, &wait.event) >= wait.calls));
+    assert_eq!(after.waits.iter().map(|wait| wait.calls).sum::<u64>(), 111);
+    assert!(calls_of(&after, &overflow) > calls_of(&before, &overflow));
+    assert_eq!(host.reader.full_info().unwrap().overflow_query_waits, calls_of(&after, &overflow));
 }

@@ -2,8 +2,9 @@
 //! boundary between executions.
 
 use crate::format::cell::Cell;
+use crate::format::kept;
 use crate::format::key::EventKey;
-use crate::format::stats::{CELLS, Descriptor, Stats};
+use crate::format::stats::{CELLS, Descriptor, OPEN_CELLS, Stats};
 use crate::format::tables::Tally;
 use crate::postgres::event_hash;
 use crate::units::{Nanos, WaitEvent};
@@ -39,6 +40,7 @@ pub struct Tallies {
     /// The session's sums up to the last boundary.
     calls_before: u64,
     waited_before: Nanos,
+    is_kept_cell_taken: [bool; CELLS - 2 - OPEN_CELLS],
 }
 
 #[inline(always)]
@@ -64,6 +66,7 @@ impl Tallies {
             touched_count: 0,
             calls_before: 0,
             waited_before: Nanos(0),
+            is_kept_cell_taken: Default::default(),
         }
     }
 
@@ -91,9 +94,17 @@ impl Tallies {
         Some(usize::from(*hint))
     }
 
-    /// Whether only the cells for overflow are left.
+    /// Whether only the cells for overflow and for heavy events are left.
     pub fn is_full(&self) -> bool {
-        self.used >= CELLS - 2
+        self.used >= OPEN_CELLS
+    }
+
+    /// Whether a wait that would go to `overflow` has earned a kept cell. If so, the caller inserts its event.
+    pub fn earns_cell(&mut self, duration: Nanos, overflow: &Cell) -> bool {
+        let mut earned = kept::earned(duration, overflow.total());
+        earned.any(|place| {
+            self.is_kept_cell_taken.get_mut(place).is_some_and(|it| !std::mem::replace(it, true))
+        })
     }
 
     /// Takes the next cell for `key`.

@@ -24,6 +24,8 @@ enum State {
     Open,
     /// Open, and its next end is only a pause if the host's request is still pending then.
     OpenRequest,
+    /// Open, in a cell for overflow.
+    OpenUnnamed,
     /// Open, and its next end is only a pause.
     Pausing,
     Finished,
@@ -50,6 +52,8 @@ pub struct Latest {
     /// The execution that it belongs to, or 0.
     execution: u64,
     request: LatestRequest,
+    /// It has not finished, and its event has no cell.
+    is_unnamed: bool,
 }
 
 impl Latest {
@@ -68,6 +72,7 @@ impl Latest {
             clock,
             execution: 0,
             request: LatestRequest::default(),
+            is_unnamed: false,
         }
     }
 
@@ -76,8 +81,16 @@ impl Latest {
         self.clock.scale.between(self.start, self.end)
     }
 
+    /// The state in which a wait that is not plain, and no request, stays open.
+    fn open_state(&self) -> State {
+        if self.is_unnamed { State::OpenUnnamed } else { State::Open }
+    }
+
     fn is_open(&self) -> bool {
-        matches!(self.state, State::OpenPlain | State::Open | State::OpenRequest | State::Pausing)
+        matches!(
+            self.state,
+            State::OpenPlain | State::Open | State::OpenRequest | State::OpenUnnamed | State::Pausing
+        )
     }
 }
 
@@ -183,8 +196,15 @@ impl Writer {
             latest.shared.pause(latest.end);
         } else {
             latest.state = State::Finished;
-            latest.shared.finish(latest.end);
+            self.finish_slowly();
         }
+    }
+
+    fn finish_slowly(&mut self) {
+        if self.latest.is_unnamed {
+            self.name_if_heavy();
+        }
+        self.latest.shared.finish(self.latest.end);
     }
 
     #[inline(never)]
@@ -215,7 +235,7 @@ impl Writer {
         let latest = &mut self.latest;
         latest.state = match latest.state {
             _ if latest.request.is_pending() => State::OpenRequest,
-            State::Resuming if latest.descriptor.event() == event => State::Open,
+            State::Resuming if latest.descriptor.event() == event => latest.open_state(),
             _ => return false,
         };
         latest.shared.resume();
@@ -225,7 +245,14 @@ impl Writer {
     /// Starts a wait when all before it are settled.
     #[inline(always)]
     fn open_wait(&mut self, event: WaitEvent, activity: Activity, request: Option<Request>) {
-        let Some(index) = self.cell_for(EventKey::of(event, activity)) else { return };
+        match self.tallies.find(EventKey::of(event, activity)) {
+            Some(index) => self.open_in_cell(index, event, activity, request),
+            None => self.open_for_new_event(event, activity, request),
+        }
+    }
+
+    #[inline(always)]
+    fn open_in_cell(&mut self, index: usize, event: WaitEvent, activity: Activity, request: Option<Request>) {
         let execution = self.tracker.execution();
         let inherited =
             Descriptor::of_activity(activity) | if self.ring.is_some() { Descriptor::TRACED } else { 0 };
@@ -256,24 +283,46 @@ impl Writer {
         if is_wanted { self.context.ask(event) } else { Context::default() }
     }
 
-    #[inline(always)]
-    fn cell_for(&mut self, key: EventKey) -> Option<usize> {
-        self.tallies.find(key).or_else(|| self.new_cell(key))
+    #[cold]
+    fn open_for_new_event(&mut self, event: WaitEvent, activity: Activity, request: Option<Request>) {
+        let (is_full, overflow) = (self.tallies.is_full(), EventKey::overflow(activity.is_idle()));
+        let index = match is_full {
+            true => self
+                .tallies
+                .find(overflow)
+                .or_else(|| self.tallies.insert(&self.claim.body.stats, overflow, false)),
+            false => self.new_cell(EventKey::of(event, activity)),
+        };
+        let Some(index) = index else { return };
+        self.open_in_cell(index, event, activity, request);
+        self.latest.is_unnamed = is_full;
+        if is_full && self.latest.state != State::OpenRequest {
+            self.latest.state = State::OpenUnnamed;
+        }
     }
 
-    #[cold]
     fn new_cell(&mut self, key: EventKey) -> Option<usize> {
-        let (body, event, idle) = (self.claim.body, key.event(), key.is_idle());
-        if !self.tallies.is_full() {
-            let key = self.segment.key_in_epoch(key, self.epoch);
-            return self.tallies.insert(&body.stats, key, !idle && !self.context.covers(event));
+        let is_fast = !key.is_idle() && !self.context.covers(key.event());
+        self.tallies.insert(&self.claim.body.stats, self.segment.key_in_epoch(key, self.epoch), is_fast)
+    }
+
+    /// Before readers count an unnamed wait, moves it to a cell of its own if it has earned one.
+    #[cold]
+    fn name_if_heavy(&mut self) {
+        self.latest.is_unnamed = false;
+        let Latest { descriptor, activity, cell, .. } = self.latest;
+        if self.tallies.earns_cell(self.latest.duration(), cell)
+            && let Some(index) = self.new_cell(EventKey::of(descriptor.event(), activity))
+        {
+            let latest = &mut self.latest;
+            (latest.descriptor, latest.cell) = (descriptor.with_cell(index), self.tallies.entry(index).cell);
+            latest.sequence = latest.shared.redirect(latest.sequence, latest.descriptor);
+            return;
         }
         self.segment.counter(Counter::OverflowWaits).add(1);
-        if event.class() == LWLOCK_CLASS {
-            body.lwlock_overflows.add(1);
+        if descriptor.event().class() == LWLOCK_CLASS {
+            self.claim.body.lwlock_overflows.add(1);
         }
-        let key = EventKey::overflow(idle);
-        self.tallies.find(key).or_else(|| self.tallies.insert(&body.stats, key, false))
     }
 
     #[cold]
@@ -317,7 +366,7 @@ impl Writer {
                 self.latest.end = self.latest.clock.now();
             }
             let end = self.latest.end;
-            self.latest.shared.finish(end);
+            self.finish_slowly();
             if is_requested {
                 self.apply_resets_before(end);
             }
@@ -362,7 +411,7 @@ impl Writer {
         }
     }
 
-    /// These are counted as they begin, so after a reset only a wait that is not settled yet remains.
+    /// These are counted as they finish, so after a reset only a wait that is not settled yet remains.
     fn restart_lwlock_overflows(&mut self) {
         let event = self.latest.descriptor.event();
         let remains = self.latest.state != State::Settled

@@ -25,7 +25,7 @@ use super::Writer;
 use crate::format::key::EventKey;
 use crate::format::record::{EndedExecution, Record};
 use crate::format::slot::{Progress, QueryKey};
-use crate::model::{Activity, Level, Outcome, TraceKind};
+use crate::model::{Activity, LaterCounter, Level, Outcome, TraceKind};
 use crate::segment::queries::QueryRow;
 use crate::units::{Nanos, Ticks};
 
@@ -197,8 +197,8 @@ impl Writer {
         outcome: Outcome,
     ) -> EndedExecution {
         let (waits, waited) = self.tallies.drain(|gain| {
-            if let Some(row) = &row {
-                row.add_waits(EventKey(gain.key), gain.calls, gain.time);
+            if row.is_some_and(|row| !row.add_waits(EventKey(gain.key), gain.calls, gain.time)) {
+                self.segment.later_counter(LaterCounter::OverflowQueryWaits).add(gain.calls);
             }
         });
         // Only a clock that stepped back can make the waits the longer.
