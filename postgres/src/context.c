@@ -21,7 +21,12 @@ static void
 describe_event(uint32 event, waitscope_wait_context *context)
 {
 	if (WS_IS_REQUEST(event))
+	{
+		/* One that is still connecting may have learnt its role and database since it attached. */
+		if (IsInitProcessingMode())
+			ws_session_refresh_identity();
 		ws_describe_request(event, context);
+	}
 	else if (WS_CLASS_OF(event) != PG_WAIT_CLIENT)
 		ws_note_event(event);
 }

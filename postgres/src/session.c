@@ -3,16 +3,17 @@
  *	  This process's session: attaching, its identity, and leaving.
  *
  * A process may attach once it is "ready": it has forgotten the postmaster's
- * exit callbacks and, if it has a client, has authenticated it.  Deleting
- * PostmasterContext marks that point in every kind of process, even those
- * that run no extension hook; try_to_attach() has the one exception.  Attaching
- * uses nothing of the server's, so from then on the assign hook can do it, and
- * it makes no wait of its own.
+ * exit callbacks and, if it has a client, has authenticated it.  Others are
+ * ready when they delete PostmasterContext, even those that run no extension
+ * hook, or else at their first commit.  Attaching uses nothing of the
+ * server's, so from then on the assign hook can do it, and it makes no wait of
+ * its own.
  */
 #include "postgres.h"
 
 #include "access/parallel.h"
 #include "commands/dbcommands.h"
+#include "libpq/auth.h"
 #include "libpq/libpq-be.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
@@ -32,7 +33,10 @@
 
 int			ws_level = WAITSCOPE_LEVEL_OFF;
 
+static ClientAuthentication_hook_type previous_authentication = NULL;
+
 static bool is_ready = false;
+static bool is_connecting = false;	/* it has yet to get its own settings */
 static bool has_left = false;
 static TimestampTz refused_at = 0;
 static bool keeps_text = true;
@@ -52,7 +56,25 @@ runs_statements(void)
 static Oid
 session_role(void)
 {
-	return MyBEEntry != NULL ? MyBEEntry->st_userid : InvalidOid;
+	/* Until this process has filled in its entry, that is its predecessor's. */
+	if (MyBEEntry != NULL && MyBEEntry->st_procpid == MyProcPid && OidIsValid(MyBEEntry->st_userid))
+		return MyBEEntry->st_userid;
+	return MyProc != NULL ? MyProc->roleId : InvalidOid;
+}
+
+/*
+ * An extension that never sets its worker's type leaves whatever was on its
+ * stack there.  For a dynamic worker, the postmaster makes most of that "?".
+ */
+static const char *
+worker_type(const BackgroundWorker *worker)
+{
+	const char *type = worker->bgw_type;
+	size_t		length = 0;
+
+	while (length < BGW_MAXLEN - 1 && type[length] >= ' ' && type[length] <= '~' && type[length] != '?')
+		length++;
+	return length > 0 && type[length] == '\0' ? type : worker->bgw_name;
 }
 
 /* Only reads variables, so it is safe in a hook. */
@@ -71,13 +93,15 @@ current_identity(void)
 	};
 
 	if (MyBgworkerEntry != NULL)
-		identity.backend_type = MyBgworkerEntry->bgw_type;
+		identity.backend_type = worker_type(MyBgworkerEntry);
 	else if (MyBackendType != B_INVALID)
 		identity.backend_type = GetBackendTypeDesc(MyBackendType);
 	if (MyProcPort != NULL)
 	{
 		identity.datname = MyProcPort->database_name;
 		identity.usename = MyProcPort->user_name;
+		if (is_connecting)
+			identity.application_name = MyProcPort->application_name;
 	}
 	if (MyProc != NULL)
 	{
@@ -103,8 +127,10 @@ ws_session_refresh_identity(void)
 }
 
 static void
-leave(int code, Datum arg)
+detach(void)
 {
+	if (ws_writer == NULL)
+		return;
 	if (ws_source_is_calls)
 		waitscope_calls_end_wait();
 	waitscope_execution_end(ws_writer, WAITSCOPE_OUTCOME_ERROR);
@@ -114,6 +140,12 @@ leave(int code, Datum arg)
 	waitscope_writer_close(ws_writer);
 	ws_writer = NULL;
 	ws_level = WAITSCOPE_LEVEL_OFF;
+}
+
+static void
+leave(int code, Datum arg)
+{
+	detach();
 	has_left = true;
 }
 
@@ -137,6 +169,22 @@ attach(void)
 	return true;
 }
 
+/* Called each time that capture comes on, but not before a client has connected. */
+static void
+start_following(void)
+{
+	if (runs_statements())
+		ws_statements_start();
+
+	/*
+	 * A parallel worker resets its settings and takes its leader's just before
+	 * it starts work.  Any earlier value came from connecting.
+	 */
+	if (IsParallelWorker() && IsNormalProcessingMode() && MyProc->lockGroupLeader != NULL)
+		waitscope_execution_follow(ws_writer, MyProc->lockGroupLeader->pid, 0, MyDatabaseId, session_role());
+	ws_session_refresh_identity();
+}
+
 /* Raises no error: losses are counted in the segment, and the process goes on. */
 void
 ws_session_set_capture(int level)
@@ -151,19 +199,8 @@ ws_session_set_capture(int level)
 	/* The same level again is another try for a ring that was refused. */
 	waitscope_writer_set_level(ws_writer, level);
 	ws_level = level;
-	if (level == WAITSCOPE_LEVEL_OFF || !was_off)
-		return;
-
-	if (runs_statements())
-		ws_statements_start();
-
-	/*
-	 * A parallel worker resets its settings and takes its leader's just before
-	 * it starts work.  Any earlier value came from connecting.
-	 */
-	if (IsParallelWorker() && IsNormalProcessingMode() && MyProc->lockGroupLeader != NULL)
-		waitscope_execution_follow(ws_writer, MyProc->lockGroupLeader->pid, 0, MyDatabaseId, session_role());
-	ws_session_refresh_identity();
+	if (level != WAITSCOPE_LEVEL_OFF && was_off && !is_connecting)
+		start_following();
 }
 
 void
@@ -171,6 +208,35 @@ ws_session_set_query_text(bool keep)
 {
 	keeps_text = keep;
 	ws_session_refresh_identity();
+}
+
+/* Whether the client has sent a level of its own.  If in doubt, it has. */
+static pg_noinline bool
+asks_for_level(const Port *port)
+{
+	ListCell   *cell;
+
+	foreach(cell, port->guc_options)
+		if (pg_strcasecmp(lfirst(cell), "waitscope.capture") == 0)
+			return true;
+	return port->cmdline_options != NULL && strcasestr(port->cmdline_options, "waitscope.capture") != NULL;
+}
+
+/*
+ * The rest of connecting takes locks, and in a pile-up that is where clients
+ * wait.  So they start at the server's level, and the assign hook follows with
+ * their role's and database's.
+ */
+static void
+authenticated(Port *port, int status)
+{
+	if (previous_authentication)
+		previous_authentication(port, status);
+	if (status != STATUS_OK || ws_segment == NULL)
+		return;
+	is_ready = is_connecting = true;
+	if (ws_capture != WAITSCOPE_LEVEL_OFF && !asks_for_level(port))
+		ws_session_set_capture(ws_capture);
 }
 
 static void
@@ -183,7 +249,17 @@ become_ready(void *arg)
 	if (MyProcPort != NULL && MyProc != NULL && ws_publish_role())
 		waitscope_segment_mark_served(ws_segment);
 	is_ready = true;
-	ws_session_set_capture(ws_capture);
+	is_connecting = false;
+	if (ws_writer == NULL)
+	{
+		/* A client that was refused a moment ago is not counted again. */
+		if (refused_at == 0)
+			ws_session_set_capture(ws_capture);
+	}
+	else if (ws_level == WAITSCOPE_LEVEL_OFF)
+		detach();				/* its own settings say off, so it keeps no slot */
+	else
+		start_following();
 }
 
 static void
@@ -229,11 +305,9 @@ static void transaction_event(XactEvent event, void *arg);
 static pg_noinline void
 try_to_attach(void)
 {
-#if PG_VERSION_NUM < 170000
-	/* Here autovacuum keeps PostmasterContext. */
-	if (!is_ready && (MyBackendType == B_AUTOVAC_LAUNCHER || MyBackendType == B_AUTOVAC_WORKER))
+	/* The slot sync worker keeps PostmasterContext, and before 17 so does autovacuum. */
+	if (!is_ready && MyProcPort == NULL)
 		become_ready(NULL);
-#endif
 	if (refused_at != 0 &&
 		TimestampDifferenceExceeds(refused_at, GetCurrentTransactionStartTimestamp(), RETRY_AFTER_MS))
 		ws_session_set_capture(ws_capture);
@@ -265,5 +339,7 @@ ws_session_init(void)
 	static MemoryContextCallback on_ready = {.func = become_ready};
 
 	MemoryContextRegisterResetCallback(PostmasterContext, &on_ready);
+	previous_authentication = ClientAuthentication_hook;
+	ClientAuthentication_hook = authenticated;
 	RegisterXactCallback(transaction_event, NULL);
 }
