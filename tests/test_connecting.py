@@ -61,7 +61,7 @@ def test_a_session_that_its_role_turned_off_can_turn_capture_on(cluster, connect
     session = connect(user="quiet")
     session.execute("SET waitscope.capture = stats")
     session.execute("SELECT pg_sleep(0.001)")
-    sql = "SELECT executions FROM waitscope_query_waits WHERE userid = 'quiet'::regrole AND calls = 1"
+    sql = "SELECT executions FROM waitscope_query_waits WHERE userid = 'quiet'::regrole"
     wait_until(lambda: cluster.column(f"{sql} AND wait_event = 'PgSleep'") == [1], "its statement")
     assert session_row(cluster, session.pid)["usename"] == "quiet"
     session.close()

@@ -48,6 +48,8 @@ background_context(uint32 event, waitscope_wait_context *context, void *arg)
 	}
 	if (!ws_wait_is_load(event))
 		context->activity = event == WAIT_EVENT_CLIENT_READ ? WAITSCOPE_ACTIVITY_IDLE : WAITSCOPE_ACTIVITY_MAIN_LOOP;
+	else if (event == (PG_WAIT_LOCK | LOCKTAG_RELATION) && ws_job_is_starting())
+		context->activity = WAITSCOPE_ACTIVITY_EXECUTION;
 	describe_event(event, context);
 }
 

@@ -55,6 +55,7 @@ extern waitscope_segment *ws_segment;	/* NULL if there is none */
 extern const char *ws_reason;	/* why nothing is collected, or NULL */
 extern const char *ws_source_name;
 extern waitscope_writer *ws_writer; /* NULL until this process first collects */
+extern int	ws_level;			/* the level that it has asked for */
 
 extern void ws_refuse(const char *reason);
 extern void ws_check(waitscope_status status);
@@ -114,8 +115,6 @@ extern const char *ws_event_type(uint32 event);
 extern const char *ws_event_name(uint32 event);
 
 /* session.c */
-extern int	ws_level;			/* the level that it has asked for */
-
 extern void ws_session_init(void);
 extern void ws_session_set_capture(int level);
 extern void ws_session_set_query_text(bool keep);
@@ -139,6 +138,11 @@ extern void ws_statements_init(void);
 extern void ws_statements_start(void);
 extern void ws_statements_transaction_event(XactEvent event);
 extern uint32 ws_statements_activity(uint32 event);
+
+/* jobs.c */
+extern void ws_jobs_start(void);
+extern void ws_jobs_transaction_event(XactEvent event);
+extern bool ws_job_is_starting(void);
 
 /* slowlog.c */
 extern void ws_slow_log_set_threshold(int milliseconds);

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "commands/prepare.h"
+#include "common/hashfn.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "parser/analyze.h"
@@ -16,36 +17,20 @@
 #include "tcop/tcopprot.h"
 #include "tcop/utility.h"
 #include "utils/backend_status.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
 
 #include "statements.h"
+
+#define FAST_PATH_TEXT "FASTPATH "
+#define FAST_PATH_SEED 'F'
+
+object_access_hook_type ws_previous_object_access = NULL;
 
 static post_parse_analyze_hook_type previous_post_parse = NULL;
 static ExecutorStart_hook_type previous_executor_start = NULL;
 static ExecutorRun_hook_type previous_executor_run = NULL;
 static ProcessUtility_hook_type previous_process_utility = NULL;
-
-#if PG_VERSION_NUM >= 180000
-#define RUN_PARAMETERS	QueryDesc *queryDesc, ScanDirection direction, uint64 count
-#define RUN_ARGUMENTS	queryDesc, direction, count
-#else
-#define RUN_PARAMETERS	QueryDesc *queryDesc, ScanDirection direction, uint64 count, bool execute_once
-#define RUN_ARGUMENTS	queryDesc, direction, count, execute_once
-#endif
-
-/* Makes a call between the markers of a nested statement. */
-#define CALL_NESTED(id, call) \
-	do { \
-		waitscope_execution_begin_nested(ws_writer, id); \
-		PG_TRY(); \
-		{ \
-			call; \
-		} \
-		PG_FINALLY(); \
-		{ \
-			waitscope_execution_end_nested(ws_writer, id); \
-		} \
-		PG_END_TRY(); \
-	} while (0)
 
 static inline bool
 is_following(void)
@@ -58,26 +43,20 @@ is_following(void)
  * function that is run while planning may have portals too.
  */
 static inline bool
-is_unnamed(void)
+is_clients_portal(void)
 {
-	return !ws_statement.is_named && debug_query_string != NULL && ActivePortal != NULL &&
+	return debug_query_string != NULL && ActivePortal != NULL &&
 		(ActivePortal->sourceText == debug_query_string || strcmp(ActivePortal->sourceText, debug_query_string) == 0);
 }
 
-static pg_noinline void
-add_query(const char *source, int location, int length)
+/* Whether a plan names the client's statement: the first to come, or one to which a planner hook has given a new id. */
+static inline bool
+gives_name(int64 id, const char *source)
 {
-	if (source == NULL)
-	{
-		waitscope_execution_add_query(ws_writer, NULL, 0);
-		return;
-	}
-	/* One message may hold thousands of statements, so do not measure it all. */
-	if (location < 0)
-		location = length = 0;
-	length = length > 0 ? strnlen(source + location, length) : strlen(source + location);
-	source = ws_to_utf8(source + location, &length);
-	waitscope_execution_add_query(ws_writer, source, length);
+	if (!ws_statement.is_named)
+		return is_clients_portal();
+	return id != ws_statement.query_id && id != 0 && !ws_statement.has_run &&
+		is_clients_portal() && source == ActivePortal->sourceText;
 }
 
 static void
@@ -92,15 +71,47 @@ name_statement(int64 id, const char *source, int location, int length)
 	if (ws_statement.stage == STAGE_RUNNING && id == ws_statement.query_id && OidIsValid(ws_statement.query_role))
 		return;
 
-	if (!ws_query_text || id == 0)
-		source = NULL;
 	ws_statement.stage = STAGE_RUNNING;
 	ws_statement.query_id = id;
 	ws_statement.query_role = GetUserId();
-	if (waitscope_execution_identify(ws_writer, id, MyDatabaseId, ws_statement.query_role,
-									 source != NULL) == WAITSCOPE_NEW_QUERY)
-		add_query(source, location, length);
-	write_slow_log();
+	identify_query(id, ws_statement.query_role, source, location, length);
+}
+
+/* As in pg_stat_statements, a statement goes to the role that it ends under. */
+static pg_noinline void
+follow_role(const char *source, int location, int length)
+{
+	if (ws_level == WAITSCOPE_LEVEL_OFF || ws_statement.stage != STAGE_RUNNING)
+		return;
+	ws_statement.query_role = InvalidOid;
+	name_statement(ws_statement.query_id, source, location, length);
+}
+
+/* A fast-path call has no query id, so it gets one that is made from its function's. */
+static pg_noinline void
+name_fast_path_call(Oid function)
+{
+	int64		id = hash_bytes_uint32_extended(function, FAST_PATH_SEED);
+	char		text[sizeof(FAST_PATH_TEXT) + 2 * NAMEDATALEN + 2];
+	const char *name;
+
+	if (!is_following() || ws_statement.is_named || ws_statement.stage != STAGE_BETWEEN ||
+		(MyBEEntry->st_state != STATE_FASTPATH && MyBEEntry->st_state != STATE_DISABLED))
+		return;
+	/* The server has just read the function's row, so it is in the cache. */
+	name = get_func_name(function);
+	snprintf(text, sizeof(text), FAST_PATH_TEXT "%s", name != NULL ? quote_identifier(name) : "");
+	name_statement(id, text, 0, 0);
+	ws_statement.has_run = true;
+}
+
+void
+ws_watch_fast_path(ObjectAccessType access, Oid class, Oid function, int part, void *arg)
+{
+	if (access == OAT_FUNCTION_EXECUTE && debug_query_string == NULL)
+		name_fast_path_call(function);
+	if (ws_previous_object_access)
+		ws_previous_object_access(access, class, function, part, arg);
 }
 
 /* For a Bind or an Execute that has met no hook: the server has reported its id. */
@@ -141,6 +152,10 @@ is_nested(int64 id)
 static void
 post_parse_analyze(ParseState *pstate, Query *query, JumbleState *jstate)
 {
+	/* It may be the one that computes the id. */
+	if (previous_post_parse)
+		previous_post_parse(pstate, query, jstate);
+
 	/* EXECUTE analyzes its statement again when a table or search_path has changed, and the id may change. */
 	if (is_following() && !ws_statement.has_run && debug_query_string != NULL &&
 		(pstate->p_sourcetext == debug_query_string ||
@@ -150,8 +165,6 @@ post_parse_analyze(ParseState *pstate, Query *query, JumbleState *jstate)
 		if (query->utilityStmt == NULL || !IsA(query->utilityStmt, ExecuteStmt))
 			name_statement(query->queryId, pstate->p_sourcetext, query->stmt_location, query->stmt_len);
 	}
-	if (previous_post_parse)
-		previous_post_parse(pstate, query, jstate);
 }
 
 static inline void
@@ -161,13 +174,14 @@ name_plan(QueryDesc *queryDesc)
 
 	/* An Execute after its Bind is known by its id, with no need to compare texts. */
 	if ((ws_statement.stage == STAGE_PARSED && plan->queryId != 0 && (int64) plan->queryId == ws_statement.query_id) ||
-		is_unnamed())
+		gives_name(plan->queryId, queryDesc->sourceText))
 		name_statement(plan->queryId, queryDesc->sourceText, plan->stmt_location, plan->stmt_len);
 }
 
 static void
 executor_start(QueryDesc *queryDesc, int eflags)
 {
+	replace_object_access_hook(ws_watch_fast_path, ws_previous_object_access);
 	if (is_following())
 		name_plan(queryDesc);
 	previous_executor_start(queryDesc, eflags);
@@ -176,12 +190,10 @@ executor_start(QueryDesc *queryDesc, int eflags)
 static pg_noinline void
 run_nested(RUN_PARAMETERS)
 {
-	int64		id = queryDesc->plannedstmt->queryId;
-
 	/* The planner can run a function in Bind, before any hook has named the statement. */
 	if (debug_query_string != NULL && ws_statements_activity(0) == WAITSCOPE_ACTIVITY_EXECUTION)
 		ensure_running();
-	CALL_NESTED(id, previous_executor_run(RUN_ARGUMENTS));
+	ws_run_nested(previous_executor_run, RUN_ARGUMENTS);
 }
 
 static void
@@ -190,7 +202,15 @@ executor_run(RUN_PARAMETERS)
 	if (is_following())
 	{
 		name_plan(queryDesc);
-		if (is_nested(queryDesc->plannedstmt->queryId) && ws_level == WAITSCOPE_LEVEL_TRACE)
+		if (!is_nested(queryDesc->plannedstmt->queryId))
+		{
+			previous_executor_run(RUN_ARGUMENTS);
+			if (unlikely(GetUserId() != ws_statement.query_role))
+				follow_role(queryDesc->sourceText, queryDesc->plannedstmt->stmt_location,
+							queryDesc->plannedstmt->stmt_len);
+			return;
+		}
+		if (ws_level == WAITSCOPE_LEVEL_TRACE)
 		{
 			run_nested(RUN_ARGUMENTS);
 			return;
@@ -214,21 +234,28 @@ enter_utility(PlannedStmt *pstmt, const char *source, ProcessUtilityContext cont
 		return false;
 	}
 	/* pg_stat_statements leaves a cached plan's id zeroed. */
-	if (is_unnamed() && (pstmt->queryId != 0 || !name_after_prepared(ActivePortal->prepStmtName)))
+	if (gives_name(pstmt->queryId, source) &&
+		(pstmt->queryId != 0 || !name_after_prepared(ActivePortal->prepStmtName)))
 		name_statement(pstmt->queryId, source, pstmt->stmt_location, pstmt->stmt_len);
 	return is_nested(pstmt->queryId);
 }
 
 static void
-process_utility(PlannedStmt *pstmt, const char *source, bool readOnlyTree, ProcessUtilityContext context,
-				ParamListInfo params, QueryEnvironment *queryEnv, DestReceiver *dest, QueryCompletion *qc)
+process_utility(UTILITY_PARAMETERS)
 {
-	int64		id = pstmt->queryId;
+	/* A ROLLBACK can free the statement. */
+	int			location = pstmt->stmt_location;
+	int			length = pstmt->stmt_len;
+	bool		had_run = ws_statement.has_run;
+	bool		is_inside = is_following() && enter_utility(pstmt, source, context);
+	bool		is_top_level = !had_run && ws_statement.has_run;
 
-	if (is_following() && enter_utility(pstmt, source, context) && ws_level == WAITSCOPE_LEVEL_TRACE)
-		CALL_NESTED(id, previous_process_utility(pstmt, source, readOnlyTree, context, params, queryEnv, dest, qc));
+	if (is_inside && ws_level == WAITSCOPE_LEVEL_TRACE)
+		ws_process_nested(previous_process_utility, UTILITY_ARGUMENTS);
 	else
-		previous_process_utility(pstmt, source, readOnlyTree, context, params, queryEnv, dest, qc);
+		previous_process_utility(UTILITY_ARGUMENTS);
+	if (is_top_level && GetUserId() != ws_statement.query_role)
+		follow_role(source, location, length);
 }
 
 void
@@ -236,10 +263,8 @@ ws_install_query_hooks(void)
 {
 	previous_post_parse = post_parse_analyze_hook;
 	post_parse_analyze_hook = post_parse_analyze;
-	previous_executor_start = ExecutorStart_hook ? ExecutorStart_hook : standard_ExecutorStart;
-	ExecutorStart_hook = executor_start;
-	previous_executor_run = ExecutorRun_hook ? ExecutorRun_hook : standard_ExecutorRun;
-	ExecutorRun_hook = executor_run;
-	previous_process_utility = ProcessUtility_hook ? ProcessUtility_hook : standard_ProcessUtility;
-	ProcessUtility_hook = process_utility;
+	CHAIN(ExecutorStart, executor_start);
+	CHAIN(ExecutorRun, executor_run);
+	CHAIN(ProcessUtility, process_utility);
+	ws_previous_object_access = object_access_hook;
 }

@@ -31,8 +31,6 @@
 /* A process that could not attach tries again after this long. */
 #define RETRY_AFTER_MS 5000
 
-int			ws_level = WAITSCOPE_LEVEL_OFF;
-
 static ClientAuthentication_hook_type previous_authentication = NULL;
 
 static bool is_ready = false;
@@ -175,6 +173,8 @@ start_following(void)
 {
 	if (runs_statements())
 		ws_statements_start();
+	else
+		ws_jobs_start();
 
 	/*
 	 * A parallel worker resets its settings and takes its leader's just before
@@ -288,6 +288,8 @@ background_transaction_event(XactEvent event)
 	{
 		case XACT_EVENT_PRE_COMMIT:
 		case XACT_EVENT_PARALLEL_PRE_COMMIT:
+			/* From 17 on, a worker attaches before it knows that it is one. */
+			ws_jobs_start();
 			look_up_names();
 			if (ws_names_wanted)
 				ws_publish_custom_names();
@@ -298,6 +300,7 @@ background_transaction_event(XactEvent event)
 		default:
 			break;
 	}
+	ws_jobs_transaction_event(event);
 }
 
 static void transaction_event(XactEvent event, void *arg);

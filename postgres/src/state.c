@@ -14,6 +14,7 @@ waitscope_segment *ws_segment = NULL;
 const char *ws_reason = NULL;
 const char *ws_source_name = "none";
 waitscope_writer *ws_writer = NULL;
+int			ws_level = WAITSCOPE_LEVEL_OFF;
 
 /* Gives up on collecting.  The postmaster logs why when it has started. */
 void

@@ -113,6 +113,7 @@ message_sent(char type, const char *body, size_t length)
 				ensure_running();
 			break;
 		case 'I':				/* EmptyQueryResponse */
+		case 'V':				/* FunctionCallResponse */
 			statement_done(WAITSCOPE_OUTCOME_OK);
 			break;
 		case 'C':				/* CommandComplete */
@@ -131,6 +132,7 @@ message_sent(char type, const char *body, size_t length)
 				name_late_commit();
 			end_execution(ws_statement.stage == STAGE_COMMITTING ?
 						  WAITSCOPE_OUTCOME_COMMIT : WAITSCOPE_OUTCOME_PREPARED);
+			replace_object_access_hook(ws_previous_object_access, ws_watch_fast_path);
 			break;
 		case 'S':				/* ParameterStatus; this one is sent at the start too */
 			if (strncmp(body, "application_name", length) == 0)

@@ -289,6 +289,7 @@ impl Writer {
     pub fn complete(&mut self, outcome: Outcome) {
         if self.tracker.phase != Phase::Between {
             self.settle();
+            self.leave_nested();
             self.secure_destination();
             self.tracker.phase = Phase::Completed(outcome);
             self.tracker.boundary = self.clock().now();
@@ -300,6 +301,7 @@ impl Writer {
     pub fn end_execution(&mut self, outcome: Outcome) {
         self.settle();
         if self.tracker.phase == Phase::Running {
+            self.leave_nested();
             self.secure_destination();
             self.tracker.phase = Phase::Completed(outcome);
         }

@@ -28,6 +28,22 @@ impl Writer {
         }
     }
 
+    /// Ends the nested statements that never returned, as when the process exits from inside them.
+    #[inline(always)]
+    pub(super) fn leave_nested(&mut self) {
+        if self.tracker.depth != 0 {
+            self.end_all_nested();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn end_all_nested(&mut self) {
+        for level in (0..self.tracker.depth).rev() {
+            self.end_nested(self.tracker.nested.get(level).copied().unwrap_or(0));
+        }
+    }
+
     fn trace_nested(&mut self, kind: TraceKind, queryid: u64, depth: usize, innermost: u64) {
         if self.ring.is_some() {
             self.settle();
