@@ -161,15 +161,16 @@ static void spill_an_execution(void) {
     pid_t holder = IN_CHILD(stop_after_steps(3, false); take_the_lock());
 
     CHECK(has_stopped(holder));
-    int64_t refusals = info("lock_timeouts");
+    int64_t folded = info("queries_folded");
     execute(50);
-    CHECK(info("lock_timeouts") > refusals && kill(holder, SIGCONT) == 0);
+    CHECK(info("queries_folded") == folded + 1 && kill(holder, SIGCONT) == 0);
     join(holder);
 }
 
 static void fill_the_queries_and_spill_one(void) {
     fill_the_queries();
     spill_an_execution();
+    CHECK_EQUAL(info("lock_sleeps"), 0);
 }
 
 static void evict(void) {
@@ -230,10 +231,12 @@ static int64_t traced_waits(uint64_t session) {
     CHECK_EQUAL(seen.field, seen.field == account->after.field ? seen.field : account->before.field)
 
 static struct counts read_and_check(void) {
+    /* The account leaves out the library's own waits for its lock. They take no time, since the clocks stand. */
+    int64_t sleeps = sum("calls", FROM(WAITS, .where = "wait_event", .is = "0x0700ffff"));
     struct counts seen = {
-        .totals = total_calls(),
+        .totals = total_calls() - sleeps,
         .executions = total_executions(),
-        .query_calls = sum("calls", FROM(QUERY_WAITS)),
+        .query_calls = sum("calls", FROM(QUERY_WAITS)) - sleeps,
     };
 
     CHECK_ACCOUNT(totals);

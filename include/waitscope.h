@@ -291,6 +291,11 @@
 #define WAITSCOPE_LEVEL_TRACE 2
 
 /**
+ * The event of a session's sleeps for the segment's lock, which the library records itself. The host names it.
+ */
+#define WAITSCOPE_EVENT_SEGMENT_LOCK 117506047
+
+/**
  * Work outside any execution. From a callback: more of whatever came before, such as a statement's commit.
  */
 #define WAITSCOPE_ACTIVITY_BACKGROUND 0
@@ -1092,7 +1097,8 @@ enum waitscope_status waitscope_execution_identify(struct waitscope_writer *writ
 /**
  * Gives the identified query a row, and `length` bytes of SQL as its text, or none if `text` is NULL. Literals
  * and comments are removed before anything is stored. It takes the lock; without it or without room, the
- * execution goes to the "other" row.
+ * execution goes to the "other" row. Once queries are being evicted, it does not sleep for the lock: the execution
+ * tries again as it completes, and sleeps only if it has taken 100 ms.
  *
  * # Safety
  *

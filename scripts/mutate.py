@@ -38,6 +38,7 @@ EXCUSED = {
     "segment/totals.rs is_in_totals": "matters only after a kill in mid-fold",
     "segment/queries.rs find_query": COVERED + "the row's serial",
     "segment/queries.rs index_query": COVERED + "the row's serial",
+    "segment/queries.rs unindex_query": COVERED + "the row's serial",
     "segment/queries.rs add_query release 2": COVERED + "the row's serial",
     "segment/queries.rs serves acquire 2": COVERED
     + "the index for a new row, and the stamp for a reused one",

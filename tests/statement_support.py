@@ -118,3 +118,8 @@ def worker_pid(cluster: Cluster, other_than: int = 0) -> int:
         return None
 
     return wait_until(find, "the worker to run")
+
+
+def numbered(number: int) -> str:
+    """A query of its own for each number."""
+    return "SELECT " + ", ".join("1" if digit == "1" else "true" for digit in f"{number:b}")

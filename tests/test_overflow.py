@@ -24,7 +24,8 @@ def wait_for_a_lock_after(cluster, session, events):
     with cluster.connect() as holder:
         holder.execute("SELECT pg_advisory_lock(1)")
         waiting = session.start(
-            f"SELECT count(emit(e)::text), pg_advisory_xact_lock(least(count(*), 1)) FROM unnest(ARRAY{events}) e"
+            "SELECT count(emit(e)::text), pg_advisory_xact_lock(least(count(*), 1))"
+            f" FROM unnest(ARRAY{events}) e"
         )
         cluster.wait_for_event(session.pid, "advisory")
         holder.execute("SELECT pg_sleep(0.9)")

@@ -6,14 +6,9 @@ import pytest
 
 from harness import wait_until
 from harness.wire import SYNC, Wire, bind, execute, extended, parse, query
-from statement_support import executions_of, last_id, planned_id, summaries, totals_of
+from statement_support import executions_of, last_id, numbered, planned_id, summaries, totals_of
 
 CPU_ROWS = "SELECT * FROM waitscope_query_waits WHERE wait_event = 'CPU*'"
-
-
-def numbered(number):
-    """A query of its own for each number."""
-    return "SELECT " + ", ".join("1" if digit == "1" else "true" for digit in f"{number:b}")
 
 
 @pytest.mark.parametrize("preload", ["waitscope, pg_stat_statements", "pg_stat_statements, waitscope"])

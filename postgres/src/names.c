@@ -110,6 +110,8 @@ ws_event_name(uint32 event)
 
 	if (event == 0)
 		return "Overflow";
+	if (event == WAITSCOPE_EVENT_SEGMENT_LOCK)
+		return "WaitscopeLock";
 	name = is_custom(event) ? custom_name(event) : pgstat_get_wait_event(event);
 	return name != NULL ? name : "Extension";
 }
@@ -162,6 +164,7 @@ void
 ws_publish_builtin_names(void)
 {
 	ws_visit_builtin_events(publish_builtin_event);
+	publish_builtin_event(WAITSCOPE_EVENT_SEGMENT_LOCK, ws_event_name(WAITSCOPE_EVENT_SEGMENT_LOCK));
 #if PG_VERSION_NUM >= 170000
 	waitscope_segment_set_name(ws_segment, WAITSCOPE_NAME_CLASS, PG_WAIT_INJECTIONPOINT >> 24,
 							   pgstat_get_wait_event_type(PG_WAIT_INJECTIONPOINT));

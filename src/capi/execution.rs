@@ -66,7 +66,8 @@ pub extern "C" fn waitscope_execution_identify(
 
 /// Gives the identified query a row, and `length` bytes of SQL as its text, or none if `text` is NULL. Literals
 /// and comments are removed before anything is stored. It takes the lock; without it or without room, the
-/// execution goes to the "other" row.
+/// execution goes to the "other" row. Once queries are being evicted, it does not sleep for the lock: the execution
+/// tries again as it completes, and sleeps only if it has taken 100 ms.
 ///
 /// # Safety
 ///

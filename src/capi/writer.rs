@@ -25,6 +25,10 @@ pub const WAITSCOPE_LEVEL_STATS: u32 = 1;
 /// Collect statistics, and write each wait to a ring.
 pub const WAITSCOPE_LEVEL_TRACE: u32 = 2;
 
+/// The event of a session's sleeps for the segment's lock, which the library records itself. The host names it.
+pub const WAITSCOPE_EVENT_SEGMENT_LOCK: u32 = 0x0700_FFFF;
+const _: () = assert!(WAITSCOPE_EVENT_SEGMENT_LOCK == crate::postgres::SEGMENT_LOCK.0);
+
 /// Work outside any execution. From a callback: more of whatever came before, such as a statement's commit.
 pub const WAITSCOPE_ACTIVITY_BACKGROUND: u32 = 0;
 /// Part of an execution. From a callback: a statement is under way, so start an execution if none is running.

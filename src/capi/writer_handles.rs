@@ -14,6 +14,7 @@ use super::status::CResult;
 use super::status::waitscope_status::{self, *};
 use crate::format::slot::Body;
 use crate::model::Level;
+use crate::segment::{SLEEP_LISTENER, Sleep};
 use crate::sync::this_thread;
 use crate::units::SessionId;
 use crate::writer::{Writer, hooks};
@@ -176,6 +177,14 @@ impl Entry {
     }
 }
 
+/// A sleep for a segment's lock is a wait of the hooked writer, if that is this thread's.
+fn note_sleep(sleep: Sleep) {
+    with(ptr::without_provenance(HOOKED.load(Acquire)), |writer| {
+        writer.note_sleep(sleep);
+        WAITSCOPE_OK
+    });
+}
+
 /// Makes the hooks serve this writer, in place of another of the same thread.
 pub(super) fn hook(handle: *const waitscope_writer) -> CResult {
     let wanted = entry(handle)?;
@@ -184,6 +193,7 @@ pub(super) fn hook(handle: *const waitscope_writer) -> CResult {
     }
     HOOKED.compare_exchange(0, handle.addr(), Acquire, Relaxed).map_err(|_| WAITSCOPE_BUSY)?;
     wanted.is_hooked.store(true, Relaxed);
+    SLEEP_LISTENER.get_or_init(|| note_sleep);
     match with(handle, |_| WAITSCOPE_OK) {
         WAITSCOPE_OK => Ok(()),
         status => Err(status.into()),

@@ -13,6 +13,9 @@ pub const IDENTIFIER_WORDS: usize = 8;
 /// The class of waits for lightweight locks, whose overflow is counted apart.
 pub const LWLOCK_CLASS: u8 = 1;
 
+/// A sleep for the segment's lock: the last event of the class `Extension`, far above any that a server hands out.
+pub const SEGMENT_LOCK: WaitEvent = WaitEvent(0x0700_FFFF);
+
 /// A hash whose low ten bits differ for all of the server's own events.
 #[inline(always)]
 pub fn event_hash(event: WaitEvent, idle: bool, in_transaction: bool) -> usize {

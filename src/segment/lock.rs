@@ -2,17 +2,33 @@
 
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
+use std::sync::OnceLock;
 
 use super::Segment;
 use crate::format::header::Guarded;
 use crate::format::mutex::Acquired;
 use crate::format::tables::{Row, Table};
 use crate::model::{Counter, LaterCounter};
+use crate::sync::{attempts, sized};
 use crate::units::Nanos;
 use crate::{Error, Result};
 
 /// The longest that anyone waits for the lock. It is normally held for microseconds.
 pub const PATIENCE: Nanos = Nanos::from_millis(1000);
+
+/// Looks at a held lock before sleeping or giving up. They take some tens of microseconds, which outlasts most
+/// holders that are running.
+const LOOKS: usize = sized(24, 1);
+
+/// What a thread is about to do, or has done, for want of the lock.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sleep {
+    Begins,
+    Ends,
+}
+
+/// Hears of the sleeps in [`Segment::lock`], so that the thread's session can count them as waits.
+pub static SLEEP_LISTENER: OnceLock<fn(Sleep)> = OnceLock::new();
 
 /// A segment whose lock this thread holds.
 pub struct Locked<'a>(&'a Segment);
@@ -20,27 +36,48 @@ pub struct Locked<'a>(&'a Segment);
 impl Segment {
     /// Takes the lock. A holder that is stopped delays only those who come before the first of them gives up.
     pub fn lock(&self, patience: Nanos) -> Result<Locked<'_>> {
+        self.lock_telling(patience, |sleep| SLEEP_LISTENER.get().map_or((), |listener| listener(sleep)))
+    }
+
+    /// The same, with another listener.
+    pub fn lock_telling(&self, patience: Nanos, mut listener: impl FnMut(Sleep)) -> Result<Locked<'_>> {
         let (mutex, guarded) = (&self.header().lock.0, &self.header().guarded.0);
+        if let Some(locked) = self.try_lock() {
+            return Ok(locked);
+        }
         let turn = guarded.turn.get();
-        let is_stalled = guarded.stalled_turn.get() == turn.wrapping_add(1);
-        let sleep = || {
+        // In a model, nobody sleeps.
+        if !cfg!(loom) && patience.0 != 0 && guarded.stalled_turn.get() != turn.wrapping_add(1) {
             self.later_counter(LaterCounter::LockSleeps).add(1);
-            mutex.lock(patience)
-        };
-        let may_sleep = !is_stalled && patience.0 != 0;
-        let Some(acquired) = mutex.lock(Nanos(0)).or_else(|| may_sleep.then(sleep)?) else {
-            if patience >= PATIENCE {
-                guarded.stalled_turn.set(turn.wrapping_add(1));
-                self.counter(Counter::LockTimeouts).add(1);
+            listener(Sleep::Begins);
+            let locked = mutex.lock(patience).map(|acquired| self.enter(acquired));
+            listener(Sleep::Ends);
+            if let Some(locked) = locked {
+                return Ok(locked);
             }
-            return Err(Error::Busy);
-        };
-        guarded.turn.set(guarded.turn.get().wrapping_add(1));
+        }
+        if patience >= PATIENCE {
+            guarded.stalled_turn.set(turn.wrapping_add(1));
+            self.counter(Counter::LockTimeouts).add(1);
+        }
+        Err(Error::Busy)
+    }
+
+    /// Takes the lock if that needs no sleep.
+    pub fn try_lock(&self) -> Option<Locked<'_>> {
+        let mutex = &self.header().lock.0;
+        let mut chances = attempts(LOOKS).filter(|&look| look == 0 || !mutex.is_held());
+        chances.find_map(|_| mutex.lock(Nanos(0))).map(|acquired| self.enter(acquired))
+    }
+
+    fn enter(&self, acquired: Acquired) -> Locked<'_> {
         let locked = Locked(self);
+        let turn = &locked.guarded().turn;
+        turn.set(turn.get().wrapping_add(1));
         if acquired == Acquired::Abandoned {
             (self.repair)(self);
         }
-        Ok(locked)
+        locked
     }
 }
 

@@ -24,6 +24,6 @@ mod store;
 pub mod totals;
 
 pub use config::Config;
-pub use lock::{Locked, PATIENCE};
+pub use lock::{Locked, PATIENCE, SLEEP_LISTENER, Sleep};
 pub use mapped::Segment;
 pub use sessions::Claim;

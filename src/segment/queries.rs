@@ -154,27 +154,39 @@ pub struct QueryReading {
     pub text: Option<StatementText>,
 }
 
+#[inline]
+fn first_bucket(key: &QueryKey) -> usize {
+    let mixed = key.queryid ^ key.database_and_role.rotate_left(17) ^ key.worker;
+    (mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize
+}
+
 impl Segment {
     #[inline]
     fn query_row(&self, index: usize) -> Option<QueryRow<'_>> {
         Some(QueryRow { index, head: self.store.row(index)?, totals: self.store.row(index)? })
     }
 
-    /// The buckets in which to look for a key, up to and including the first empty one.
+    /// The buckets in which to look for a key, with their numbers before those wrap.
     #[inline]
-    fn buckets(&self, key: &QueryKey) -> impl Iterator<Item = &QueryBucket> {
+    fn buckets(&self, key: &QueryKey) -> impl Iterator<Item = (usize, &QueryBucket)> + use<'_> {
         let capacity = self.store.capacity(Table::QueryIndex);
-        let mixed = key.queryid ^ key.database_and_role.rotate_left(17) ^ key.worker;
-        let first = (mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize;
-        (first..first + capacity).map_while(move |at| self.store.row(at & (capacity - 1)))
+        let first = first_bucket(key);
+        (first..first + capacity).map_while(move |at| Some((at, self.store.row(at & (capacity - 1))?)))
     }
 
     /// The row for a query, if it has one. Safe in a hook.
     #[inline]
     pub fn find_query(&self, key: &QueryKey, full_reset: u64) -> Option<QueryRow<'_>> {
         let indexes =
-            self.buckets(key).map(|bucket| bucket.0.acquire() as usize).take_while(|&index| index != 0);
+            self.buckets(key).map(|(_, bucket)| bucket.0.acquire() as usize).take_while(|&index| index != 0);
         indexes.filter_map(|index| self.query_row(index)).find(|row| row.serves(key, full_reset))
+    }
+
+    /// Whether any query has been evicted since the last reset of everything.
+    pub fn has_evicted_queries(&self) -> bool {
+        let sums = self.store.row::<Published<FoldedQueries>>(0).and_then(Published::read);
+        let current = sums.filter(|sums| sums.full_reset == self.header().full_reset.version());
+        current.is_some_and(|sums| sums.totals.iter().any(|totals| totals.executions != 0))
     }
 
     /// The row for executions like this one that could get no other. It needs no pin.
@@ -315,10 +327,31 @@ impl<'a> Locked<'a> {
     }
 
     fn index_query(&self, row: &QueryRow<'_>) {
-        if let Some(bucket) = self.buckets(&QueryKey::load(&row.head.key)).find(|bucket| bucket.0.get() == 0)
-        {
+        let mut buckets = self.buckets(&QueryKey::load(&row.head.key));
+        if let Some((_, bucket)) = buckets.find(|(_, bucket)| bucket.0.get() == 0) {
             bucket.0.release(row.index as u64);
         }
+    }
+
+    /// Takes a row out of the index, and moves up each later one that the gap would hide. That is copied before
+    /// its old bucket changes, so all others are found however long this is held up. A writer that looks in the
+    /// very instant of a move can miss its row, and finds it at its next look.
+    fn unindex_query(&self, row: &QueryRow<'_>) {
+        let capacity = self.store.capacity(Table::QueryIndex);
+        let mut run =
+            self.buckets(&QueryKey::load(&row.head.key)).take_while(|(_, bucket)| bucket.0.get() != 0);
+        let Some((mut gap_at, mut gap)) = run.find(|(_, bucket)| bucket.0.get() == row.index as u64) else {
+            return;
+        };
+        for (at, bucket) in run {
+            let Some(later) = self.query_row(bucket.0.get() as usize) else { continue };
+            let from_first = at.wrapping_sub(first_bucket(&QueryKey::load(&later.head.key))) & (capacity - 1);
+            if from_first >= at - gap_at {
+                gap.0.release(later.index as u64);
+                (gap_at, gap) = (at, bucket);
+            }
+        }
+        gap.0.set(0);
     }
 
     fn held_query_rows(&self) -> impl Iterator<Item = QueryRow<'_>> {
@@ -363,32 +396,29 @@ impl<'a> Locked<'a> {
         let mut sums =
             Some(folded.current()).filter(|sums| sums.full_reset == full_reset).unwrap_or_default();
         sums.full_reset = full_reset;
-        let is_victim = |row: &QueryRow<'_>| row.head.folded_in.get() == stamp && row.dates_from(full_reset);
-        for row in self.query_rows().filter(is_victim) {
-            let lost = sums.totals[usize::from(row.head.key.worker.get() != 0)].merge(&row.load_totals());
-            self.later_counter(LaterCounter::OverflowQueryWaits).add(lost);
-            self.counter(Counter::QueriesFolded).add(1);
+        for row in self.query_rows().filter(|row| row.head.folded_in.get() == stamp) {
+            self.unindex_query(&row);
+            if row.dates_from(full_reset) {
+                let lost = sums.totals[usize::from(row.head.key.worker.get() != 0)].merge(&row.load_totals());
+                self.later_counter(LaterCounter::OverflowQueryWaits).add(lost);
+                self.counter(Counter::QueriesFolded).add(1);
+            }
         }
         folded.publish(&sums);
-        self.reindex_queries();
+        self.guarded().next_query_row.set(0);
         Ok(())
     }
 
-    /// A writer that misses its query meanwhile comes for the lock, and finds it then.
-    fn reindex_queries(&self) {
+    /// Removes the stamps of an eviction that was never committed, and makes the index again.
+    pub(super) fn undo_eviction(&self) {
+        let Ok(folded) = self.folded() else { return };
+        let stamps = self.query_rows().map(|row| &row.head.folded_in);
+        stamps.filter(|stamp| stamp.get() > folded.version()).for_each(|stamp| stamp.set(0));
         let buckets =
             (0..self.store.capacity(Table::QueryIndex)).map_while(|at| self.store.row::<QueryBucket>(at));
         buckets.for_each(|bucket| bucket.0.set(0));
         self.held_query_rows().for_each(|row| self.index_query(&row));
         self.guarded().next_query_row.set(0);
-    }
-
-    /// Removes the stamps of an eviction that was never committed, and repairs the index.
-    pub(super) fn undo_eviction(&self) {
-        let Ok(folded) = self.folded() else { return };
-        let stamps = self.query_rows().map(|row| &row.head.folded_in);
-        stamps.filter(|stamp| stamp.get() > folded.version()).for_each(|stamp| stamp.set(0));
-        self.reindex_queries();
     }
 
     /// The spill rows are never evicted, so a reset zeroes them. Their keys stay, since writers may be adding.

@@ -2,8 +2,9 @@
 
 use super::*;
 use crate::format::key::EventKey;
-use crate::format::tables::OPEN_QUERY_EVENTS;
-use crate::model::Query;
+use crate::format::tables::{OPEN_QUERY_EVENTS, QueryBucket};
+use crate::model::{LaterCounter, Query};
+use crate::postgres::SEGMENT_LOCK;
 
 const ROWS: u64 = 20;
 
@@ -136,4 +137,86 @@ fn the_other_row_counts_what_it_cannot_name_and_never_takes_a_name_back() {
     assert_eq!(after.waits.iter().map(|wait| wait.calls).sum::<u64>(), 111);
     assert!(calls_of(&after, &overflow) > calls_of(&before, &overflow));
     assert_eq!(host.reader.full_info().unwrap().overflow_query_waits, calls_of(&after, &overflow));
+}
+
+/// A session on a table that has begun to evict.
+fn crowded(level: Level) -> (Host, Box<Writer>) {
+    let host = host();
+    let mut writer = host.open(level);
+    (1000..1000 + 2 * ROWS).for_each(|queryid| execute(&mut writer, queryid, &[]));
+    (host, writer)
+}
+
+fn lock_sleeps(host: &Host) -> u64 {
+    host.reader.full_info().unwrap().lock_sleeps
+}
+
+/// Runs `work` while another thread holds the lock, which it does until somebody has slept for it.
+fn sleeping_once(host: &Host, work: impl FnOnce()) {
+    let (held, segment) = (std::sync::Barrier::new(2), &host.segment);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let _locked = segment.lock(PATIENCE).unwrap();
+            held.wait();
+            let deadline = std::time::Instant::now() + std::time::Duration::from_secs(30);
+            while segment.later_counter(LaterCounter::LockSleeps).get() == 0 {
+                assert!(std::time::Instant::now() < deadline, "nobody slept");
+                std::thread::yield_now();
+            }
+        });
+        held.wait();
+        work();
+    });
+}
+
+#[test]
+fn in_a_crowded_table_a_statement_goes_ahead_of_its_row() {
+    let (host, mut writer) = crowded(Level::Stats);
+    let locked = host.lock();
+    execute(&mut writer, 1, &[READ]);
+    start(&mut writer, 2);
+    drop(locked);
+    writer.end_execution(Outcome::Ok);
+    assert_eq!((lock_sleeps(&host), row(&host, 1)), (0, None));
+    assert_eq!(row(&host, 2).map(|row| (row.executions, row.text)), Some((1, Some("query 2".into()))));
+    let executions = host.reader.queries().unwrap().into_iter().map(|query| query.executions);
+    assert_eq!(executions.sum::<u64>(), 2 * ROWS + 2);
+}
+
+#[test]
+fn a_long_execution_sleeps_for_its_row_and_that_is_one_of_its_waits() {
+    let (host, mut writer) = crowded(Level::Trace);
+    sleeping_once(&host, || {
+        start(&mut writer, 1);
+        wait_at_least(&mut writer, READ, Nanos::from_millis(110));
+        assert_eq!(lock_sleeps(&host), 0);
+        writer.end_execution(Outcome::Ok);
+    });
+    let row = row(&host, 1).unwrap();
+    assert_eq!((row.text.as_deref(), calls_of(&row, &name_of(SEGMENT_LOCK))), (Some("query 1"), 1));
+    assert_eq!(calls(&host.waits(&writer)), [(SEGMENT_LOCK, 1), (READ, 1)].into());
+}
+
+#[test]
+fn while_nothing_is_evicted_every_execution_gets_its_row() {
+    let (host, mut writer) = crowded(Level::Stats);
+    host.lock().reset_all();
+    execute(&mut writer, 1, &[]);
+    sleeping_once(&host, || execute(&mut writer, 2, &[]));
+    assert_eq!(calls_of(&row(&host, 2).unwrap(), &name_of(SEGMENT_LOCK)), 1);
+}
+
+#[test]
+fn the_index_holds_exactly_the_rows_that_eviction_leaves() {
+    let (host, mut writer) = crowded(Level::Stats);
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..500 {
+        execute(&mut writer, rng.u64(1..), &[]);
+        let ids =
+            Vec::from_iter(host.reader.queries().unwrap().into_iter().filter_map(|query| query.queryid));
+        let key = |id| QueryKey { queryid: id as u64, ..QueryKey::default() };
+        assert!(ids.iter().all(|&id| host.segment.find_query(&key(id), 0).is_some()));
+        let buckets = (0..).map_while(|at| host.segment.store.row::<QueryBucket>(at));
+        assert_eq!(buckets.filter(|bucket| bucket.0.get() != 0).count(), ids.len());
+    }
 }

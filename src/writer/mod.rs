@@ -21,7 +21,7 @@ use crate::Result;
 use crate::format::ring::RingWriter;
 use crate::format::slot::{Capture, Identity};
 use crate::model::{Counter, Level, Outcome};
-use crate::segment::{Claim, PATIENCE, Segment};
+use crate::segment::{Claim, Locked, PATIENCE, Segment};
 use crate::units::Nanos;
 
 /// How long a session that is leaving waits to be folded. Otherwise it is left for the next holder of the lock.
@@ -100,7 +100,7 @@ impl Writer {
             return Ok(());
         }
         let segment = self.segment;
-        let traced = segment.lock(PATIENCE).and_then(|locked| {
+        let traced = self.lock().and_then(|locked| {
             let places = locked.claim_ring(&self.claim)?;
             self.ring =
                 Some(RingWriter::new(places, &self.claim.body.head, segment.counter(Counter::RingWraps)));
@@ -111,6 +111,11 @@ impl Writer {
             segment.counter(Counter::RingsRefused).add(1);
             self.publish_level(Level::Stats);
         })
+    }
+
+    /// Takes the segment's lock. A sleep for it is one of the session's waits.
+    fn lock(&mut self) -> Result<Locked<'static>> {
+        self.segment.lock_telling(PATIENCE, |sleep| self.note_sleep(sleep))
     }
 
     fn publish_level(&mut self, level: Level) {

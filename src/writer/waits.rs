@@ -12,7 +12,8 @@ use crate::format::key::EventKey;
 use crate::format::record::Record;
 use crate::format::stats::{Descriptor, LatestWait, Stats};
 use crate::model::{Activity, Counter, Level};
-use crate::postgres::LWLOCK_CLASS;
+use crate::postgres::{LWLOCK_CLASS, SEGMENT_LOCK};
+use crate::segment::Sleep;
 use crate::units::{Nanos, Ticks, WaitEvent};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -226,6 +227,18 @@ impl Writer {
             // One of these follows nearly every statement, so it gets a copy with all else left out.
             None if activity.is_idle() => self.open_wait(event, activity, None),
             request => self.open_wait(event, activity, request),
+        }
+    }
+
+    /// Times a sleep for the segment's lock. The host is not asked: it knows nothing of this wait.
+    #[cold]
+    pub fn note_sleep(&mut self, sleep: Sleep) {
+        if sleep == Sleep::Begins && self.level != Level::Off && !self.latest.is_open() {
+            self.settle();
+            let activity = self.place_wait(Activity::Background);
+            self.open_wait(SEGMENT_LOCK, activity, None);
+        } else if sleep == Sleep::Ends && self.latest.descriptor.event() == SEGMENT_LOCK {
+            self.settle();
         }
     }
 

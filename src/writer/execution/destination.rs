@@ -1,14 +1,22 @@
 //! Finds the row of the query totals that an execution is charged to, before a hook may have to end it.
+//!
+//! A new query's row takes the segment's lock. While the table has room, that happens once for each row, and a
+//! statement sleeps for the lock if it must. Once queries are being evicted there is no end to it, and a light
+//! one's row would not last. So a statement that finds the lock held goes ahead, and tries again as it completes.
+//! Then only a long one sleeps; a short one goes to the "other" row.
 
 use super::{Tracker, Writer};
 use crate::format::slot::QueryKey;
 use crate::format::tables::StatementText;
 use crate::model::Counter;
-use crate::segment::PATIENCE;
 use crate::segment::queries::QueryRow;
+use crate::units::Nanos;
 
 /// How many queries' rows a writer remembers, to spare itself the segment's index.
 pub(super) const GUESSES: usize = 32;
+
+/// An execution this long is worth a sleep for its row.
+const LONG: Nanos = Nanos::from_millis(100);
 
 /// Where the execution's totals will go.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -17,6 +25,8 @@ pub(super) enum Destination {
     Unidentified,
     /// Its query is known, and has no row yet.
     Unplaced,
+    /// The same, and the lock was held. Its text is in `deferred_text`.
+    Deferred,
     /// To `row`, which is pinned.
     Pinned,
     /// No row was to be had.
@@ -53,18 +63,24 @@ impl Writer {
         row.is_some_and(|row| self.use_row(row, has_text))
     }
 
-    /// Gives the execution's query a row. Takes the lock.
+    /// Gives the execution's query a row, now or as it completes. Takes the lock.
     #[cold]
     pub fn add_query(&mut self, text: Option<&StatementText>) {
-        let tracker = &mut self.tracker;
-        if tracker.execution == 0 || tracker.destination == Destination::Unidentified {
-            return;
+        if self.tracker.execution != 0 && self.tracker.destination != Destination::Unidentified {
+            self.take_row(text, false);
         }
-        let locked = self.segment.lock(PATIENCE);
-        match locked.and_then(|locked| locked.pin_query(self.claim.slot, &tracker.query, text)) {
-            Ok(row) => (tracker.row, tracker.destination) = (Some(row), Destination::Pinned),
-            Err(_) if tracker.destination == Destination::Pinned => {}
-            Err(_) => tracker.destination = Destination::Spilled,
+    }
+
+    fn take_row(&mut self, text: Option<&StatementText>, is_long: bool) {
+        let segment = self.segment;
+        let locked = segment.try_lock().map(Ok);
+        let locked = locked.or_else(|| (is_long || !segment.has_evicted_queries()).then(|| self.lock()));
+        let tracker = &mut self.tracker;
+        match locked.map(|locked| locked?.pin_query(self.claim.slot, &tracker.query, text)) {
+            Some(Ok(row)) => (tracker.row, tracker.destination) = (Some(row), Destination::Pinned),
+            _ if tracker.destination == Destination::Pinned => {}
+            Some(Err(_)) => tracker.destination = Destination::Spilled,
+            None => (tracker.deferred_text, tracker.destination) = (text.copied(), Destination::Deferred),
         }
     }
 
@@ -80,18 +96,24 @@ impl Writer {
 
     #[cold]
     fn find_destination(&mut self, query: QueryKey) {
-        match (self.tracker.destination, self.tracker.row) {
-            (Destination::Spilled, _) => {}
+        let (text, is_placed) = match (self.tracker.destination, self.tracker.row) {
+            (Destination::Spilled, _) => return,
             (Destination::Unidentified, _) => {
                 let identity = self.claim.body.identity.current();
                 let database_and_role = identity.dbid << 32 | identity.userid;
-                if !self.place_query(QueryKey { database_and_role, ..query }, false) {
-                    self.add_query(None);
-                }
+                (None, self.place_query(QueryKey { database_and_role, ..query }, false))
             }
             // Everything was reset while it ran. The pin has kept the old row's text.
-            (Destination::Pinned, Some(row)) => self.add_query(self.segment.query_text(&row).as_ref()),
-            _ => self.add_query(None),
+            (Destination::Pinned, Some(row)) => (self.segment.query_text(&row), false),
+            (Destination::Deferred, _) => {
+                let text = self.tracker.deferred_text;
+                (text, self.look_up_row(self.segment.header().full_reset.version(), text.is_some()))
+            }
+            _ => (None, false),
+        };
+        if !is_placed {
+            let elapsed = self.clock().scale.between(self.tracker.start, self.clock().now());
+            self.take_row(text.as_ref(), elapsed >= LONG);
         }
     }
 

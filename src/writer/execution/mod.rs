@@ -25,6 +25,7 @@ use super::Writer;
 use crate::format::key::EventKey;
 use crate::format::record::{EndedExecution, Record};
 use crate::format::slot::{Progress, QueryKey};
+use crate::format::tables::StatementText;
 use crate::model::{Activity, LaterCounter, Level, Outcome, TraceKind};
 use crate::segment::queries::QueryRow;
 use crate::units::{Nanos, Ticks};
@@ -61,6 +62,7 @@ pub struct Tracker {
     /// The rows of earlier queries, by their ids. Any may have gone to another query since.
     guesses: [Option<QueryRow<'static>>; GUESSES],
     nested: [u64; NAMED_DEPTH],
+    deferred_text: Option<StatementText>,
 }
 
 impl Tracker {

@@ -1,6 +1,6 @@
 //! Keeps the details of a slow execution until the host takes them.
 
-use super::Writer;
+use super::{Destination, Writer};
 use crate::Result;
 use crate::format::plain::ShortStatement;
 use crate::format::record::EndedExecution;
@@ -45,7 +45,9 @@ impl Writer {
     pub(super) fn keep_slow_details(&mut self, row: Option<QueryRow<'_>>, statement: Option<ShortStatement>) {
         let Some(slow) = &mut self.tracker.slow else { return };
         let own = statement.map(|text| StatementText::new(text.bytes()));
-        slow.text = own.or_else(|| self.segment.query_text(&row?)).unwrap_or_default();
+        let deferred =
+            self.tracker.deferred_text.filter(|_| self.tracker.destination == Destination::Deferred);
+        slow.text = own.or(deferred).or_else(|| self.segment.query_text(&row?)).unwrap_or_default();
         slow.waits.clear();
         // There is room for every cell, so this does not allocate.
         slow.waits.extend(self.tallies.gains().take(CELLS));
