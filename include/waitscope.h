@@ -1182,8 +1182,8 @@ enum waitscope_status waitscope_monitor_close(struct waitscope_monitor *monitor)
 
 /**
  * Does what is due, and says how long to sleep before the next call: 100 ms at most. Unless `blockers_after_ns`
- * is negative, it also looks for the executions that are waiting for a subject, and have waited for subjects
- * that long in all. It asks the lock manager who blocks them, if it has one.
+ * is negative, it also looks for waits with a subject that are older than that. With a lock manager, it adds up an
+ * execution's waits for subjects, and asks who blocks them.
  *
  * # Safety
  *

@@ -12,10 +12,7 @@ pub const MAGIC: u64 = u64::from_le_bytes(*b"waitscop");
 
 /// Changes only when older readers would misread. New tables, longer rows and new kinds of record and name
 /// need no new version.
-pub const FORMAT_VERSION: u32 = 1;
-
-/// Waits that are idle in a transaction have keys of their own.
-pub const SPLITS_IDLE: u64 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 plain_struct! {
     /// Tells a file from any other on this machine, and from a later one that has its inode number.
@@ -104,8 +101,6 @@ pub struct Header {
     /// Not 0 once the host has served a client.
     pub served: Word,
     pub full_reset: Published<FullReset>,
-    /// A bit for each thing that earlier writers of this format did not record, such as [`SPLITS_IDLE`].
-    pub features: Word,
     pub tables: Apart<[TableEntry; 32]>,
     /// Held for life by the process that made the segment.
     pub host: Apart<RobustMutex>,

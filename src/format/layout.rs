@@ -28,7 +28,7 @@ frozen! {
         magic = 0, version = 8, creation.segment_id = 16, creation.created_at = 24, creation.created_ticks = 32,
         creation.created_monotonic = 40, creation.clock_is_counter = 48, creation.clock_scale = 56,
         creation.max_bytes = 64, creation.reserved_bytes = 72, creation.file = 80, creation.data_directory = 104, epoch = 128,
-        served = 136, full_reset = 144, features = 216, tables = 256, host = 1536, monitor = 1664, heartbeat = 1728,
+        served = 136, full_reset = 144, tables = 256, host = 1536, monitor = 1664, heartbeat = 1728,
         lock = 1792, guarded = 1920, counters = 2048
     }
     SharedFileId: size == 24 { device = 0, inode = 8, born_at = 16 }

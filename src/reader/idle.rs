@@ -2,7 +2,6 @@
 
 use super::names::Names;
 use crate::Result;
-use crate::format::header::SPLITS_IDLE;
 use crate::format::key::EventKey;
 use crate::model::{IdleInTransaction, Text};
 use crate::segment::Segment;
@@ -16,7 +15,8 @@ pub struct IdleSplit<'a> {
 
 impl<'a> IdleSplit<'a> {
     pub fn new(segment: &Segment, names: &'a Names) -> Self {
-        Self { is_known: segment.header().features.get() & SPLITS_IDLE != 0, names, parts: Vec::new() }
+        // Format 1 has one key for both kinds of idle wait.
+        Self { is_known: segment.header().version.get() as u32 > 1, names, parts: Vec::new() }
     }
 
     /// Takes the keys, calls and times of a session, or of the totals of a type.

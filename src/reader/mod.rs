@@ -101,12 +101,17 @@ impl Reader {
         history::read(&self.0)
     }
 
-    /// The blocker log, oldest first.
+    /// The blocker log, oldest first, without the entries that stand for several waiters.
     pub fn blockers(&self) -> Result<Vec<Blocker>> {
-        Ok(self.blocker_entries()?.into_iter().map(|entry| entry.edge).collect())
+        Ok(self
+            .blocker_entries()?
+            .into_iter()
+            .filter(|entry| !entry.is_rest)
+            .map(|entry| entry.edge)
+            .collect())
     }
 
-    /// The same, with all that is known of each entry.
+    /// The whole blocker log, with all that is known of each entry.
     pub fn blocker_entries(&self) -> Result<Vec<BlockerEntry>> {
         blockers::read(&self.0)
     }

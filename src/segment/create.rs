@@ -5,7 +5,7 @@ use super::plan::Plan;
 use super::{Config, Locked, PATIENCE, Segment, files};
 use crate::Result;
 use crate::clock::{Clock, monotonic};
-use crate::format::header::{Creation, FORMAT_VERSION, SPLITS_IDLE};
+use crate::format::header::{Creation, FORMAT_VERSION};
 use crate::format::tables::{Size, Table, repair_tables};
 use crate::units::{Nanos, Timestamp};
 
@@ -57,7 +57,6 @@ impl Segment {
         self.repair = repair;
         let header = self.header();
         header.epoch.set(1);
-        header.features.set(SPLITS_IDLE);
         header.heartbeat.set(self.creation.created_ticks.0);
         for mutex in [&header.host.0, &header.monitor, &header.lock.0] {
             mutex.init();

@@ -25,7 +25,7 @@ impl OneLock {
             is_waiting: true,
             ..Default::default()
         };
-        let holder = waitscope_lock_member { pid: holder, held_modes: 2, ..Default::default() };
+        let holder = waitscope_lock_member { pid: holder, xid: holder, held_modes: 2, ..Default::default() };
         *self.shared.lock().unwrap() =
             Some([holder].into_iter().chain(queue.into_iter().map(waiter)).collect());
     }
@@ -91,6 +91,7 @@ fn a_queue_of_any_length_takes_one_lookup_and_a_few_entries_that_count_it_whole(
             (length.into(), 1)
         );
         assert!(entries.len() <= 37, "{}", entries.len());
+        assert_eq!(queue.host.reader.blockers().unwrap().len(), entries.len() - usize::from(length > 8));
         let queued = queue.host.reader.queued_sessions().unwrap();
         assert_eq!(queued.iter().filter(|session| session.root_pid == Some(1000)).count(), length as usize);
     }
@@ -116,6 +117,40 @@ fn holders_that_take_turns_share_one_allowance_and_one_that_stays_is_still_named
         assert!(started.elapsed().as_secs() < 60);
         std::thread::sleep(std::time::Duration::from_millis(50));
     }
+}
+
+#[test]
+fn a_transaction_that_keeps_coming_back_among_others_is_named() {
+    let mut queue = Queue::new(20);
+    let started = std::time::Instant::now();
+    for turn in 0.. {
+        queue.wait_anew();
+        queue.lock.set(if turn >= 100 && turn % 2 == 0 { 999 } else { 1000 + turn }, 1..=20);
+        if queue.look().iter().any(|entry| entry.edge.blocker_pid == Some(999)) {
+            break;
+        }
+        assert!(started.elapsed().as_secs() < 20);
+    }
+}
+
+#[test]
+fn a_waiter_with_no_slot_whose_start_is_not_yet_known_has_just_begun() {
+    let mut queue = Queue::new(1);
+    let started = std::time::Instant::now();
+    queue.lock.set(1000, [500, 1]);
+    let entries = queue.look();
+    let stranger = entries.iter().find(|entry| entry.edge.pid == 500).unwrap();
+    assert!(u128::from(stranger.edge.duration.0) <= started.elapsed().as_nanos());
+}
+
+#[test]
+fn an_entry_stops_growing_while_its_waiter_is_awake() {
+    let mut queue = Queue::new(1);
+    queue.lock.set(1000, [1]);
+    queue.look();
+    queue.writers[0].announce_pause();
+    queue.writers[0].end();
+    assert_eq!(queue.look()[0].edge.duration, queue.look()[0].edge.duration);
 }
 
 #[test]

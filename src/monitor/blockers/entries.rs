@@ -34,6 +34,12 @@ impl<'a> Round<'a> {
         Self { segment, waiters, describe, described: BTreeMap::new() }
     }
 
+    /// The latest time at which an entry that is still true is known to have been.
+    fn until(&self, key: EntryKey) -> Ticks {
+        let EntryKey::Edge(pid, ..) = key else { return self.waiters.now };
+        self.waiters.get(pid).and_then(|waiter| waiter.paused_at).unwrap_or(self.waiters.now)
+    }
+
     /// What the host says of a process, and what its slot adds if it has one.
     fn describe(&mut self, process: &Process) -> (SessionId, Description) {
         *self.described.entry(process.id()).or_insert_with(|| {
@@ -166,7 +172,11 @@ impl OpenEntry {
         self.summary = (BlockingDetails { flags: latest.flags, waiters, ..typical }, lasted.max(longest));
         self.seen_at = now;
         self.show(segment, latest);
-        self.row(segment).inspect(|row| row.until.raise(now.0));
+    }
+
+    /// Notes that it lasted until this round, or as long as its waiter is known to have waited.
+    fn extend(&self, round: &Round<'_>, key: EntryKey) {
+        self.row(round.segment).inspect(|row| row.until.raise(round.until(key).0));
     }
 
     fn close(&mut self, segment: &Segment) {
@@ -259,7 +269,7 @@ impl Entries {
                     .filter(|it| it.start == start)
                     .and_then(|it| it.claim_while_waiting(segment))
             {
-                open.row(segment).inspect(|row| row.until.raise(waiters.now.0));
+                open.extend(round, *key);
                 let watches: [u64; _] = Plain::load(&claim.body.watches);
                 set_watches(segment, &claim, watches.map(|it| if it == open.position + 1 { 0 } else { it }));
             }
@@ -274,6 +284,7 @@ impl Entries {
             return false;
         };
         open.update(round.segment, round.waiters.now, details);
+        open.extend(round, key);
         true
     }
 
@@ -285,7 +296,7 @@ impl Entries {
             open.publish(segment);
             // A reader of the entry before this one that sees the new time also sees that it is gone.
             before_overwrite();
-            row.until.set(now.0);
+            row.until.set(round.until(key).0);
             self.0.insert(key, open);
         });
         if !position.is_ok_and(|position| position < segment.store.capacity(Table::Blockers) as u64) {

@@ -27,11 +27,12 @@ const PAUSE: Nanos = Nanos::from_millis(1000);
 /// A root has blocked for long at twice the time of any before it in the same queue, within these bounds.
 const LONG: (Nanos, Nanos) = (Nanos::from_millis(500), Nanos::from_millis(5000));
 
-/// What an incident is about. A row is known by its relation, since each update moves it.
+/// What an incident is about. A row is known by its relation, since each update moves it. Other locks are known
+/// by their type, since there is no end of them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Object {
     Relation(Option<u32>),
-    Other(u8, [u64; 2]),
+    Other(u8),
 }
 
 struct Incident {
@@ -45,6 +46,8 @@ struct Incident {
 
 struct Root {
     object: Object,
+    /// The transaction that it was last seen in, or 0.
+    xid: u32,
     since: Ticks,
     last_seen: Ticks,
     /// Its own, once it has blocked for long.
@@ -108,7 +111,7 @@ impl Incidents {
         let placed = place(waiters);
         let mut rests = BTreeMap::<EntryKey, (Option<Edge>, Vec<&Waiter>)>::new();
         for tree in placed.chunk_by(|a, b| a.root.id() == b.root.id()) {
-            self.note_root(segment, tree, waiters.now);
+            self.note_root(round, tree);
             let listed = self.list_first_waiters(round, entries, tree);
             for placed in tree {
                 entries.show_in_slot(segment, placed.waiter, &placed.root);
@@ -135,7 +138,7 @@ impl Incidents {
         });
         match has_relation {
             true => Object::Relation(subject.field(1)),
-            false => Object::Other(subject.subject_type(), subject.packed_fields),
+            false => Object::Other(subject.subject_type()),
         }
     }
 
@@ -153,11 +156,19 @@ impl Incidents {
         });
     }
 
-    fn note_root(&mut self, segment: &Segment, tree: &[Placed<'_>], now: Ticks) {
+    fn note_root(&mut self, round: &Round<'_>, tree: &[Placed<'_>]) {
+        let (segment, now, process) = (round.segment, round.waiters.now, tree[0].root);
         let object = self.object_of(segment, &tree[0].waiter.subject);
-        let allowance = ALLOWANCE.min(segment.store.capacity(Table::Blockers) / 4);
-        let root = self.roots.entry(tree[0].root.id()).or_insert_with(|| Root {
+        let allowance = match round.waiters.sees_queues {
+            true => ALLOWANCE.min(segment.store.capacity(Table::Blockers) / 4),
+            false => usize::MAX,
+        };
+        if self.roots.get(&process.id()).is_some_and(|root| ![0, process.xid].contains(&root.xid)) {
+            self.roots.remove(&process.id());
+        }
+        let root = self.roots.entry(process.id()).or_insert_with(|| Root {
             object,
+            xid: 0,
             since: now,
             last_seen: now,
             allowance: None,
@@ -166,7 +177,7 @@ impl Incidents {
         });
         let direct = tree.iter().take_while(|placed| placed.depth == 0);
         root.since = direct.map(|placed| placed.waiter.edges()[0].since).fold(root.since, Ord::min);
-        (root.object, root.last_seen) = (object, now);
+        (root.object, root.xid, root.last_seen) = (object, process.xid, now);
         let incident = self.incidents.entry(object).or_insert_with(|| {
             self.last_rest += 1;
             Incident { allowance, longest: Nanos(0), last_seen: now, rest: EntryKey::Rest(self.last_rest) }
@@ -235,20 +246,20 @@ impl Incidents {
         Some((EntryKey::Rest(self.last_rest), Some(edge)))
     }
 
-    /// A root outlives a pause in the waiting, as when its victims time out and try again, but not a successor.
+    /// A root outlives a pause in the waiting, as when its victims time out and try again. If others have blocked
+    /// meanwhile, only its transaction's id can show that it has not gone and come back.
     fn forget_old_roots(&mut self, segment: &Segment, now: Ticks) {
         let between = |earlier, later| segment.clock.scale.between(earlier, later);
         let held: BTreeSet<_> =
             self.roots.values().filter(|it| it.last_seen == now).map(|it| it.object).collect();
         self.roots.retain(|_, root| {
-            if root.last_seen == now {
-                return true;
-            }
-            let is_succeeded = held.contains(&root.object);
-            if let Some(incident) = self.incidents.get_mut(&root.object).filter(|_| is_succeeded) {
+            let is_succeeded = root.last_seen != now && held.contains(&root.object);
+            let is_kept = between(root.last_seen, now) < PAUSE && !(is_succeeded && root.xid == 0);
+            if let Some(incident) = self.incidents.get_mut(&root.object).filter(|_| is_succeeded && !is_kept)
+            {
                 incident.longest = incident.longest.max(between(root.since, root.last_seen));
             }
-            !is_succeeded && between(root.last_seen, now) < PAUSE
+            is_kept
         });
     }
 }

@@ -26,7 +26,8 @@ impl Questions {
         let now = segment.clock.now();
         self.open = None;
         if segment.clock.scale.between(self.asked_at[0], now) >= RATE.1 {
-            self.open = Some(*waiters.to_ask(segment).first()?);
+            let is_due = |pid: &u32| waiters.get(*pid).is_some_and(|waiter| waiter.is_due);
+            self.open = Some(waiters.to_ask(segment).into_iter().find(is_due)?);
             self.asked_at.rotate_left(1);
             self.asked_at[RATE.0 - 1] = now;
         }

@@ -41,8 +41,10 @@ pub struct Waiter {
     pub session: Option<(SessionId, usize)>,
     pub start: Ticks,
     pub subject: Subject,
-    /// Its execution has waited for locks for long enough.
-    is_due: bool,
+    /// Since when it has been awake. It may have been granted the lock, which no hook would say.
+    pub paused_at: Option<Ticks>,
+    /// It has waited for long enough.
+    pub is_due: bool,
     pub member: waitscope_lock_member,
     pub answer: Option<Answer>,
 }
@@ -50,9 +52,10 @@ pub struct Waiter {
 impl Waiter {
     /// A session's wait, if it is waiting for a subject.
     fn of(claim: &Claim<'_>) -> Option<Self> {
-        let (_, Episode { start, subject }) = claim.subject_wait().filter(|(wait, _)| !wait.is_finished)?;
+        let (wait, Episode { start, subject }) =
+            claim.subject_wait().filter(|(wait, _)| !wait.is_finished)?;
         let (pid, session) = (claim.slot.pid.get() as u32, Some((claim.id, claim.index)));
-        Some(Self { pid, session, start, subject, ..Self::default() })
+        Some(Self { pid, session, start, subject, paused_at: wait.end, ..Self::default() })
     }
 
     /// A process that the last scan did not find waiting: it has no slot, collects nothing, or has just begun.
@@ -104,6 +107,8 @@ pub struct Waiters {
     /// For the leader of a group, a member that waits.
     by_leader: BTreeMap<u32, u32>,
     lookups: u64,
+    /// The host shows whole queues, at little cost. If not, each long wait is asked about and logged by itself.
+    pub sees_queues: bool,
     /// Just before the last scan. Each wait that it found was in progress then, or began later.
     pub now: Ticks,
 }
@@ -118,12 +123,13 @@ impl Waiters {
             let Some(mut waiter) = Waiter::of(&claim) else { continue };
             match earlier.remove(&waiter.pid) {
                 Some(known) if (known.session, known.start) == (waiter.session, waiter.start) => {
-                    waiter = known
+                    waiter = Waiter { paused_at: waiter.paused_at, ..known }
                 }
                 other => ended.extend(other),
             }
             let age = segment.clock.scale.between(waiter.start, self.now);
-            let waited = Nanos(claim.body.earlier_subject_time.get()) + age;
+            let waited =
+                age + Nanos(if self.sees_queues { claim.body.earlier_subject_time.get() } else { 0 });
             waiter.is_due = waited >= after;
             if !waiter.is_due {
                 soonest = soonest.min(after - waited);
@@ -226,8 +232,10 @@ impl Waiters {
         }
         for (place_in_queue, (member, blockers)) in lock.queue().enumerate() {
             let Some(waiter) = self.by_pid.get_mut(&member.pid) else { continue };
-            if waiter.session.is_none() && waiter.member.waiting_since_ns != member.waiting_since_ns {
-                let age = Timestamp::now().since(Timestamp(member.waiting_since_ns));
+            let is_new = waiter.answer.is_none() || waiter.member.waiting_since_ns != member.waiting_since_ns;
+            if waiter.session.is_none() && is_new {
+                let since = Some(Timestamp(member.waiting_since_ns)).filter(|since| since.0 != 0);
+                let age = since.map_or(Nanos(0), |since| Timestamp::now().since(since));
                 let start = segment.clock.scale.before(segment.clock.now(), age);
                 let subject = lock.subject.in_mode(member.wanted_mode);
                 *waiter = Waiter { pid: member.pid, start, subject, ..Waiter::default() };

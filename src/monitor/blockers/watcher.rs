@@ -36,7 +36,7 @@ impl Watcher {
         Self { segment, waiters, incidents, entries, lock_manager: None, questions }
     }
 
-    /// Records the waits of executions that have waited for locks for `after`, and says when to look again. With
+    /// Records the waits that have lasted for `after`, or whose execution's have, and says when to look again. With
     /// no `after`, it closes the entries that are open, since nobody would keep them true.
     pub fn look(&mut self, after: Option<Nanos>) -> Option<Nanos> {
         if after.is_none() && self.waiters.all().len() == 0 {
@@ -46,6 +46,7 @@ impl Watcher {
         if after.is_some() && self.shortest_sleep() > since_last.max(PERIOD) {
             return Some(self.shortest_sleep() - since_last);
         }
+        self.waiters.sees_queues = self.lock_manager.is_some();
         let soonest = self.waiters.scan(&self.segment, after.unwrap_or(Nanos(u64::MAX)));
         let is_done = self.copy_locks();
         self.waiters.forget_strangers();
