@@ -203,15 +203,29 @@ def test_the_log_is_bounded_and_counts_what_it_drops(make_cluster):
         nonlocal holder
         holder.close(wait=False)
         holder, key = cluster.connect(), next(keys)
-        holder.execute("SELECT pg_advisory_lock(%s)", key)
+        holder.execute(f"CREATE TABLE t{key} ()")
+        holder.execute(f"BEGIN; LOCK t{key}")
         with contextlib.suppress(psycopg.errors.LockNotAvailable):
-            waiter.execute("SELECT pg_advisory_lock(%s)", key)
+            waiter.execute(f"SELECT FROM t{key}")
         firsts.add(cluster.value("SELECT min(started_at) FROM waitscope_blockers"))
         return len(firsts - {None}) >= 3
 
     wait_until(is_lapped, "the oldest entries to be overwritten", timeout=120)
     assert len(entries(cluster, waiter)) <= 64
     assert cluster.value("SELECT blockers_dropped FROM waitscope_info") >= 2
+
+
+def test_short_waits_for_ever_new_advisory_locks_do_not_flood_the_log(make_cluster):
+    cluster = make_cluster(blockers_after=0, max_memory="1MB")
+    holder = cluster.connect()
+    waiter = cluster.connect(capture="stats", options="-c lock_timeout=30ms")
+    for key in range(100):
+        holder.execute(f"BEGIN; SELECT pg_current_xact_id(), pg_advisory_xact_lock({key})")
+        with contextlib.suppress(psycopg.errors.LockNotAvailable):
+            waiter.execute("SELECT pg_advisory_lock(%s)", key)
+        holder.execute("COMMIT")
+    assert cluster.value("SELECT count(*) FROM waitscope_blockers") < 40
+    assert cluster.value("SELECT sum(waiters) FROM waitscope_blockers WHERE blocker_pid IS NULL") >= 1
 
 
 @pytest.mark.parametrize("capture", ["stats", "off"])

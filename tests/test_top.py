@@ -43,7 +43,9 @@ def test_waits_in_progress_are_load_and_idle_is_hidden_until_asked_for(cluster):
         assert f" {asleep.pid} " in screen
         assert "█" in screen
         assert "■ Lock  ■ Timeout" in screen
-        assert "ClientRead" not in screen
+        # The one idle session that shows is the root.
+        assert set(re.findall(r"(\d+) +[\d.]+ m?s +Client:ClientRead", screen)) <= {str(chain.holder.pid)}
+        assert screen.count("ClientRead") <= 1
 
         terminal.resize(120, 40)
         terminal.press("i")

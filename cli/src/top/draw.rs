@@ -267,8 +267,10 @@ fn doing(app: &App, session: &Session) -> Option<String> {
 fn draw_sessions(frame: &mut Frame, area: Rect, app: &App) {
     let interval = app.view.interval.filter(|_| app.change().is_some());
     let (selected, is_wide) = (app.selected_row(), area.width >= 110);
-    let has_blocked = app.locks.queued.iter().any(|session| session.is_blocked);
     let first = (selected + 2).saturating_sub(area.height.into());
+    let blocked_by = |row: &SessionWork| app.locks.blocked_by(row.id);
+    let shown = app.view.sessions.iter().skip(first).take(area.height.into());
+    let blockers_width = shown.filter_map(blocked_by).map(|by| by.chars().count().max(10) as u16).max();
     let row = |(at, row): (usize, &SessionWork)| {
         let session = app.latest.session(row.id)?;
         let [active, share, _] = load_cells(&row.figures, interval, app.view.active);
@@ -278,7 +280,7 @@ fn draw_sessions(frame: &mut Frame, area: Rect, app: &App) {
         cells.push(Line::default());
         let now_in = wait.map_or_else(|| event(&EventName::cpu()), |wait| event(&wait.event));
         cells.push(if at == selected { now_in.style(Style::new()) } else { now_in });
-        cells.extend(has_blocked.then(|| words(app.locks.blocked_by(session.id).unwrap_or_default())));
+        cells.extend(blockers_width.map(|_| words(blocked_by(row).unwrap_or_default())));
         cells.push(words(human::who(session)));
         cells.extend(is_wide.then(|| words(doing(app, session).unwrap_or_default())));
         Some(Row::new(cells).style(if at == selected { Style::new().reversed() } else { Style::new() }))
@@ -292,7 +294,7 @@ fn draw_sessions(frame: &mut Frame, area: Rect, app: &App) {
         ("", Length(0)),
         ("<now in", Length(22)),
     ];
-    columns.extend(has_blocked.then_some(("<blocked by", Length(17))));
+    columns.extend(blockers_width.map(|width| ("<blocked by", Length(width))));
     columns.push((&heading, if is_wide { Length(28) } else { Fill(1) }));
     columns.extend(is_wide.then_some(("query", Fill(1))));
     table(frame, area, &columns, app.view.sessions.iter().enumerate().skip(first).filter_map(row));
