@@ -80,20 +80,10 @@ awaited_lock(PGPROC *proc)
 	return proc != NULL ? *(LOCK *volatile *) &proc->waitLock : NULL;
 }
 
-/* On some majors a process that has gone leaves its pid behind, so a pid may be there twice. */
-static PGPROC *
-find_waiter(int pid)
-{
-	for (PGPROC *proc = ProcGlobal->allProcs; proc < ProcGlobal->allProcs + ProcGlobal->allProcCount; proc++)
-		if (proc->pid == pid && awaited_lock(proc) != NULL)
-			return proc;
-	return NULL;
-}
-
 static int32
 copy_lock(uint32 pid, waitscope_lock *copy, void *arg)
 {
-	PGPROC	   *proc = find_waiter(pid);
+	PGPROC	   *proc = ws_find_process(pid);
 	LOCK	   *lock = awaited_lock(proc);
 	LOCKTAG		tag;
 	LWLock	   *partition;

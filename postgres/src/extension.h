@@ -161,6 +161,7 @@ extern void ws_blockers_start(waitscope_monitor *monitor);
 /* processes.c */
 extern void ws_processes_init(void);
 extern bool ws_publish_role(void);
+extern PGPROC *ws_find_process(int pid);
 extern void ws_visit_background_workers(void (*visit) (int pid, bool says_idle, TimestampTz since));
 extern void ws_describe_process(waitscope_blocker *process, void *arg);
 

@@ -67,6 +67,16 @@ ws_publish_role(void)
 	return true;
 }
 
+/* On some majors a process that has gone leaves its pid behind.  It always gives up its latch. */
+PGPROC *
+ws_find_process(int pid)
+{
+	for (uint32 i = 0; i < ProcGlobal->allProcCount && pid != 0; i++)
+		if (ProcGlobal->allProcs[i].pid == pid && ProcGlobal->allProcs[i].procLatch.owner_pid == pid)
+			return &ProcGlobal->allProcs[i];
+	return NULL;
+}
+
 /* Those that have connected.  A state may be a moment out of date. */
 void
 ws_visit_background_workers(void (*visit) (int pid, bool says_idle, TimestampTz since))
@@ -78,13 +88,11 @@ ws_visit_background_workers(void (*visit) (int pid, bool says_idle, TimestampTz 
 
 /* A process that has no client, or a prepared transaction, borrows the name from any client of its role. */
 static const char *
-role_name(Oid role, int pid)
+role_name(Oid role, const PGPROC *proc)
 {
 	static NameData name;
-	int			first = 0;
+	int			first = proc != NULL ? proc - ProcGlobal->allProcs : 0;
 
-	while (first < MaxBackends && ProcGlobal->allProcs[first].pid != pid)
-		first++;
 	for (int i = 0; i < MaxBackends && role_names != NULL && OidIsValid(role); i++)
 	{
 		volatile RoleName *known = &role_names[(first + i) % MaxBackends];
@@ -191,7 +199,7 @@ ws_describe_process(waitscope_blocker *process, void *arg)
 {
 	PgBackendStatus status;
 
-	process->usename = role_name(process->userid, process->pid);
+	process->usename = role_name(process->userid, ws_find_process(process->pid));
 	if (process->pid == 0)
 		process->state = "prepared transaction";
 	if (process->pid == 0 || !copy_status(process->pid, &status))
