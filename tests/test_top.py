@@ -47,7 +47,7 @@ def test_waits_in_progress_are_load_and_idle_is_hidden_until_asked_for(cluster):
         assert set(re.findall(r"(\d+) +[\d.]+ m?s +Client:ClientRead", screen)) <= {str(chain.holder.pid)}
         assert screen.count("ClientRead") <= 1
 
-        terminal.resize(120, 40)
+        terminal.resize(140, 40)
         terminal.press("i")
         screen = terminal.wait_for(
             rf"{chain.holder.pid} .* Client:ClientRead .*\(idle in transaction\)"
