@@ -34,6 +34,8 @@ static void segment_is_refused(void *handle) {
     REFUSED(waitscope_segment_find_session(handle, getpid(), out));
     REFUSED(waitscope_segment_mark_served(handle));
     REFUSED(waitscope_segment_notice(handle, 0, sizeof room, out));
+    REFUSED(waitscope_segment_next_warning(handle, sizeof room, out));
+    REFUSED(waitscope_segment_set_lack(handle, WAITSCOPE_LACKS_NOTHING));
     REFUSED(waitscope_segment_path(handle, sizeof room, out));
     REFUSED(waitscope_segment_remove(handle));
     REFUSED(waitscope_segment_reset(handle, 1));
@@ -345,6 +347,7 @@ static void unknown_flags_and_reserved_fields_are_refused(void) {
 
     INVALID(waitscope_segment_create(&config, out));
     open_one_of_each();
+    INVALID(waitscope_segment_set_lack(segment, 3));
     INVALID(waitscope_writer_open(segment, &flagged, out));
     INVALID(waitscope_writer_open(segment, &reserved, out));
     INVALID(waitscope_writer_set_identity(writer, &flagged));

@@ -120,7 +120,7 @@ static bool is_directory_empty(void) {
 static void read_every_view(void) {
     join(IN_CHILD({
         OK(waitscope_reader_open(segment_path, &reader));
-        for (uint32_t view = WAITSCOPE_VIEW_INFO; view <= WAITSCOPE_VIEW_BLOCKERS; view++) {
+        for (uint32_t view = WAITSCOPE_VIEW_INFO; view <= WAITSCOPE_VIEW_WARNINGS; view++) {
             if (view != WAITSCOPE_VIEW_TRACE && view != WAITSCOPE_VIEW_EXECUTIONS)
                 count((struct selection){.view = view});
         }

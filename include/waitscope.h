@@ -69,6 +69,11 @@
 #define WAITSCOPE_VIEW_BLOCKERS 9
 
 /**
+ * `waitscope_warnings`.
+ */
+#define WAITSCOPE_VIEW_WARNINGS 10
+
+/**
  * A finished wait.
  */
 #define WAITSCOPE_RECORD_WAIT 0
@@ -251,6 +256,12 @@
 #define WAITSCOPE_NAME_QUERY_IDS 11
 
 /**
+ * With the number 0: "on" if the host means to run a monitor, so that its absence is a warning; "off" if it would
+ * but cannot.
+ */
+#define WAITSCOPE_NAME_MONITOR 12
+
+/**
  * Anyone may see it.
  */
 #define WAITSCOPE_AUDIENCE_EVERYONE 1
@@ -274,6 +285,21 @@
  * It is for those who may see all of the host's settings, its paths among them.
  */
 #define WAITSCOPE_AUDIENCE_SETTINGS 5
+
+/**
+ * The thread has all that it asked for, or asks no more.
+ */
+#define WAITSCOPE_LACKS_NOTHING 0
+
+/**
+ * It was refused a writer.
+ */
+#define WAITSCOPE_LACKS_SESSION 1
+
+/**
+ * It was refused a ring.
+ */
+#define WAITSCOPE_LACKS_RING 2
 
 /**
  * Collect nothing more. What the session has stays readable.
@@ -1474,6 +1500,27 @@ enum waitscope_status waitscope_view_describe(uint32_t view, struct waitscope_vi
 enum waitscope_status waitscope_view_describe_column(uint32_t view,
                                                      size_t column,
                                                      struct waitscope_column *description);
+
+/**
+ * Says what the calling thread goes on without after a refusal: a `WAITSCOPE_LACKS_`. Until it says otherwise,
+ * which it must before it ends, the warning is ongoing, and its further tries are not counted as refusals.
+ * `waitscope_segment_begin_epoch` takes all such threads to have died. Not for a hook.
+ */
+enum waitscope_status waitscope_segment_set_lack(struct waitscope_segment *segment,
+                                                 uint32_t lack);
+
+/**
+ * Copies a warning for the host's log into `text`, as `waitscope_segment_path` does; 1024 bytes hold any. Each kind
+ * is given once in the segment's life, and the status is `WAITSCOPE_END` while there is no new one. The host's own
+ * reason for not collecting and the notices are left out. One thread at a time may call it.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_segment_next_warning(struct waitscope_segment *segment,
+                                                     size_t capacity,
+                                                     char *text);
 
 /**
  * Starts a session for the calling thread, at `WAITSCOPE_LEVEL_OFF`. It commits the session's memory and takes

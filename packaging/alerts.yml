@@ -51,10 +51,11 @@ groups:
           summary: "{{ $labels.instance }}: the server restarted after a crash"
           description: Run `waitscope save crash.waitscope` on that host, before the dead sessions' traces are reused.
 
-      # Rings wrap, orphans are reused and rare queries are folded in the normal course of things.
-      - alert: WaitscopeNotCollecting
-        expr: increase(waitscope_lost_total{kind=~"sessions_refused|rings_refused|no_space|lock_timeouts"}[15m]) > 0
+      # Ordinary running gives no warning.
+      - alert: WaitscopeFiguresIncomplete
+        expr: waitscope_warning_ongoing + increase(waitscope_warnings_total[15m]) > 0
+        for: 1m
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.instance }}: waitscope is missing data ({{ $labels.kind }})"
-          description: Run `waitscope info` on that host. Raise waitscope.max_memory, or free space in waitscope.directory.
+          summary: "{{ $labels.instance }}: waitscope's figures are incomplete ({{ $labels.kind }})"
+          description: Run `waitscope warnings` on that host, which says what is missing and what to do.

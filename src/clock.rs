@@ -50,17 +50,17 @@ impl Scale {
 pub struct Clock {
     pub is_counter: bool,
     pub scale: Scale,
+    /// What a reader in another time namespace adds to `CLOCK_MONOTONIC`, with wrapping, to get the host's.
+    pub shift: u64,
 }
 
 impl Clock {
-    pub const MONOTONIC: Self = Self { is_counter: false, scale: Scale::ONE };
+    pub const MONOTONIC: Self = Self { is_counter: false, scale: Scale::ONE, shift: 0 };
 
     /// The cheapest clock that is right on this machine. Takes 20 ms to calibrate.
     pub fn best() -> Self {
-        let is_trusted =
-            std::fs::read_to_string(KERNEL_CLOCK_SOURCE).is_ok_and(|name| name.trim() == KERNEL_COUNTER_NAME);
-        let scale = is_trusted.then(Scale::measure).flatten();
-        scale.map_or(Self::MONOTONIC, |scale| Self { is_counter: true, scale })
+        let scale = (kernel_uses_counter() == Some(true)).then(Scale::measure).flatten();
+        scale.map_or(Self::MONOTONIC, |scale| Self { is_counter: true, scale, shift: 0 })
     }
 
     pub fn name(self) -> &'static str {
@@ -69,8 +69,26 @@ impl Clock {
 
     #[inline(always)]
     pub fn now(self) -> Ticks {
-        if self.is_counter { counter() } else { monotonic() }
+        if self.is_counter { counter() } else { Ticks(monotonic().0.wrapping_add(self.shift)) }
     }
+}
+
+/// Whether the kernel keeps its own time by the processor's counter, if it says.
+pub fn kernel_uses_counter() -> Option<bool> {
+    std::fs::read_to_string(KERNEL_CLOCK_SOURCE).ok().map(|name| name.trim() == KERNEL_COUNTER_NAME)
+}
+
+/// The nanoseconds by which this process's time namespace has `CLOCK_MONOTONIC` ahead of the machine's, if known.
+pub fn monotonic_offset() -> Option<i64> {
+    let namespace = |name: &str| std::fs::read_link(format!("/proc/self/ns/{name}"));
+    // A kernel that shows other namespaces and not this one has none of its kind.
+    let Ok(own) = namespace("time") else { return namespace("mnt").ok().map(|_| 0) };
+    // The kernel gives the offsets of the namespace that children would get.
+    namespace("time_for_children").ok().filter(|childrens| *childrens == own)?;
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
+    let mut words = offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?.split_whitespace();
+    let mut number = || words.next()?.parse::<i64>().ok();
+    number()?.checked_mul(1_000_000_000)?.checked_add(number()?)
 }
 
 /// The processor's counter.
@@ -125,7 +143,7 @@ mod tests {
 
     #[test]
     fn a_measured_scale_keeps_pace_with_the_kernel() {
-        assert_keeps_pace(Clock { is_counter: true, scale: Scale::measure().unwrap() });
+        assert_keeps_pace(Clock { is_counter: true, scale: Scale::measure().unwrap(), shift: 0 });
     }
 
     fn assert_keeps_pace(clock: Clock) {

@@ -155,4 +155,5 @@ def test_a_server_collects_on_when_its_segment_is_unlinked(make_cluster):
 
     cluster.restart()
     assert cluster.cli("info")[0]["running"]
-    assert "waitscope:" not in cluster.log()
+    # The crash may have left a gap in the history.
+    assert "waitscope:" not in cluster.log().replace("waitscope: warning: history_gaps", "")

@@ -58,7 +58,7 @@ def test_the_page_shows_the_incident_fetches_nothing_and_runs_nothing(make_clust
         assert f"{chain.alter.pid} postgres@postgres" in first_two("slowest")
         pids = re.findall(r"pid (\d+)", page.inner_text("#blockers .tree"))
         assert pids == [str(session.pid) for session in (chain.holder, chain.alter, chain.reader)]
-        assert "Raise waitscope.ring_size" in page.inner_text("#lost")
+        assert "Raise waitscope.ring_size" in page.inner_text("#slowest")
 
         page.goto(empty.as_uri())
         assert "capture is probably off" in page.inner_text("header")

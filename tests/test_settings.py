@@ -32,6 +32,10 @@ def restart_with(cluster):
     cluster.configure()
 
 
+def complaints(cluster, logged):
+    return re.findall("(?:WARNING|ERROR): +(.*)", cluster.log()[logged:])
+
+
 def sleeps_counted(cluster):
     with cluster.connect(capture="trace") as session:
         return session.value(
@@ -98,7 +102,8 @@ def test_extreme_settings_start_and_collect(cluster, restart_with, settings):
     assert info["source"] == cluster.server.source
     assert info["rings_refused"] == (info["ring_bytes"] > info["max_memory_bytes"])
     assert Path(info["segment"]).stat().st_blocks * 512 <= min(info["max_memory_bytes"], 64 * 2**20)
-    assert not re.search("WARNING|ERROR", cluster.log()[logged:])
+    no_trace = "waitscope collects statistics in this session, but no trace"
+    assert complaints(cluster, logged) == [no_trace] * info["rings_refused"]
 
 
 def test_invalid_settings_are_refused_with_the_reason_and_leave_the_defaults(cluster, restart_with):
@@ -140,4 +145,4 @@ def test_an_unusable_directory_is_logged_and_the_server_runs_on(cluster, restart
     for place in READS:
         assert cluster.rows(f"SELECT * FROM {place}") == []
     assert [cluster.value(f"SELECT {action}") for action in ACTIONS] == [False, "", 0, None]
-    assert not re.search("WARNING|ERROR", cluster.log()[logged:])
+    assert complaints(cluster, logged) == ["waitscope is not collecting in this session"]

@@ -55,6 +55,9 @@ pub enum Command {
     /// Describe the segment, and count all that it has lost
     #[command(after_help = examples!("info", "info --format json"))]
     Info(Layout),
+    /// List the ways in which the figures are incomplete, and what to do
+    #[command(after_help = examples!("warnings", "warnings --format json"))]
+    Warnings(Layout),
     /// List sessions, live and ended, with the wait that each is in
     #[command(after_help = examples!("sessions", "sessions --previous"))]
     Sessions(Sessions),

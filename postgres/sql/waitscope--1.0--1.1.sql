@@ -54,3 +54,12 @@ RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_waits_1_0' LANGUAGE C PARA
 CREATE OR REPLACE VIEW waitscope_waits AS SELECT * FROM waitscope_read_waits_1_1();
 COMMENT ON FUNCTION waitscope_read_waits_1_1 IS 'The rows of waitscope_waits.';
 COMMENT ON FUNCTION waitscope_read_waits IS 'The rows of waitscope_waits, with the columns of version 1.0.';
+
+CREATE FUNCTION waitscope_read_warnings(
+    OUT kind text, OUT count int8, OUT last_at timestamptz, OUT message text, OUT first_at timestamptz,
+    OUT ongoing bool)
+RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_warnings_1_1' LANGUAGE C PARALLEL RESTRICTED ROWS 5;
+CREATE VIEW waitscope_warnings AS SELECT * FROM waitscope_read_warnings();
+COMMENT ON FUNCTION waitscope_read_warnings IS 'The rows of waitscope_warnings.';
+COMMENT ON VIEW waitscope_warnings IS 'Each way in which the figures are incomplete, and what to do. Ordinarily empty.';
+GRANT SELECT ON waitscope_warnings TO PUBLIC;

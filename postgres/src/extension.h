@@ -70,6 +70,7 @@ typedef enum WsSource
 
 extern int	ws_source_setting;
 extern int	ws_capture;
+extern bool ws_capture_is_chosen;	/* by this client, who has yet to hear how that went */
 extern bool ws_monotonic_clock;
 extern int	ws_ring_kb;
 extern int	ws_max_memory_kb;
@@ -152,7 +153,15 @@ extern void ws_slow_log_write(void);
 extern const char *ws_to_utf8(const char *text, int *length);
 extern text *ws_from_utf8(const char *utf8, int length);
 
+/* warnings.c */
+extern void ws_warnings_init(void);
+extern void ws_log_new_warnings(void);
+extern void ws_note_capture(int level, bool is_given);
+extern void ws_warn_after_setting(int level);
+
 /* worker.c */
+extern bool ws_worker_has_slot;
+
 extern void ws_worker_init(void);
 
 /* blockers.c */

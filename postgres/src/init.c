@@ -21,6 +21,7 @@ static void
 assign_capture(int level, void *extra)
 {
 	ws_session_set_capture(level);
+	ws_warn_after_setting(level);
 }
 
 static void
@@ -57,6 +58,7 @@ _PG_init(void)
 	ws_explain_init();
 	ws_segment_init();
 	ws_processes_init();
+	ws_warnings_init();
 	ws_session_init();
 	ws_statements_init();
 	ws_worker_init();

@@ -91,8 +91,11 @@ create_segment(void)
 	waitscope_segment_set_name(ws_segment, WAITSCOPE_NAME_SERVER_VERSION, 0, PG_VERSION);
 	if (ws_reason != NULL)
 		waitscope_segment_set_name(ws_segment, WAITSCOPE_NAME_REASON, 0, ws_reason);
+	else
+		waitscope_segment_set_name(ws_segment, WAITSCOPE_NAME_MONITOR, 0, ws_worker_has_slot ? "on" : "off");
 	ws_publish_query_ids();
 	ws_publish_builtin_names();
+	ws_log_new_warnings();
 }
 
 /* Runs at the start, and again at each crash restart. */

@@ -194,10 +194,13 @@ ws_session_set_capture(int level)
 	if (!is_ready || has_left)
 		return;
 	if (ws_writer == NULL && (level == WAITSCOPE_LEVEL_OFF || proc_exit_inprogress || !attach()))
+	{
+		ws_note_capture(level, false);
 		return;
+	}
 
 	/* The same level again is another try for a ring that was refused. */
-	waitscope_writer_set_level(ws_writer, level);
+	ws_note_capture(level, waitscope_writer_set_level(ws_writer, level) == WAITSCOPE_OK);
 	ws_level = level;
 	if (level != WAITSCOPE_LEVEL_OFF && was_off && !is_connecting)
 		start_following();

@@ -13,6 +13,7 @@
 #define MB 1024					/* in kB */
 
 int			ws_capture = WAITSCOPE_LEVEL_OFF;
+bool		ws_capture_is_chosen = false;
 int			ws_source_setting = WS_SOURCE_AUTO;
 bool		ws_monotonic_clock = false;
 int			ws_ring_kb = MB;
@@ -38,6 +39,15 @@ static const struct config_enum_entry source_options[] = {
 	{NULL, 0, false}
 };
 
+/* Only notes where the value comes from.  A rollback or a RESET does not come this way. */
+static bool
+check_capture(int *level, void **extra, GucSource source)
+{
+	if (source >= PGC_S_DATABASE && source != PGC_S_TEST)
+		ws_capture_is_chosen = true;
+	return true;
+}
+
 static bool
 check_max_memory(int *kb, void **extra, GucSource source)
 {
@@ -54,7 +64,7 @@ ws_define_settings(WsAssignHooks assign)
 							 "Selects what is recorded of this process's waits.",
 							 "\"stats\" keeps counts, times and histograms; \"trace\" also keeps each wait in a ring.",
 							 &ws_capture, ws_capture, capture_options,
-							 PGC_SUSET, 0, NULL, assign.capture, NULL);
+							 PGC_SUSET, 0, check_capture, assign.capture, NULL);
 	DefineCustomEnumVariable("waitscope.source",
 							 "Selects how waits are noticed.",
 							 "\"hooks\" needs a patched server; \"calls\" wraps the server's calls to the C library.",

@@ -141,21 +141,52 @@ to_datum(const waitscope_value *value, Form_pg_attribute attribute)
 			 errmsg("column \"%s\" cannot be of type %s", NameStr(attribute->attname), format_type_be(type))));
 }
 
-/* What this backend knows better than the segment, which may not even exist. */
+/* Why there is no segment is told with paths.  A null would say that all is well. */
 static const char *
-local_info(const ViewScan *scan, const char *name)
+visible_reason(const ViewScan *scan)
 {
-	if (strcmp(name, "source") == 0)
-		return ws_source_name;
-	if (strcmp(name, "query_ids") == 0)
-		return ws_query_ids();
-	if (strcmp(name, "reason") != 0)
-		return NULL;
-
-	/* Why there is no segment is told with paths.  A null would say that all is well. */
 	if (ws_segment == NULL && !may_see(scan, WAITSCOPE_AUDIENCE_SETTINGS, 0))
 		return "the segment could not be made; roles with the privileges of pg_read_all_settings see why";
 	return ws_reason;
+}
+
+static waitscope_value
+text_value(const char *text)
+{
+	if (text == NULL)
+		return (waitscope_value) {.value_type = WAITSCOPE_TYPE_NULL};
+	return (waitscope_value) {.value_type = WAITSCOPE_TYPE_TEXT,.text = text,.length = strlen(text)};
+}
+
+/* What this backend knows better than the segment, which may not even exist. */
+static waitscope_value
+local_info(const ViewScan *scan, const char *name)
+{
+	if (strcmp(name, "source") == 0)
+		return text_value(ws_source_name);
+	if (strcmp(name, "query_ids") == 0)
+		return text_value(ws_query_ids());
+	return text_value(strcmp(name, "reason") == 0 ? visible_reason(scan) : NULL);
+}
+
+/* The one warning that no segment can give: that there is none. */
+static waitscope_value
+no_segment_warning(const ViewScan *scan, const char *name)
+{
+	TimestampTz at = strcmp(name, "first_at") == 0 ? PgStartTime : GetCurrentStatementStartTimestamp();
+
+	if (strcmp(name, "kind") == 0)
+		return text_value("not_collecting");
+	if (strcmp(name, "message") == 0)
+		return text_value(psprintf("Waits are not being collected: %s. Mend that, and restart the server.",
+								   visible_reason(scan)));
+	if (strcmp(name, "count") == 0)
+		return (waitscope_value) {.value_type = WAITSCOPE_TYPE_INTEGER,.integer = 1};
+	if (strcmp(name, "ongoing") == 0)
+		return (waitscope_value) {.value_type = WAITSCOPE_TYPE_BOOL,.integer = true};
+	if (strcmp(name, "first_at") == 0 || strcmp(name, "last_at") == 0)
+		return (waitscope_value) {.value_type = WAITSCOPE_TYPE_TIME,.integer = (at + WS_UNIX_TO_POSTGRES_USECS) * 1000};
+	return text_value(NULL);
 }
 
 static Datum
@@ -167,12 +198,14 @@ form_row(const ViewScan *scan, TupleDesc descriptor)
 	for (int i = 0; i < descriptor->natts; i++)
 	{
 		const ViewColumn *column = &scan->columns[i];
-		const char *local = scan->view == WAITSCOPE_VIEW_INFO ? local_info(scan, column->declared.name) : NULL;
 		waitscope_value value = {.value_type = WAITSCOPE_TYPE_NULL};
 
-		if (local != NULL)
-			value = (waitscope_value) {.value_type = WAITSCOPE_TYPE_TEXT,.text = local,.length = strlen(local)};
-		else if (scan->rows != NULL && may_see(scan, column->declared.audience, column->declared.role_column))
+		if (scan->view == WAITSCOPE_VIEW_INFO)
+			value = local_info(scan, column->declared.name);
+		else if (scan->rows == NULL)
+			value = no_segment_warning(scan, column->declared.name);
+		if (value.value_type == WAITSCOPE_TYPE_NULL && scan->rows != NULL &&
+			may_see(scan, column->declared.audience, column->declared.role_column))
 			value = value_at(scan->rows, column->number);
 		nulls[i] = value.value_type == WAITSCOPE_TYPE_NULL;
 		if (!nulls[i])
@@ -288,8 +321,9 @@ read_view(FunctionCallInfo fcinfo, uint32 view)
 	call = SRF_PERCALL_SETUP();
 	scan = call->user_fctx;
 
-	/* Even with no segment there is a row of info, to say why. */
-	if (scan->rows != NULL ? next_row(scan) : view == WAITSCOPE_VIEW_INFO && call->call_cntr == 0)
+	/* Even with no segment there is a row of info and a warning, to say why. */
+	if (scan->rows != NULL ? next_row(scan) :
+		(view == WAITSCOPE_VIEW_INFO || view == WAITSCOPE_VIEW_WARNINGS) && call->call_cntr == 0)
 	{
 		Datum		row = form_row(scan, call->tuple_desc);
 
@@ -312,3 +346,4 @@ VIEW_FUNCTION(waitscope_executions_1_0, WAITSCOPE_VIEW_EXECUTIONS);
 VIEW_FUNCTION(waitscope_query_waits_1_0, WAITSCOPE_VIEW_QUERY_WAITS);
 VIEW_FUNCTION(waitscope_history_1_0, WAITSCOPE_VIEW_HISTORY);
 VIEW_FUNCTION(waitscope_blockers_1_0, WAITSCOPE_VIEW_BLOCKERS);
+VIEW_FUNCTION(waitscope_warnings_1_1, WAITSCOPE_VIEW_WARNINGS);

@@ -8,7 +8,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "postmaster/bgworker.h"
+#include "postmaster/bgworker_internals.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
@@ -20,7 +20,9 @@
 #include "extension.h"
 
 #define NANOSECONDS_PER_MS	INT64CONST(1000000)
-#define NAMES_EVERY_MS		1000
+#define SLOW_CHORES_MS		1000
+
+bool		ws_worker_has_slot = false;
 
 PGDLLEXPORT void waitscope_worker_main(Datum arg);
 
@@ -28,17 +30,18 @@ PGDLLEXPORT void waitscope_worker_main(Datum arg);
 static long
 do_chores(waitscope_monitor *monitor)
 {
-	static TimestampTz named_at = 0;
+	static TimestampTz done_at = 0;
 	TimestampTz now = GetCurrentTimestamp();
 	uint64_t	sleep_ns;
 
 	ws_check(waitscope_monitor_tick(monitor, ws_blockers_after * NANOSECONDS_PER_MS, &sleep_ns));
 
-	if (now < named_at || TimestampDifferenceExceeds(named_at, now, NAMES_EVERY_MS))
+	if (now < done_at || TimestampDifferenceExceeds(done_at, now, SLOW_CHORES_MS))
 	{
-		named_at = now;
+		done_at = now;
 		ws_publish_custom_names();
 		ws_judge_background_workers();
+		ws_log_new_warnings();
 	}
 	return sleep_ns / NANOSECONDS_PER_MS + 1;
 }
@@ -92,6 +95,9 @@ ws_worker_init(void)
 		.bgw_library_name = "waitscope",
 		.bgw_function_name = "waitscope_worker_main",
 	};
+	const void *newest = BackgroundWorkerList.head.next;
 
+	/* With no slot free, this only logs. */
 	RegisterBackgroundWorker(&worker);
+	ws_worker_has_slot = BackgroundWorkerList.head.next != newest;
 }

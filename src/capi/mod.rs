@@ -22,6 +22,7 @@ mod rows;
 mod segment;
 mod status;
 mod views;
+mod warnings;
 mod writer;
 mod writer_handles;
 

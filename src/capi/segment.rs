@@ -183,6 +183,9 @@ pub const WAITSCOPE_NAME_REASON: u32 = 9;
 pub const WAITSCOPE_NAME_SERVER_VERSION: u32 = 10;
 /// Its `query_ids` column.
 pub const WAITSCOPE_NAME_QUERY_IDS: u32 = 11;
+/// With the number 0: "on" if the host means to run a monitor, so that its absence is a warning; "off" if it would
+/// but cannot.
+pub const WAITSCOPE_NAME_MONITOR: u32 = 12;
 
 /// Publishes a name of up to 128 bytes for a `WAITSCOPE_NAME_` kind and a number, in place of any earlier one.
 /// Publishing the same again is cheap and takes no lock.
@@ -214,6 +217,7 @@ pub unsafe extern "C" fn waitscope_segment_set_name(
             WAITSCOPE_NAME_REASON => property(Property::Reason),
             WAITSCOPE_NAME_SERVER_VERSION => property(Property::ServerVersion),
             WAITSCOPE_NAME_QUERY_IDS => property(Property::QueryIds),
+            WAITSCOPE_NAME_MONITOR => property(Property::Monitor),
             _ => return Err(Error::InvalidArgument("the kind is no WAITSCOPE_NAME_ constant").into()),
         };
         // SAFETY: the caller's promise.

@@ -5,7 +5,7 @@ use super::plain::plain_struct;
 use super::published::Published;
 use super::stats::FullReset;
 use crate::clock::Scale;
-use crate::sync::Word;
+use crate::sync::{Word, sized};
 use crate::units::{Ticks, Timestamp};
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"waitscop");
@@ -39,6 +39,19 @@ plain_struct! {
         file: FileId,
         /// The data directory that it belongs to, or zeros.
         data_directory: FileId,
+    }
+}
+
+plain_struct! {
+    /// What the host asked for and found when it made the segment. Release 1.0 left it all 0.
+    #[derive(Default)]
+    Setup / SharedSetup {
+        history_seconds: u64,
+        max_queries: u64,
+        lacks_robust_futexes: u64,
+        knows_monotonic_offset: u64,
+        /// The nanoseconds, signed, by which its `CLOCK_MONOTONIC` is ahead of the machine's.
+        monotonic_offset: u64,
     }
 }
 
@@ -111,6 +124,13 @@ pub struct Header {
     pub lock: Apart<RobustMutex>,
     pub guarded: Apart<Guarded>,
     pub counters: Apart<[Word; 32]>,
+    /// When each counter first and last changed, in ticks, or zeros.
+    pub counted_at: [[Word; 2]; sized(32, 0)],
+    pub setup: SharedSetup,
+    /// When the monitor last ran, in ticks.
+    pub ticked_at: Word,
+    /// A bit for each kind of warning that the host has logged.
+    pub logged_warnings: Word,
 }
 
 const _: () = assert!(cfg!(loom) || size_of::<Header>() == 4096);

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 
 use super::blockers::*;
 use super::cell::Cell;
-use super::header::{Guarded, Header, SharedFileId, SharedGeometry, TableEntry};
+use super::header::{Guarded, Header, SharedFileId, SharedGeometry, SharedSetup, TableEntry};
 use super::mutex::RobustMutex;
 use super::published::Published;
 use super::record::{SharedRecord, SharedSubject};
@@ -29,7 +29,12 @@ frozen! {
         creation.created_monotonic = 40, creation.clock_is_counter = 48, creation.clock_scale = 56,
         creation.max_bytes = 64, creation.reserved_bytes = 72, creation.file = 80, creation.data_directory = 104, epoch = 128,
         served = 136, full_reset = 144, tables = 256, host = 1536, monitor = 1664, heartbeat = 1728,
-        lock = 1792, guarded = 1920, counters = 2048
+        lock = 1792, guarded = 1920, counters = 2048, counted_at = 2304, setup = 2816, ticked_at = 2856,
+        logged_warnings = 2864
+    }
+    SharedSetup: size == 40 {
+        history_seconds = 0, max_queries = 8, lacks_robust_futexes = 16, knows_monotonic_offset = 24,
+        monotonic_offset = 32
     }
     SharedFileId: size == 24 { device = 0, inode = 8, born_at = 16 }
     SharedFullReset: size == 32 { number = 0, at = 8, time = 16, fold = 24 }

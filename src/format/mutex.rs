@@ -20,6 +20,14 @@ const _: () = assert!(size_of::<libc::pthread_mutex_t>() <= size_of::<RobustMute
 // SAFETY: the bytes are touched only by pthread calls, which are made for sharing, and by one atomic load.
 unsafe impl Sync for RobustMutex {}
 
+/// Whether the kernel marks the mutexes of the dead. Under some emulators and seccomp filters glibc's call to ask
+/// for that fails, and glibc carries on.
+pub fn kernel_marks_the_dead() -> bool {
+    // SAFETY: a kernel that has the call refuses a list of no length, and changes nothing.
+    let status = unsafe { libc::syscall(libc::SYS_set_robust_list, 0usize, 0usize) };
+    status == -1 && std::io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
+}
+
 /// How a mutex was won.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Acquired {

@@ -1,12 +1,13 @@
 //! Facts about a segment as a whole.
 
+use super::warnings::{Kind, Warning};
 use super::{Text, named};
 use crate::units::Timestamp;
 
 /// Something that a segment counts: each kind of loss, and a few other events. No reset clears these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Counter {
-    /// Times that a process could not start collecting.
+    /// Processes that could not start collecting.
     SessionsRefused = 0,
     /// Times that a session got statistics but no ring.
     RingsRefused = 1,
@@ -68,7 +69,7 @@ impl Counter {
 pub struct Info {
     /// Where the waits come from, in the host's words: `hooks`, `calls` or `none`.
     pub source: Option<Text>,
-    /// Why the host is not collecting, or why the segment last failed to grow.
+    /// Why the host is not collecting, or else the gravest warning that keeps something from being collected.
     pub reason: Option<Text>,
     /// `tsc`, `cntvct` or `monotonic`.
     pub clock: Text,
@@ -122,6 +123,18 @@ pub(crate) enum LaterCounter {
     OverflowQueryWaits = 16,
     OverflowPoints = 17,
     LockSleeps = 18,
+    /// Those who were refused and are still without. This and the next fall as well as rise.
+    WithoutSession = 20,
+    WithoutRing = 21,
+    /// The gaps in the history that are more than the second around a reset.
+    HistoryLapses = 22,
+    MonitorStalls = 23,
+    /// Times that lookups of blockers kept failing.
+    LookupOutages = 24,
+    /// 1 while the kernel does not use the counter that the segment does.
+    ClockDistrusted = 25,
+    /// The earlier segments that are still kept because they cannot be read.
+    UnreadableSegments = 26,
 }
 
 /// All that a segment says of itself.
@@ -138,10 +151,32 @@ pub struct FullInfo {
     pub overflow_points: u64,
     /// Times that a process slept because another held the segment's lock.
     pub lock_sleeps: u64,
+    /// The ways in which the figures are incomplete. In ordinary running there are none.
+    pub warnings: Vec<Warning>,
 }
 
+/// With the warnings that its counters allow, which is all that a file saved by release 1.0 has.
 impl From<Info> for FullInfo {
     fn from(info: Info) -> Self {
-        Self { info, ..Self::default() }
+        // A reset leaves a gap too, and how many there were is not known.
+        let gaps = info.reset_at.map_or(info.counter(Counter::HistoryGaps), |_| 0);
+        let counts = [
+            (Kind::NoSpace, info.counter(Counter::NoSpace)),
+            (Kind::LockTimeouts, info.counter(Counter::LockTimeouts)),
+            (Kind::SessionsRefused, info.counter(Counter::SessionsRefused)),
+            (Kind::RingsRefused, info.counter(Counter::RingsRefused)),
+            (Kind::HistoryGaps, gaps),
+            (Kind::QueryIdsOff, (info.query_ids.as_deref() == Some("off")).into()),
+            (Kind::OverflowWaits, info.counter(Counter::OverflowWaits)),
+            (Kind::OverflowTotals, info.counter(Counter::OverflowTotals)),
+            (Kind::NamesDropped, info.counter(Counter::NamesDropped)),
+        ];
+        let counted = counts
+            .into_iter()
+            .filter(|&(_, count)| count != 0)
+            .map(|(kind, count)| kind.warning(count, None));
+        let warnings =
+            info.reason.as_deref().and_then(Warning::not_collecting).into_iter().chain(counted).collect();
+        Self { info, warnings, ..Self::default() }
     }
 }

@@ -7,6 +7,7 @@ mod names;
 mod query;
 mod session;
 mod trace;
+mod warnings;
 
 pub use blocker::{Blocker, BlockerEntry, QueuedSession};
 pub(crate) use history::ByEvent;
@@ -20,3 +21,5 @@ pub use session::{
     CurrentWait, EventStats, IdleInTransaction, IdleWaits, Level, Session, SessionState, Snapshot, Totals,
 };
 pub use trace::{Activity, Execution, Executions, Outcome, TraceEntry, TraceKind};
+pub(crate) use warnings::Kind;
+pub use warnings::{Topic, Warning};

@@ -43,6 +43,7 @@ macro_rules! named {
             }
 
             /// The value that a segment and the C API know by this number.
+            #[allow(dead_code)]
             pub fn from_code(code: u64) -> Option<Self> {
                 Self::ALL.iter().copied().find(|&value| value as u64 == code)
             }

@@ -5,7 +5,7 @@ use crate::format::tables::{Point, PointEvent, Table};
 use crate::load::sample::Sample;
 use crate::model::{Counter, LaterCounter};
 use crate::segment::Segment;
-use crate::units::{Nanos, Timestamp};
+use crate::units::{Nanos, Ticks, Timestamp};
 
 /// A longer interval is left out, rather than shown as its average.
 const LONGEST_INTERVAL: Nanos = Nanos::from_millis(10_000);
@@ -14,6 +14,8 @@ const LONGEST_INTERVAL: Nanos = Nanos::from_millis(10_000);
 pub struct Historian {
     /// With the second of the wall clock in which it was taken.
     last: Option<(i64, Sample)>,
+    /// When that was taken.
+    sampled_at: Option<Ticks>,
 }
 
 impl Historian {
@@ -27,16 +29,28 @@ impl Historian {
         }
         // If this fails, the next tick tries again.
         let Some(sample) = Sample::take(segment, ticks) else { return };
-        let is_written = self.last.as_ref().map(|(_, last)| {
-            let point = point_between(segment, last, &sample, at);
-            point
-                .is_some_and(|point| segment.append(|row: &Stamped<Point>, at| row.write(at, &point)).is_ok())
-        });
+        let point = self.last.as_ref().and_then(|(_, last)| point_between(segment, last, &sample, at));
+        let is_written = point
+            .is_some_and(|point| segment.append(|row: &Stamped<Point>, at| row.write(at, &point)).is_ok());
         // A new monitor leaves a gap after the points of the one before.
-        if !is_written.unwrap_or(segment.length(Table::History).get() == 0) {
-            segment.counter(Counter::HistoryGaps).add(1);
+        if !is_written && (self.last.is_some() || segment.length(Table::History).get() != 0) {
+            self.count_gap(segment, ticks, at, point.is_none());
         }
+        self.sampled_at = Some(ticks);
         self.last = Some((second, sample));
+    }
+
+    /// A short gap that has no figures, as around a reset, is no cause for a warning.
+    fn count_gap(&self, segment: &Segment, ticks: Ticks, at: Timestamp, has_no_figures: bool) {
+        segment.counter(Counter::HistoryGaps).add(1);
+        let scale = segment.clock.scale;
+        let is_short = self.sampled_at.is_some_and(|start| scale.between(start, ticks) <= LONGEST_INTERVAL);
+        if !(is_short && has_no_figures) {
+            let last_point = || Some(scale.before(ticks, at.since(segment.log::<Point>().next_back()?.at)));
+            segment
+                .later_counter(LaterCounter::HistoryLapses)
+                .add_since(1, self.sampled_at.or_else(last_point));
+        }
     }
 }
 

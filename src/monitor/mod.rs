@@ -2,11 +2,13 @@
 //! segment's lock only when it has found something to do.
 
 pub mod blockers;
+pub(crate) mod checks;
 mod history;
 
 use std::sync::Arc;
 
 use blockers::{PERIOD, Watcher};
+use checks::Checks;
 use history::Historian;
 
 use crate::segment::Segment;
@@ -16,6 +18,7 @@ use crate::{Error, Result};
 /// It must be dropped by the thread that opened it.
 pub struct Monitor {
     segment: Arc<Segment>,
+    checks: Checks,
     historian: Historian,
     pub watcher: Watcher,
 }
@@ -28,13 +31,15 @@ impl Monitor {
             .monitor
             .lock(Nanos(0))
             .ok_or(Error::InvalidArgument("the segment already has a monitor"))?;
-        Ok(Self { historian: Historian::default(), watcher: Watcher::new(segment.clone()), segment })
+        let (checks, historian) = Default::default();
+        Ok(Self { checks, historian, watcher: Watcher::new(segment.clone()), segment })
     }
 
     /// Does what is due, and says how long to sleep.
     pub fn tick(&mut self, blockers_after: Option<Nanos>) -> Nanos {
         let segment = &*self.segment;
         let now = segment.clock.now();
+        self.checks.tick(segment, now);
         let mut is_tidy = !segment.has_unretired();
         if (!is_tidy || segment.needed_anchor().is_some())
             && let Ok(locked) = segment.lock(PERIOD)

@@ -3,17 +3,17 @@
 use std::path::Path;
 
 use super::names::Legend;
+use super::warnings;
 use crate::format::plain::readable;
 use crate::format::tables::{FIRST_ROW, Table};
-use crate::model::{Counter, Info};
+use crate::model::{Info, Warning};
 use crate::segment::Segment;
 use crate::segment::names::{NameKind, Property};
 use crate::units::Ticks;
 
 /// The clock, or the last sign of life if nothing runs any more.
 pub(super) fn now(segment: &Segment) -> Ticks {
-    let is_alive = || !segment.is_copy && segment.sessions().any(|claim| claim.slot.life.is_held());
-    if segment.is_running() || is_alive() {
+    if segment.has_life() {
         return segment.clock.now();
     }
     segment
@@ -27,18 +27,10 @@ pub(super) fn read(segment: &Segment, now: Ticks, legend: &Legend) -> Info {
     let property = |property: Property| legend.names.get(NameKind::Property, property as u64);
     let path = |path: &Path| readable(path.as_os_str().as_encoded_bytes());
     let counters = std::array::from_fn(|number| header.counters.0[number].get());
-    let count = |counter: Counter| counters[counter as usize];
-    let trouble = if count(Counter::NoSpace) != 0 {
-        Some("the file system that holds the segment has been full")
-    } else if count(Counter::LockTimeouts) != 0 {
-        Some("a process was stopped while it held the segment's lock")
-    } else {
-        (count(Counter::SessionsRefused) != 0 || count(Counter::RingsRefused) != 0)
-            .then_some("the segment has been at its memory limit")
-    };
+    let trouble = || warnings::read(segment, now).iter().find_map(Warning::reason).map(Into::into);
     Info {
         source: property(Property::Source),
-        reason: property(Property::Reason).or(trouble.map(Into::into)),
+        reason: property(Property::Reason).or_else(trouble),
         clock: segment.clock.name().into(),
         segment: path(&segment.path),
         segment_id: format!("{:016x}", segment.creation.segment_id).into(),

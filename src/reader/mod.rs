@@ -13,6 +13,7 @@ pub(crate) mod packed;
 mod queries;
 mod sessions;
 mod trace;
+pub(crate) mod warnings;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -23,7 +24,7 @@ pub use trace::Trace;
 use crate::Result;
 use crate::model::{
     Blocker, BlockerEntry, FullInfo, HistoryPoint, Info, LaterCounter, Query, QueuedSession, Session,
-    Snapshot,
+    Snapshot, Warning,
 };
 use crate::segment::Segment;
 use crate::segment::files::{self, Generation};
@@ -36,22 +37,22 @@ pub struct Reader(pub(crate) Arc<Segment>);
 
 /// The segments in `directory` that this user can read and has reason to trust, oldest first.
 pub fn discover(directory: &Path) -> Vec<Reader> {
-    files::discover(directory).into_iter().map(Reader::new).collect()
+    files::discover(directory).into_iter().filter_map(|segment| Reader::new(segment).ok()).collect()
 }
 
 impl Reader {
-    fn new(segment: Segment) -> Self {
-        Self(Arc::new(segment))
+    fn new(segment: Segment) -> Result<Self> {
+        Ok(Self(Arc::new(segment.with_hosts_clock()?)))
     }
 
     /// Opens a segment's file, or a copy of one.
     pub fn open(path: &Path) -> Result<Self> {
-        files::open_named(path).map(Self::new)
+        files::open_named(path).and_then(Self::new)
     }
 
     /// Opens a data directory's segment, after checking that it really is that directory's.
     pub fn open_data_directory(directory: &Path, generation: Generation) -> Result<Self> {
-        files::open_generation(directory, generation).map(Self::new)
+        files::open_generation(directory, generation).and_then(Self::new)
     }
 
     /// Facts about the segment.
@@ -68,7 +69,13 @@ impl Reader {
             overflow_query_waits: count(LaterCounter::OverflowQueryWaits),
             overflow_points: count(LaterCounter::OverflowPoints),
             lock_sleeps: count(LaterCounter::LockSleeps),
+            warnings: self.warnings()?,
         })
+    }
+
+    /// The ways in which the figures are incomplete, the gravest first. In ordinary running there are none.
+    pub fn warnings(&self) -> Result<Vec<Warning>> {
+        Ok(warnings::read(&self.0, info::now(&self.0)))
     }
 
     /// All sessions, and the totals that go with them.

@@ -13,6 +13,7 @@ mod sessions;
 mod trace;
 mod value;
 mod waits;
+mod warnings;
 
 pub use declaration::{Audience, Column, Declared, Field, Row, Type, Unit};
 pub use history::HistoryRow;

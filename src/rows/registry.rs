@@ -28,6 +28,8 @@ pub const WAITSCOPE_VIEW_QUERY_WAITS: u32 = 7;
 pub const WAITSCOPE_VIEW_HISTORY: u32 = 8;
 /// `waitscope_blockers`.
 pub const WAITSCOPE_VIEW_BLOCKERS: u32 = 9;
+/// `waitscope_warnings`.
+pub const WAITSCOPE_VIEW_WARNINGS: u32 = 10;
 
 /// The view with this number.
 pub(crate) fn view(number: u32) -> Result<View> {
@@ -60,6 +62,7 @@ pub(crate) fn view(number: u32) -> Result<View> {
             Ok(each(reader.history()?, |point| HistoryRow::of(point).collect()))
         }),
         WAITSCOPE_VIEW_BLOCKERS => View::new("blockers", |reader, _| Ok(all(reader.blocker_entries()?))),
+        WAITSCOPE_VIEW_WARNINGS => View::new("warnings", |reader, _| Ok(all(reader.warnings()?))),
         _ => return Err(Error::InvalidArgument("the view is no WAITSCOPE_VIEW_ constant")),
     })
 }

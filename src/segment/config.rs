@@ -43,13 +43,15 @@ impl Default for Config {
             ring_bytes: MIB,
             max_sessions: 4096,
             max_processes: None,
-            max_queries: 5000,
+            max_queries: Self::DEFAULT_QUERIES,
             history_seconds: 3600,
         }
     }
 }
 
 impl Config {
+    pub const DEFAULT_QUERIES: u64 = 5000;
+
     pub(super) fn check(&self) -> Result<()> {
         if !(8 * KIB..=32 * MIB).contains(&self.ring_bytes) {
             return Err(Error::InvalidArgument("the ring size must be from 8 kB to 32 MB"));

@@ -4,9 +4,12 @@ use super::mapped::Store;
 use super::plan::Plan;
 use super::{Config, Locked, PATIENCE, Segment, files};
 use crate::Result;
-use crate::clock::{Clock, monotonic};
-use crate::format::header::{Creation, FORMAT_VERSION};
+use crate::clock::{Clock, monotonic, monotonic_offset};
+use crate::format::header::{Creation, FORMAT_VERSION, Setup};
+use crate::format::mutex::kernel_marks_the_dead;
+use crate::format::plain::Plain;
 use crate::format::tables::{Size, Table, repair_tables};
+use crate::model::LaterCounter;
 use crate::units::{Nanos, Timestamp};
 
 impl Segment {
@@ -29,6 +32,7 @@ impl Segment {
         };
         let made = Store::create(new.file, &new.path, &creation, &plan.tables)
             .and_then(|store| {
+                setup(config).store(&store.header().setup);
                 Self::set_up(Self {
                     store,
                     creation,
@@ -43,6 +47,7 @@ impl Segment {
         match made {
             Ok(segment) => {
                 segment.header().host.0.lock(Nanos(0));
+                segment.later_counter(LaterCounter::UnreadableSegments).set(segment.notices().len() as u64);
                 Ok(segment)
             }
             Err(error) => {
@@ -73,6 +78,17 @@ impl Segment {
         }
         header.version.release(FORMAT_VERSION.into());
         Ok(self)
+    }
+}
+
+fn setup(config: &Config) -> Setup {
+    let offset = monotonic_offset();
+    Setup {
+        history_seconds: config.history_seconds,
+        max_queries: config.max_queries,
+        lacks_robust_futexes: (!kernel_marks_the_dead()).into(),
+        knows_monotonic_offset: offset.is_some().into(),
+        monotonic_offset: offset.unwrap_or(0) as u64,
     }
 }
 

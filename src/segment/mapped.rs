@@ -12,7 +12,6 @@ use crate::format::stats::FullReset;
 use crate::format::tables::{Row, Table};
 #[cfg(loom)]
 pub(super) use crate::loom::store::Store;
-use crate::model::{Counter, LaterCounter};
 use crate::sync::Word;
 use crate::{Error, Result};
 
@@ -36,7 +35,8 @@ impl Segment {
         let id = FileId::of(&file.metadata().map_err(Error::io("examine", path))?);
         let store = Store::open(file, path)?;
         let creation = Creation::load(&store.header().creation);
-        let clock = Clock { is_counter: creation.clock_is_counter != 0, scale: creation.clock_scale };
+        let clock =
+            Clock { is_counter: creation.clock_is_counter != 0, scale: creation.clock_scale, shift: 0 };
         let is_copy = (id.device, id.inode) != (creation.file.device, creation.file.inode);
         Ok(Self {
             store,
@@ -61,14 +61,6 @@ impl Segment {
 
     pub fn is_running(&self) -> bool {
         !self.is_copy && self.header().host.0.is_held()
-    }
-
-    pub fn later_counter(&self, counter: LaterCounter) -> &Word {
-        &self.header().counters.0[counter as usize]
-    }
-
-    pub fn counter(&self, counter: Counter) -> &Word {
-        &self.header().counters.0[counter as usize]
     }
 
     pub fn epoch(&self) -> u32 {

@@ -6,6 +6,7 @@
 
 pub mod anchors;
 mod config;
+pub mod counts;
 mod create;
 pub mod files;
 mod lock;
@@ -21,6 +22,7 @@ mod sessions;
 mod slots;
 #[cfg_attr(loom, allow(dead_code))]
 mod store;
+mod time_namespace;
 pub mod totals;
 
 pub use config::Config;

@@ -37,6 +37,7 @@ pub enum Property {
     Reason = 1,
     ServerVersion = 2,
     QueryIds = 3,
+    Monitor = 4,
     /// This and the numbers that follow hold the path in pieces.
     DataDirectory = 256,
 }

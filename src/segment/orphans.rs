@@ -9,6 +9,7 @@ impl Segment {
     /// Notes a crash restart of the host, after which its custom events may have other numbers.
     pub fn begin_epoch(&self) {
         self.header().epoch.add(1);
+        self.forget_lacks();
         // Without the lock, the dead are left to its next holder.
         if let Ok(locked) = self.lock(PATIENCE) {
             locked.retire_ended();

@@ -46,6 +46,11 @@ impl Segment {
         self.slots().filter_map(|(index, slot)| self.claim_at(index, slot))
     }
 
+    /// Whether the host or any of its sessions is alive.
+    pub fn has_life(&self) -> bool {
+        self.is_running() || !self.is_copy && self.sessions().any(|claim| claim.slot.life.is_held())
+    }
+
     pub fn session(&self, id: SessionId) -> Result<Claim<'_>> {
         self.sessions().find(|claim| claim.id == id).ok_or(Error::NoSuchSession(id))
     }

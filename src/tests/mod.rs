@@ -14,6 +14,7 @@ mod rings;
 mod sample;
 mod traces;
 mod vandal;
+mod warnings;
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;

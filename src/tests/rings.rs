@@ -39,7 +39,7 @@ impl Plain for Held<'_> {
 fn ring_of<'a>(host: &'a Host, writer: &'a Writer) -> (&'a [Place], RingWriter<'a>, Cursor) {
     let claim = writer.claim();
     let places = host.segment.store.ring(claim.slot.ring().unwrap()).unwrap();
-    let ring = RingWriter::new(places, &claim.body.head, host.segment.counter(Counter::RingWraps));
+    let ring = RingWriter::new(places, &claim.body.head, host.segment.counter(Counter::RingWraps).word());
     (places, ring, Cursor::open(host.reader.0.clone(), claim.id).unwrap())
 }
 

@@ -21,6 +21,7 @@ use crate::Result;
 use crate::format::ring::RingWriter;
 use crate::format::slot::{Capture, Identity};
 use crate::model::{Counter, Level, Outcome};
+use crate::segment::counts::Lack;
 use crate::segment::{Claim, Locked, PATIENCE, Segment};
 use crate::units::Nanos;
 
@@ -57,7 +58,7 @@ impl Writer {
             locked.anchor();
             locked.claim(identity)
         });
-        let claim = claimed.inspect_err(|_| segment.counter(Counter::SessionsRefused).add(1))?;
+        let claim = claimed.inspect_err(|_| segment.count_refusal(Lack::Session))?;
         Ok(Box::write(
             room,
             Self {
@@ -102,13 +103,16 @@ impl Writer {
         let segment = self.segment;
         let traced = self.lock().and_then(|locked| {
             let places = locked.claim_ring(&self.claim)?;
-            self.ring =
-                Some(RingWriter::new(places, &self.claim.body.head, segment.counter(Counter::RingWraps)));
+            self.ring = Some(RingWriter::new(
+                places,
+                &self.claim.body.head,
+                segment.counter(Counter::RingWraps).word(),
+            ));
             self.publish_level(Level::Trace);
             Ok(())
         });
         traced.inspect_err(|_| {
-            segment.counter(Counter::RingsRefused).add(1);
+            segment.count_refusal(Lack::Ring);
             self.publish_level(Level::Stats);
         })
     }

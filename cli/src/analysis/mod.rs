@@ -4,5 +4,4 @@ pub mod blocking;
 pub mod events;
 pub mod executions;
 pub mod history;
-pub mod losses;
 pub mod queries;

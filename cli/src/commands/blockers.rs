@@ -3,21 +3,23 @@
 use std::io::Write;
 
 use anyhow::Result;
-use waitscope::model::{BlockerEntry, Text};
+use waitscope::model::{BlockerEntry, Text, Topic};
 
 use crate::analysis::blocking;
 use crate::args::Blockers;
 use crate::output::console::{self, Ink, note};
 use crate::output::{Format, human, text};
 use crate::source::Source;
+use crate::source::warnings::warn;
 use crate::when::{Span, When};
 
 pub fn run(source: &Source, options: &Blockers) -> Result<()> {
-    let now = super::look(source, &options.layout)?.snapshot.info.at;
+    let info = super::look(source, &options.layout)?.snapshot.info;
     let span = match &options.at {
-        Some(at) => moment(at, now),
-        None => options.period.at(now)?,
+        Some(at) => moment(at, info.at),
+        None => options.period.at(info.at)?,
     };
+    warn(source, &info, &[Topic::Blockers], span)?;
     let mut entries = source.blockers()?;
     let oldest = entries.iter().map(|entry| entry.edge.started_at).min();
     entries.retain(|entry| blocking::reaches_into(entry, span));

@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use waitscope::Nanos;
 use waitscope::load::{Break, QueryKey, Reading};
-use waitscope::model::{Counter, EventName, Query, Snapshot, Text, Totals};
+use waitscope::model::{Counter, EventName, Query, Snapshot, Text, Topic, Totals, Warning};
 use waitscope::rows::{Field, Type, Value};
 
 use crate::analysis::events;
@@ -16,6 +16,7 @@ use crate::output::console::{self, Ink, note};
 use crate::output::table::{Cell, Table};
 use crate::output::{Layout, field, human};
 use crate::source::Source;
+use crate::source::warnings::{bears_on, since_reset, tell};
 
 const EVENTS_DRAWN: usize = 15;
 
@@ -118,8 +119,11 @@ impl Comparison {
 }
 
 pub fn run(options: &Diff) -> Result<()> {
-    let read = |path| Source::open_file(path).and_then(|source| source.reading(source.overview()?));
-    let (earlier, later) = (read(&options.before)?, read(&options.after)?);
+    let read = |path| -> Result<_> {
+        let source = Source::open_file(path)?;
+        Ok((source.reading(source.overview()?)?, source.warnings()?))
+    };
+    let ((earlier, of_earlier), (later, of_later)) = (read(&options.before)?, read(&options.after)?);
     let (before, after) = (&earlier.overview.snapshot, &later.overview.snapshot);
     ensure!(
         before.info.segment_id != after.info.segment_id || before.info.at <= after.info.at,
@@ -128,6 +132,13 @@ pub fn run(options: &Diff) -> Result<()> {
         options.after
     );
     let comparison = Comparison::new(&earlier, &later);
+    let bearing = |mut warnings: Vec<Warning>, snapshot: &Snapshot| {
+        let (info, topics) = (&snapshot.info, [Topic::Waits, Topic::Queries]);
+        warnings.retain(|warning| bears_on(warning, info, &topics, since_reset(info)));
+        warnings
+    };
+    let (of_earlier, of_later) = (bearing(of_earlier, before), bearing(of_later, after));
+    tell(of_earlier.iter().filter(|it| of_later.iter().all(|later| later.kind != it.kind)).chain(&of_later));
     let grew = |count: fn(&Snapshot) -> u64| count(after) > count(before);
     match comparison.discontinuity {
         Some(Break::Reset) => {

@@ -5,10 +5,13 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use clap::CommandFactory;
 
-use super::{blockers, diff, explain, export, history, queries, save, sessions, slow, trace, waits};
+use super::{
+    blockers, diff, explain, export, history, queries, save, sessions, slow, trace, waits, warnings,
+};
 use crate::args::{Arguments, Command, WrongUsage};
 use crate::output::Layout;
 use crate::output::console;
+use crate::source::warnings::tell;
 use crate::source::{Place, Source};
 use crate::{metrics, report, top};
 
@@ -18,6 +21,7 @@ pub fn run(Arguments { command, place }: Arguments) -> Result<()> {
     }
     match command {
         Command::Info(layout) => info(&place.open()?, &layout),
+        Command::Warnings(layout) => warnings::run(&place.open()?, &layout),
         Command::Sessions(options) => sessions::run(&place.open()?, &options),
         Command::Waits(options) => waits::run(&place.open()?, &options),
         Command::Queries(options) => queries::run(&place.open()?, &options),
@@ -39,7 +43,9 @@ pub fn run(Arguments { command, place }: Arguments) -> Result<()> {
 }
 
 fn info(source: &Source, layout: &Layout) -> Result<()> {
-    Ok(layout.print_one(source.full_info()?)?)
+    let info = source.full_info()?;
+    tell(&info.warnings);
+    Ok(layout.print_one(info)?)
 }
 
 fn completions(shell: clap_complete::Shell) -> Result<()> {

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use anyhow::{Result, anyhow};
 use waitscope::Nanos;
-use waitscope::model::{BlockerEntry, Execution, Session};
+use waitscope::model::{BlockerEntry, Execution, Session, Topic};
 use waitscope::rows::{Field, Type};
 
 use super::slow::{execution_columns, execution_values};
@@ -16,11 +16,14 @@ use crate::args::Explain;
 use crate::output::console::{self, Ink};
 use crate::output::table::{Cell, Table};
 use crate::output::{field, human};
+use crate::source::warnings::warn;
 use crate::source::{self, Source};
 
 pub fn run(source: &Source, options: &Explain) -> Result<()> {
     let snapshot = super::look(source, &options.layout)?.snapshot;
     let found = find(source, options.session.one(&snapshot)?, options.execution)?;
+    let span = executions::span_of(&found.execution);
+    warn(source, &snapshot.info, &[Topic::Traces, Topic::Blockers], span)?;
     let workers = workers_of(&found, source, &snapshot.sessions)?;
     let texts = Texts::of(source)?;
     if options.layout.is_brief() {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::{Result, bail};
-use waitscope::model::{EventName, Executions, Session, Snapshot, TraceEntry, TraceKind};
+use waitscope::model::{EventName, Executions, Session, Snapshot, Topic, TraceEntry, TraceKind};
 use waitscope::{Nanos, Timestamp};
 
 use crate::analysis::executions;
@@ -12,11 +12,19 @@ use crate::analysis::queries::{self, Texts};
 use crate::args::{Export, ExportFormat};
 use crate::output::console::Progress;
 use crate::output::{file, human, text};
+use crate::source::warnings::{since_reset, warn};
 use crate::source::{self, Source};
+use crate::when::Span;
 
 pub fn run(source: &Source, options: &Export) -> Result<()> {
     let snapshot = source.snapshot()?;
     let chosen = options.session.find(&snapshot)?;
+    match (options.format, chosen) {
+        (ExportFormat::Folded, None) => {
+            warn(source, &snapshot.info, &[Topic::Queries], since_reset(&snapshot.info))?
+        }
+        _ => warn(source, &snapshot.info, &[Topic::Traces], Span::ALWAYS)?,
+    }
     if let Some(session) = chosen.filter(|session| !session.has_ring) {
         return Err(source::no_ring(session));
     }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use waitscope::Nanos;
-use waitscope::model::{HistoryPoint, Info};
+use waitscope::model::{HistoryPoint, Info, Topic, Warning};
 use waitscope::rows::HistoryRow;
 
 use crate::analysis::history;
@@ -11,12 +11,14 @@ use crate::output::console::{self, Ink, note};
 use crate::output::human;
 use crate::output::table::{Cell, Table};
 use crate::source::Source;
+use crate::source::warnings::warn;
 
 pub fn run(source: &Source, options: &History) -> Result<()> {
     let info = super::look(source, &options.layout)?.snapshot.info;
-    let all = source.history()?;
-    let reason = why_none(&all, &info);
-    let mut points = history::within(all, options.period.at(info.at)?);
+    let (all, span) = (source.history()?, options.period.at(info.at)?);
+    warn(source, &info, &[Topic::History], span)?;
+    let reason = why_none(&all, &info, &source.warnings()?);
+    let mut points = history::within(all, span);
     if points.is_empty() {
         note(reason);
     }
@@ -29,7 +31,9 @@ pub fn run(source: &Source, options: &History) -> Result<()> {
     Ok(options.layout.print(&[], points.iter().flat_map(HistoryRow::of))?)
 }
 
-fn why_none(all: &[HistoryPoint], info: &Info) -> String {
+fn why_none(all: &[HistoryPoint], info: &Info, warnings: &[Warning]) -> String {
+    let lacks_worker =
+        |warning: &Warning| matches!(&*warning.kind, "no_worker" | "worker_stopped" | "not_collecting");
     match all.first().zip(all.last()) {
         Some((first, last)) => format!(
             "the history has nothing for that time; it runs from {} to {}",
@@ -37,6 +41,9 @@ fn why_none(all: &[HistoryPoint], info: &Info) -> String {
             human::moment(last.at)
         ),
         None if info.history_seconds == 0 => "no history is kept. Set waitscope.history, and restart".into(),
+        None if warnings.iter().any(lacks_worker) => {
+            "there is no history, since the worker is not running".into()
+        }
         None => "there is no history yet; a point is added each second".into(),
     }
 }

@@ -13,6 +13,7 @@ mod sessions;
 mod slow;
 mod trace;
 mod waits;
+mod warnings;
 
 pub use dispatch::run;
 use look::look;

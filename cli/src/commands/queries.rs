@@ -1,24 +1,23 @@
 //! `waitscope queries`.
 
 use anyhow::Result;
+use waitscope::model::Topic;
 use waitscope::rows::QueryWaits;
 
 use crate::analysis::queries;
 use crate::args::Queries;
-use crate::output::console::{self, Ink, note};
+use crate::output::console::{self, Ink};
 use crate::output::human;
 use crate::output::table::{Cell, Table};
 use crate::source::Source;
+use crate::source::warnings::{since_reset, warn};
 
 /// The table adds up the events that have less of a query's time than this.
 const SMALL_SHARE: f64 = 0.001;
 
 pub fn run(source: &Source, options: &Queries) -> Result<()> {
-    if super::look(source, &options.layout)?.snapshot.info.query_ids.as_deref() == Some("off") {
-        note(
-            "the server computes no query ids, so all statements share one row. Set compute_query_id = auto",
-        );
-    }
+    let info = super::look(source, &options.layout)?.snapshot.info;
+    warn(source, &info, &[Topic::Queries], since_reset(&info))?;
     let mut queries = queries::heaviest_first(source.queries()?);
     queries.truncate(options.limit.unwrap_or(usize::MAX));
     if !options.layout.is_brief() {

@@ -9,6 +9,7 @@ use crate::args::{Save, WrongUsage};
 use crate::output::console::Progress;
 use crate::output::file;
 use crate::saved::{Tables, Writer};
+use crate::source::warnings::tell;
 use crate::source::{self, Source};
 
 pub fn run(source: &Source, options: &Save) -> Result<()> {
@@ -30,6 +31,7 @@ fn copy(source: &Source, out: &mut dyn Write) -> Result<()> {
         blockers: source.blockers()?,
         info: source.full_info()?,
     };
+    tell(&tables.info.warnings);
     let snapshot = &mut tables.snapshot;
     source::note_if_empty(snapshot);
     let (mut writer, mut progress) = (Writer::new(out)?, Progress::new());

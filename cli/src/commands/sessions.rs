@@ -1,7 +1,7 @@
 //! `waitscope sessions`.
 
 use anyhow::Result;
-use waitscope::model::Session;
+use waitscope::model::{Session, Topic};
 
 use crate::analysis::queries::Texts;
 use crate::args::Sessions;
@@ -9,9 +9,12 @@ use crate::output::console::{self, Ink};
 use crate::output::human;
 use crate::output::table::{Cell, Table};
 use crate::source::Source;
+use crate::source::warnings::warn;
+use crate::when::Span;
 
 pub fn run(source: &Source, options: &Sessions) -> Result<()> {
     let snapshot = super::look(source, &options.layout)?.snapshot;
+    warn(source, &snapshot.info, &[Topic::Waits], Span { from: snapshot.info.at, ..Span::ALWAYS })?;
     let sessions = options.session.among(&snapshot)?;
     if !options.layout.is_brief() {
         return Ok(options.layout.print(&[], sessions.iter().cloned())?);

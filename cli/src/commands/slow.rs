@@ -1,7 +1,7 @@
 //! `waitscope slow`.
 
 use anyhow::Result;
-use waitscope::model::Execution;
+use waitscope::model::{Execution, Topic};
 use waitscope::rows::{Declared, Field, Row, Type, Value};
 
 use crate::analysis::executions::{self, Explained};
@@ -10,11 +10,13 @@ use crate::args::Slow;
 use crate::output::console::{self, note};
 use crate::output::table::{Cell, Table};
 use crate::output::{Format, field, human};
+use crate::source::warnings::warn;
 use crate::source::{self, Source};
 
 pub fn run(source: &Source, options: &Slow) -> Result<()> {
     let snapshot = super::look(source, &options.layout)?.snapshot;
     let (sessions, span) = (options.session.among(&snapshot)?, options.period.at(snapshot.info.at)?);
+    warn(source, &snapshot.info, &[Topic::Traces], span)?;
     let wanted = |execution: &Execution| {
         execution.elapsed >= options.over && span.overlaps(executions::span_of(execution))
     };

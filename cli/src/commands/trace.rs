@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use waitscope::model::{TraceEntry, TraceKind};
+use waitscope::model::{Topic, TraceEntry, TraceKind};
 use waitscope::rows::{Declared, Row};
 
 use crate::args::Trace;
 use crate::output::console::note;
 use crate::output::{Printer, human};
+use crate::source::warnings::warn;
 use crate::source::{self, Source};
+use crate::when::Span;
 
 const BRIEF: [&str; 9] = [
     "seq",
@@ -29,6 +31,7 @@ const POLL: Duration = Duration::from_millis(20);
 pub fn run(source: &Source, options: &Trace) -> Result<()> {
     let snapshot = super::look(source, &options.layout)?.snapshot;
     let session = options.session.one(&snapshot)?;
+    warn(source, &snapshot.info, &[Topic::Traces], Span { from: session.started_at, ..Span::ALWAYS })?;
     let entries = source.trace(session)?.ok_or_else(|| source::no_ring(session))?;
     let mut printer = options.layout.printer(TraceEntry::FIELDS.into(), &BRIEF)?;
     if options.layout.is_brief() {

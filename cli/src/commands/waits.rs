@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use waitscope::histogram::{BUCKETS, Distribution};
 use waitscope::load::Reading;
-use waitscope::model::{EventName, EventStats, IdleInTransaction, Session, Totals};
+use waitscope::model::{EventName, EventStats, IdleInTransaction, Session, Topic, Totals};
 use waitscope::rows::{ClusterWaits, Declared, SessionWaits};
 use waitscope::{Nanos, Overview, SessionId};
 
@@ -17,6 +17,8 @@ use crate::output::console::{self, Ink, Progress, note};
 use crate::output::table::{Cell, Table};
 use crate::output::{Layout, field, human};
 use crate::source::Source;
+use crate::source::warnings::{since_reset, warn};
+use crate::when::Span;
 
 const BRIEF: [&str; 9] = [
     "backend_type",
@@ -32,11 +34,14 @@ const BRIEF: [&str; 9] = [
 
 pub fn run(source: &Source, options: &Waits) -> Result<()> {
     let overview = super::look(source, &options.layout)?;
+    let info = overview.snapshot.info.clone();
     let session = options.session.find(&overview.snapshot)?.cloned();
     let (mut totals, mut session, idle) = match options.interval {
         Some(interval) => change_over(interval, source, overview, session.map(|session| session.id))?,
         None => (overview.snapshot.totals, session, overview.idle_in_transaction),
     };
+    let span = options.interval.map_or(since_reset(&info), |_| Span { from: info.at, ..Span::ALWAYS });
+    warn(source, &info, &[Topic::Waits], span)?;
     // A column that is nearly always empty is not worth its room.
     let is_ours = |part: &&IdleInTransaction| part.of.0 == session.as_ref().map(|session| session.id);
     let has_idle = !options.no_idle && idle.iter().filter(is_ours).any(|part| part.calls != 0);

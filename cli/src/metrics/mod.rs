@@ -8,13 +8,14 @@ use std::net::TcpListener;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
-use waitscope::model::{EventName, Snapshot};
+use waitscope::model::{EventName, Snapshot, Topic};
 use waitscope::{Load, Nanos, Overview};
 
 use crate::analysis::events;
 use crate::args::{Metrics, Serve};
 use crate::output::console::note;
 use crate::output::file;
+use crate::source::warnings::{since_reset, warn};
 use crate::source::{self, Place, Source, Watcher};
 use series::Page;
 
@@ -23,6 +24,7 @@ fn page_of(overview: &Overview, source: &Source, queries: u16) -> Result<Page> {
     page.up(overview.snapshot.info.running);
     page.snapshot(&overview.snapshot);
     page.idle_in_transaction(&overview.idle_in_transaction);
+    page.warnings(&source.warnings()?);
     if queries > 0 {
         page.queries(source.queries()?, queries.into());
     }
@@ -42,6 +44,8 @@ pub fn print(place: &Place, options: &Metrics) -> Result<()> {
     let read = place.open().and_then(|source| {
         let overview = source.overview()?;
         source::note_if_empty(&overview.snapshot);
+        let info = &overview.snapshot.info;
+        warn(&source, info, &[Topic::Waits, Topic::Queries], since_reset(info))?;
         page_of(&overview, &source, options.series.queries)
     });
     // Otherwise the collector would go on serving the last file, which says that the server is up.

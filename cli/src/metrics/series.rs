@@ -7,7 +7,7 @@ use prometheus::TextEncoder;
 use prometheus::proto::{self, MetricFamily, MetricType};
 use waitscope::Nanos;
 use waitscope::histogram::{self, Distribution, OCTAVES};
-use waitscope::model::{Counter, EventName, IdleInTransaction, Info, Query, SessionState, Snapshot};
+use waitscope::model::{Counter, EventName, IdleInTransaction, Info, Query, SessionState, Snapshot, Warning};
 
 use crate::analysis::queries;
 use crate::output::text;
@@ -86,6 +86,24 @@ impl Page {
             "blocker_lookups_total",
             "Times that the lock manager was asked for blockers.",
             count(Counter::BlockerLookups),
+        );
+    }
+
+    /// Every kind has its series, so that a first warning shows as an increase.
+    pub fn warnings(&mut self, warnings: &[Warning]) {
+        let mut by_kind: BTreeMap<&str, (u64, bool)> =
+            Warning::kinds().map(|kind| (kind, (0, false))).collect();
+        by_kind.extend(warnings.iter().map(|warning| (&*warning.kind, (warning.count, warning.ongoing))));
+        let series = || by_kind.iter().map(|(kind, &figures)| (labels(&[("kind", kind)]), figures));
+        self.plain(
+            "warnings_total",
+            "How often the figures became incomplete, by kind. `waitscope warnings` says what to do.",
+            series().map(|(labels, (count, _))| (labels, count as f64)),
+        );
+        self.plain(
+            "warning_ongoing",
+            "Whether that is so still.",
+            series().map(|(labels, (_, ongoing))| (labels, u8::from(ongoing).into())),
         );
     }
 

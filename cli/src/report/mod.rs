@@ -7,13 +7,16 @@ use std::cmp::Reverse;
 
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use waitscope::model::{BlockerEntry, Execution, HistoryPoint, Info, Query, Snapshot, Text};
+use waitscope::model::{
+    BlockerEntry, Counter, Execution, HistoryPoint, Info, Query, Snapshot, Text, Topic, Warning,
+};
 
 use crate::analysis::executions::{self, Explained};
 use crate::analysis::queries::{self, Texts};
-use crate::analysis::{blocking, events, history, losses};
+use crate::analysis::{blocking, events, history};
 use crate::args::Report;
 use crate::output::{file, human, text};
+use crate::source::warnings::{bears_on, occurrence, since_reset, tell};
 use crate::source::{self, Source};
 use charts::LatencyAxis;
 
@@ -31,7 +34,7 @@ const SECTIONS: [(&str, &str); 6] = [
     ("queries", "Top queries by wait"),
     ("slowest", "Slowest executions"),
     ("blockers", "Blockers"),
-    ("lost", "What was lost"),
+    ("lost", "Warnings"),
 ];
 
 pub fn run(source: &Source, options: &Report) -> Result<()> {
@@ -43,13 +46,19 @@ pub fn run(source: &Source, options: &Report) -> Result<()> {
     let wanted = |execution: &Execution| span.overlaps(executions::span_of(execution));
     let (slowest, _) = executions::slowest(source, &snapshot.sessions, ROWS, wanted)?;
     let info = &snapshot.info;
+    let mut warnings = source.warnings()?;
+    warnings.retain(|warning| {
+        bears_on(warning, info, &[Topic::History, Topic::Blockers, Topic::Traces], span)
+            || bears_on(warning, info, &[Topic::Waits, Topic::Queries], since_reset(info))
+    });
+    tell(&warnings);
     let sections = [
         load(&points),
         top_events(&snapshot),
         top_queries(info, &queries),
-        slowest_executions(&slowest, &Texts::new(&queries, &source.queued_sessions()?)),
+        slowest_executions(info, &slowest, &Texts::new(&queries, &source.queued_sessions()?)),
         blocker_trees(&blockers),
-        lost(info),
+        lost(info, &warnings),
     ];
     let page = html! {
         (DOCTYPE)
@@ -63,7 +72,7 @@ pub fn run(source: &Source, options: &Report) -> Result<()> {
                 style { (PreEscaped(include_str!("style.css"))) }
             }
             body {
-                (header(&snapshot, &points))
+                (header(&snapshot, &points, &warnings))
                 @for ((id, title), body) in SECTIONS.iter().zip(sections) {
                     section id=(id) { h2 { (title) } (body) }
                 }
@@ -78,7 +87,7 @@ fn statement(words: &str) -> String {
     text::fit(&text::line(words), 240).into()
 }
 
-fn header(snapshot: &Snapshot, points: &[HistoryPoint]) -> Markup {
+fn header(snapshot: &Snapshot, points: &[HistoryPoint], warnings: &[Warning]) -> Markup {
     let (info, whole) = (&snapshot.info, history::sum(points));
 
     let mean = history::active_sessions(&whole);
@@ -92,6 +101,9 @@ fn header(snapshot: &Snapshot, points: &[HistoryPoint]) -> Markup {
             @if !info.running { " · " span.warn { "the server was not running" } }
         }
         @if let Some(advice) = source::why_empty(snapshot) { p.warn { "Note: " (text::line(&advice)) } }
+        @if !warnings.is_empty() {
+            p.warn { "These figures are incomplete: see " a href="#lost" { (human::counted(warnings.len() as u64, "warning")) } "." }
+        }
         nav { @for (id, title) in SECTIONS { a href={ "#" (id) } { (title) } " " } }
         @if let Some(busiest) = history::busiest(&whole).first() {
             dl.figures {
@@ -192,14 +204,17 @@ fn top_queries(info: &Info, all: &[Query]) -> Markup {
     }
 }
 
-fn slowest_executions(slowest: &[Explained], texts: &Texts) -> Markup {
+fn slowest_executions(info: &Info, slowest: &[Explained], texts: &Texts) -> Markup {
     if slowest.is_empty() {
         return html! {
             p { "None is on record. Only sessions with waitscope.capture = 'trace' keep theirs." }
         };
     }
     html! {
-        p { "Of those that the rings still hold." }
+        p {
+            "Of those that the rings still hold."
+            @if info.counter(Counter::RingWraps) > 0 { " Raise waitscope.ring_size to see further back." }
+        }
         table {
             tr {
                 th { "Query" } th { "Started" } th { "Session" } th.n { "Elapsed" } th { "Outcome" }
@@ -255,21 +270,19 @@ fn blocker_trees(entries: &[BlockerEntry]) -> Markup {
     }
 }
 
-fn lost(info: &Info) -> Markup {
-    let losses: Vec<_> = losses::losses(info).collect();
+fn lost(info: &Info, warnings: &[Warning]) -> Markup {
     html! {
         @if info.crash_restarts > 0 {
             p.warn { "The server has had " (human::counted(info.crash_restarts, "crash restart")) "." }
         }
-        @if let Some(reason) = &info.reason { p.warn { (text::line(reason)) } }
-        @if losses.is_empty() {
-            p { "Nothing." }
+        @if warnings.is_empty() {
+            p { "None bears on these figures." }
         } @else {
-            table { @for (counter, count, meaning) in losses {
+            table { @for warning in warnings {
                 tr {
-                    td { code { (counter.name()) } }
-                    td.n { (human::count(count)) }
-                    td.text style="width:70%" { (meaning) }
+                    td { code { (text::line(&warning.kind)) } }
+                    td { (occurrence(warning)) }
+                    td.text style="width:60%" { (text::line(&warning.message)) }
                 }
             } }
         }

@@ -205,6 +205,10 @@ macro_rules! extended_records {
                 })*
                 Ok(model)
             }
+
+            fn list_bytes(&self) -> usize {
+                0 $(+ self.$field.as_ref().map_or(0, |saved| list_bytes(|model: &Self::Model| &model.$field, saved)))*
+            }
         }
     )+};
 }
@@ -312,9 +316,41 @@ fields! {
     SessionId as OfSession: |id| OfSession { session_id: id.0 }, |of| Ok(SessionId(of.session_id));
 }
 
+#[derive(Serialize, Deserialize)]
+struct Warning {
+    kind: Text,
+    count: u64,
+    message: Text,
+    #[serde(default, skip_serializing_if = "is_default")]
+    first_at: Option<i64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    last_at: Option<i64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    ongoing: bool,
+}
+
+fields! {
+    model::Warning as Warning:
+        |it| Warning {
+            kind: it.kind.clone(),
+            count: it.count,
+            message: it.message.clone(),
+            first_at: it.first_at.to_saved(),
+            last_at: it.last_at.to_saved(),
+            ongoing: it.ongoing,
+        },
+        |saved| {
+            let mut it = model::Warning::default();
+            (it.kind, it.count, it.message, it.ongoing) = (saved.kind, saved.count, saved.message, saved.ongoing);
+            (it.first_at, it.last_at) = (saved.first_at.map(Timestamp), saved.last_at.map(Timestamp));
+            Ok(it)
+        };
+}
+
 extended_records! {
     FullInfo extends info: Info {
         blocker_lookups_failed: u64, overflow_query_waits: u64, overflow_points: u64, lock_sleeps: u64,
+        warnings: Vec<Warning>,
     }
     BlockerEntry extends edge: Blocker {
         tuple: Option<Text>, is_rest: bool, waiters: u64, leader_pid: Option<u32>, blocker_waits: bool,

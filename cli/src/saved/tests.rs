@@ -154,6 +154,8 @@ fn unknown_blocks_fields_and_counters_are_skipped() {
     let grown = INFO.replace(r#""counters":{}"#, r#""counters":{"no_space":7,"new":1},"new":[{"a":1}]"#);
     let read = Saved::decode(&file_of(&[plain(99, "anything"), plain(kind::INFO, &grown)])).unwrap();
     assert_eq!(read.snapshot.info.counter(Counter::NoSpace), 7);
+    let [warning] = &read.info.warnings[..] else { panic!("{:?}", read.info.warnings) };
+    assert_eq!((&*warning.kind, warning.count, warning.last_at), ("no_space", 7, None));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! What to tell the user when a source lacks what was asked for.
 
 use anyhow::anyhow;
-use waitscope::model::{Session, Snapshot};
+use waitscope::model::{FullInfo, Session, Snapshot};
 
 use crate::output::console::note;
 
@@ -13,17 +13,21 @@ const CAPTURE_IS_OFF: &str = "no session has collected anything, so waitscope.ca
 pub fn why_empty(snapshot: &Snapshot) -> Option<String> {
     let is_empty =
         snapshot.sessions.is_empty() && snapshot.totals.iter().all(|totals| totals.waits.is_empty());
+    let is_hindered = || {
+        let warnings = FullInfo::from(snapshot.info.clone()).warnings;
+        warnings.iter().any(|warning| matches!(&*warning.kind, "not_collecting" | "sessions_refused"))
+    };
     match &snapshot.info.reason {
         _ if !is_empty => None,
-        Some(reason) => Some(format!("nothing is being collected: {reason}")),
-        None => Some(CAPTURE_IS_OFF.into()),
+        Some(reason) if is_hindered() => Some(format!("nothing is being collected: {reason}")),
+        _ => Some(CAPTURE_IS_OFF.into()),
     }
 }
 
-/// Tells the user why a snapshot is empty, if it is.
+/// Tells the user if a snapshot is empty because capture is off. Any other cause is a warning.
 pub fn note_if_empty(snapshot: &Snapshot) {
-    if let Some(reason) = why_empty(snapshot) {
-        note(reason);
+    if let Some(advice) = why_empty(snapshot).filter(|why| why == CAPTURE_IS_OFF) {
+        note(advice);
     }
 }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use waitscope::load::Reading;
 use waitscope::model::{
-    BlockerEntry, FullInfo, HistoryPoint, Info, Query, QueuedSession, Session, Snapshot, TraceEntry,
+    BlockerEntry, FullInfo, HistoryPoint, Info, Query, QueuedSession, Session, Snapshot, TraceEntry, Warning,
 };
 use waitscope::{Error, Overview, Reader};
 
@@ -26,6 +26,13 @@ impl Source {
         Ok(match self {
             Self::Segment(reader) => reader.full_info()?,
             Self::Saved(saved) => saved.info.clone(),
+        })
+    }
+
+    pub fn warnings(&self) -> Result<Vec<Warning>> {
+        Ok(match self {
+            Self::Segment(reader) => reader.warnings()?,
+            Self::Saved(saved) => saved.info.warnings.clone(),
         })
     }
 

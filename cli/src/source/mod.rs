@@ -4,6 +4,7 @@ mod advice;
 mod contents;
 mod place;
 mod selector;
+pub mod warnings;
 
 pub use advice::{no_ring, note_if_empty, why_empty};
 pub use contents::Source;

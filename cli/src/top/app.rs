@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use waitscope::load::{Change, Reading, Work};
-use waitscope::model::HistoryPoint;
+use waitscope::model::{HistoryPoint, Info, Topic, Warning};
 use waitscope::{Nanos, SessionId};
 
 use super::locks::Locks;
@@ -13,10 +13,23 @@ use super::view::{Sort, View};
 use crate::analysis::history;
 use crate::analysis::queries::Texts;
 use crate::args::Top;
-use crate::source::Watcher;
+use crate::source::warnings::bears_on;
+use crate::source::{Source, Watcher};
+use crate::when::Span;
 
 /// More points than any terminal has columns.
 const POINTS_KEPT: usize = 1000;
+
+/// A warning is shown for so long after it last happened: about what the chart reaches back.
+const RECENT: Nanos = Nanos::from_millis(120_000);
+
+fn recent_warnings(source: &Source, info: &Info) -> Result<Vec<Warning>> {
+    let mut warnings = source.warnings()?;
+    warnings.retain(|warning| {
+        bears_on(warning, info, Topic::ALL, Span { from: info.at - RECENT, ..Span::ALWAYS })
+    });
+    Ok(warnings)
+}
 
 pub struct App {
     watcher: Watcher,
@@ -25,6 +38,7 @@ pub struct App {
     pub latest: Reading,
     pub texts: Texts,
     pub locks: Locks,
+    pub warnings: Vec<Warning>,
     /// Whether the latest reading can change: it is neither of a saved file nor of a dead server.
     pub is_live: bool,
     pub points: Vec<HistoryPoint>,
@@ -47,8 +61,10 @@ impl App {
         if options.interval > Duration::from_secs(1) {
             points = history::stepped(&points, Nanos::from_millis(options.interval.as_millis() as u64));
         }
+        let warnings = recent_warnings(source, &latest.overview.snapshot.info)?;
         let mut app = Self {
             watcher,
+            warnings,
             earlier: None,
             texts: Texts::new(&latest.queries, &locks.queued),
             locks,
@@ -69,11 +85,13 @@ impl App {
 
     pub fn refresh(&mut self) {
         let read = self.watcher.read().and_then(|(overview, source)| {
+            self.warnings = recent_warnings(source, &overview.snapshot.info)?;
             Ok((source.is_live(&overview.snapshot.info), source.reading(overview)?, Locks::read(source)?))
         });
         let (is_live, reading, locks) = match read {
             Ok(read) => read,
             Err(error) => {
+                self.warnings.clear();
                 self.trouble = Some(format!("{error:#}"));
                 return self.rebuild();
             }

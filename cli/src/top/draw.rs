@@ -8,7 +8,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Row, Table, Wrap};
 use waitscope::Nanos;
 use waitscope::load::{EventWork, Figures, QueryWork, SessionWork};
-use waitscope::model::{EventName, Session, SessionState};
+use waitscope::model::{EventName, Session, SessionState, Warning};
 
 use super::app::App;
 use super::chart::{Chart, class_style};
@@ -19,6 +19,8 @@ use crate::source;
 
 /// The most blockers that get a line above the chart.
 const ROOTS: usize = 3;
+/// The most lines for warnings.
+const WARNINGS: usize = 3;
 
 /// All text from the segment enters the screen through this.
 fn words(words: impl AsRef<str>) -> Line<'static> {
@@ -48,8 +50,10 @@ fn table(frame: &mut Frame, area: Rect, columns: &[Column], rows: impl Iterator<
 }
 
 pub fn screen(frame: &mut Frame, app: &App) {
-    let [title, status, body, keys] =
-        Layout::vertical([Length(1), Length(1), Fill(1), Length(1)]).areas(frame.area());
+    let warning_lines = Length(app.warnings.len().min(WARNINGS) as u16);
+    let [title, status, warnings, body, keys] =
+        Layout::vertical([Length(1), Length(1), warning_lines, Fill(1), Length(1)]).areas(frame.area());
+    draw_warnings(frame, warnings, &app.warnings);
     draw_title(frame, title, app);
     frame.render_widget(status_line(app), status);
     frame.render_widget(key_line(app), keys);
@@ -66,6 +70,19 @@ pub fn screen(frame: &mut Frame, app: &App) {
     } else {
         draw_overview(frame, body, app);
     }
+}
+
+/// The last line names all that have no line of their own.
+fn draw_warnings(frame: &mut Frame, area: Rect, warnings: &[Warning]) {
+    let (own, rest) =
+        warnings.split_at(if warnings.len() > WARNINGS { WARNINGS - 1 } else { warnings.len() });
+    let kinds: Vec<_> = rest.iter().map(|warning| &*warning.kind).collect();
+    let lines = own.iter().map(|warning| format!("{}: {}", warning.kind, warning.message));
+    let lines = lines
+        .chain((!rest.is_empty()).then(|| format!("`waitscope warnings` also has {}", kinds.join(", "))));
+    let lines =
+        lines.map(|line| words(text::fit(&text::line(&format!("! {line}")), area.width.into())).bold());
+    frame.render_widget(Paragraph::new(Vec::from_iter(lines)), area);
 }
 
 fn draw_title(frame: &mut Frame, area: Rect, app: &App) {
