@@ -90,7 +90,12 @@ def test_every_process_of_a_primary_and_a_standby_collects(make_cluster):
 
 @pytest.mark.parametrize(
     ("given", "shown"),
-    [(b"", "job's name"), (b"\x90\xe3\x01U\xfd\x7f", "job's name"), (b"p\x03", "job's name"), (b"a-b 2", "a-b 2")],
+    [
+        (b"", "job's name"),
+        (b"\x90\xe3\x01U\xfd\x7f", "job's name"),
+        (b"p\x03", "job's name"),
+        (b"a-b 2", "a-b 2"),
+    ],
 )
 def test_a_worker_with_stray_bytes_for_its_type_shows_its_name(cluster, given, shown):
     if not cluster.value("SELECT to_regproc('start_launcher')"):

@@ -70,7 +70,11 @@ def test_over_a_long_pgbench_the_load_of_clients_is_the_servers_active_time(pair
 
 @pytest.mark.parametrize("seconds", [1, pytest.param(10, marks=pytest.mark.stress)])
 def test_a_server_with_no_client_shows_next_to_no_load(make_cluster, seconds):
-    settings = BUSY_BACKGROUND | {"checkpoint_timeout": "1h", "recovery_min_apply_delay": None, "fsync": "off"}
+    settings = BUSY_BACKGROUND | {
+        "checkpoint_timeout": "1h",
+        "recovery_min_apply_delay": None,
+        "fsync": "off",
+    }
     primary = with_emitter(make_cluster(settings, capture="stats", max_wal_size="1GB"))
     standby = make_cluster(settings, standby_of=primary, capture="stats", recovery_min_apply_delay="1h")
     primary.execute("CREATE TABLE churned AS SELECT i, repeat('x', 100) FROM generate_series(1, 50000) i")

@@ -4,7 +4,8 @@ import pytest
 
 from harness.wire import SYNC, Wire, extended, query
 
-OURS = "SELECT DISTINCT userid::regrole::text, queryid, executions FROM waitscope_query_waits WHERE executions > 0"
+OURS = """SELECT DISTINCT userid::regrole::text, queryid, executions FROM waitscope_query_waits
+          WHERE executions > 0"""
 THEIRS = """SELECT userid::regrole::text, queryid, calls AS executions FROM pg_stat_statements
             WHERE query !~ 'waitscope|pg_stat_statements'"""
 

@@ -245,7 +245,7 @@ pub extern "C" fn waitscope_segment_count_cpu(
     pid: u32,
     counts: bool,
 ) -> waitscope_status {
-    guard(|| Ok(crate::reader::census::count_cpu(&handles::get(segment)?.0, pid, counts)?))
+    guard(|| Ok(crate::load::cpu::count_cpu(&handles::get(segment)?.0, pid, counts)?))
 }
 
 /// Says that the host has restarted after a crash: the dead are folded, and custom events need naming again.

@@ -20,6 +20,7 @@
 
 pub(crate) mod active;
 mod change;
+pub(crate) mod cpu;
 mod events;
 mod figures;
 mod finished;

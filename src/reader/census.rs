@@ -7,7 +7,7 @@ use super::packed::Packed;
 use crate::format::stats::{FullReset, Wait};
 use crate::model::SessionState;
 use crate::segment::totals::Total;
-use crate::segment::{Claim, PATIENCE, Segment};
+use crate::segment::{Claim, Segment};
 use crate::units::{Nanos, Ticks};
 use crate::{Error, Result};
 
@@ -25,7 +25,7 @@ pub struct Vitals {
     pub waited: Nanos,
     pub cpu: Nanos,
     /// All of its time outside waits, whether or not that counts as `cpu`.
-    unwaited: Nanos,
+    pub unwaited: Nanos,
 }
 
 impl Vitals {
@@ -63,21 +63,6 @@ impl Vitals {
         self.unfinished
             .map_or(Nanos(0), |wait| segment.clock.scale.between(wait.start, wait.end.unwrap_or(until)))
     }
-}
-
-/// Says whether the time that a process spends outside waits counts as `CPU*` from now on.
-pub fn count_cpu(segment: &Segment, pid: u32, counts: bool) -> Result<()> {
-    let Some(claim) = segment.session_of_pid(pid).filter(|claim| claim.body.cpu.is_counting() != counts)
-    else {
-        return Ok(());
-    };
-    crate::headroom::ensure()?;
-    let vitals = Vitals::read(segment, &claim, &segment.full_reset()?, &mut Packed::default())?;
-    let _locked = segment.lock(PATIENCE)?;
-    if claim.slot.is_still(claim.id) {
-        claim.body.cpu.set_counting(counts, vitals.cpu, vitals.unwaited);
-    }
-    Ok(())
 }
 
 pub struct Census<S> {
