@@ -1,4 +1,4 @@
-"""A host that breaks an assumption gets a correction, a warning or a refusal, and never a silent wrong number."""
+"""A host that breaks an assumption gets a correction, a warning or a refusal."""
 
 import json
 import os

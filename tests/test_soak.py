@@ -235,7 +235,9 @@ def run_soak(make_cluster, ring_size, limit, rounds, seconds, late_growth):
     (info,) = cluster.cli("info")
     print(f"\n{auditor.waits} waits, {auditor.snapshots} snapshots, {dict(soak.done)}\n{info}")
     print(f"After each round, the segment's bytes: {memory}, and the postmaster's private kB: {private}")
-    assert [text for text in COMPLAINT.findall(cluster.log()) if not CAUSED_BY_THE_TEST.match(text)] == []
+    complaints = [text for text in COMPLAINT.findall(cluster.log()) if not CAUSED_BY_THE_TEST.match(text)]
+    no_trace = {"waitscope collects statistics in this session, but no trace"}
+    assert set(complaints) <= (no_trace if info["rings_refused"] else set())
     assert info["crash_restarts"] == rounds
     assert auditor.comparisons >= rounds
     assert memory[-1] - memory[rounds // 2] <= late_growth

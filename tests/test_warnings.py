@@ -141,7 +141,9 @@ def test_only_a_client_that_chose_the_level_is_warned_and_never_while_it_aborts(
         return re.findall("WARNING: +(.*)", cluster.tool("psql", "-Xc", "SELECT", env=env).stderr)
 
     assert on_connecting(PGOPTIONS="-c waitscope.capture=stats") == []
-    assert on_connecting(PGOPTIONS="-c waitscope.capture=trace") == on_connecting(PGUSER="traced") == [NO_TRACE]
+    assert (
+        on_connecting(PGOPTIONS="-c waitscope.capture=trace") == on_connecting(PGUSER="traced") == [NO_TRACE]
+    )
     session = cluster.connect()
     session.execute("SET waitscope.capture = trace")
     session.execute("BEGIN; SET waitscope.capture = stats; ROLLBACK")
@@ -303,4 +305,6 @@ def test_a_segment_of_the_first_release_gives_what_its_counters_allow(product, t
     (tmp_path / "segment").write_bytes(segment)
     rows = product.rows("warnings", "--file", tmp_path / "segment")
     assert [(row["kind"], row["count"], row["last_at"]) for row in rows] == [("sessions_refused", 7, None)]
-    assert "sessions_refused" in product.run("history", "--since", "1s", "--file", tmp_path / "segment").stderr
+    assert (
+        "sessions_refused" in product.run("history", "--since", "1s", "--file", tmp_path / "segment").stderr
+    )
