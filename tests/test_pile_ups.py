@@ -68,6 +68,11 @@ def test_a_pile_up_is_one_incident_with_its_holder_at_the_root(make_cluster, cou
     assert roots(cluster, "--at", during) == {holder.pid}
     assert len(entries(cluster, earlier)) == 1
     assert cluster.value(ENTRIES) <= 300
+    # The queue is counted once, although its root has changed.
+    rests = (
+        "SELECT count(*) FROM waitscope_blockers WHERE waiters > 1 AND started_at < %s GROUP BY blocker_pid"
+    )
+    assert {row["count"] for row in cluster.rows(rests, during)} == {1}
 
 
 def test_switching_the_log_off_in_a_pile_up_ends_the_lookups(make_cluster):

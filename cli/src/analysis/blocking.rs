@@ -57,8 +57,8 @@ pub struct Branch<'a> {
     pub closes_cycle: bool,
 }
 
-/// Each entry appears once, unless it only says who was ahead in a queue: under the entry in which its blocker
-/// waited at the same time, or else under a root.
+/// An entry goes under the one in which its blocker waited at the same time, or else under a root. It is left out
+/// if it only says who was ahead in a queue, or if its wait is in that tree already.
 pub fn trees(entries: &[BlockerEntry]) -> Vec<Tree<'_>> {
     let entries = without_queue_order(entries);
     let waits = Waits::of(entries.iter().copied());
@@ -77,11 +77,15 @@ struct Waits<'a>(HashMap<u32, Vec<&'a BlockerEntry>>);
 
 impl<'a> Waits<'a> {
     fn of(entries: impl Iterator<Item = &'a BlockerEntry>) -> Self {
-        let mut waits = HashMap::<_, Vec<_>>::new();
-        entries
-            .filter(|entry| !entry.is_rest)
-            .for_each(|entry| waits.entry(group_of(entry)).or_default().push(entry));
-        Self(waits)
+        let mut waits = Self(HashMap::new());
+        waits.extend(entries);
+        waits
+    }
+
+    fn extend(&mut self, entries: impl Iterator<Item = &'a BlockerEntry>) {
+        for entry in entries.filter(|entry| !entry.is_rest) {
+            self.0.entry(group_of(entry)).or_default().push(entry);
+        }
     }
 
     fn beside(&self, pid: Option<u32>, entry: &BlockerEntry) -> impl Iterator<Item = &'a BlockerEntry> {
@@ -101,15 +105,16 @@ fn group_of(entry: &BlockerEntry) -> u32 {
     entry.leader_pid.unwrap_or(entry.edge.pid)
 }
 
+/// Whether `other` lasted for nearly all of the time that `entry` did.
+fn covers(other: &BlockerEntry, entry: &BlockerEntry) -> bool {
+    let slack = LATE.max(Nanos(entry.edge.duration.0 / 10));
+    other.edge.ongoing || overlap(entry, other).is_some_and(|time| time + slack >= entry.edge.duration)
+}
+
 /// Leaves out that a waiter was behind another, where something blocked them both for nearly all of that time.
 fn without_queue_order(entries: &[BlockerEntry]) -> Vec<&BlockerEntry> {
     let (mut waits, mut kept) = (Waits::of(entries.iter()), Vec::new());
     for entry in entries {
-        let covers = |other: &BlockerEntry| {
-            let slack = LATE.max(Nanos(entry.edge.duration.0 / 10));
-            other.edge.ongoing
-                || overlap(entry, other).is_some_and(|time| time + slack >= entry.edge.duration)
-        };
         let above: Vec<_> = waits.of_blocker(entry).map(Holder::of).collect();
         let is_shared = |other: &BlockerEntry| {
             other.edge.pid == entry.edge.pid
@@ -117,7 +122,9 @@ fn without_queue_order(entries: &[BlockerEntry]) -> Vec<&BlockerEntry> {
                 && above.contains(&Holder::of(other))
         };
         if entry.is_rest
-            || !waits.beside(Some(group_of(entry)), entry).any(|other| is_shared(other) && covers(other))
+            || !waits
+                .beside(Some(group_of(entry)), entry)
+                .any(|other| is_shared(other) && covers(other, entry))
         {
             kept.push(entry);
         } else if let Some(own) = waits.0.get_mut(&group_of(entry)) {
@@ -172,6 +179,7 @@ impl<'a> Undrawn<'a> {
         let mut branches = Vec::new();
         // The entries on the way down to the one in hand, and beside each its siblings yet to be drawn.
         let mut path: Vec<&BlockerEntry> = Vec::new();
+        let mut in_tree = Waits::of(direct.iter().copied());
         let mut levels = vec![direct.into_iter()];
         while let Some(level) = levels.last_mut() {
             let Some(entry) = level.next() else {
@@ -193,7 +201,14 @@ impl<'a> Undrawn<'a> {
             });
             path.push(entry);
             let is_below = |next: &BlockerEntry| !entry.is_rest && together(next, entry);
-            levels.push(self.take(Holder::Process(group_of(entry)), is_below).into_iter());
+            let mut below = self.take(Holder::Process(group_of(entry)), is_below);
+            below.retain(|next| {
+                let mut drawn = in_tree.beside(Some(group_of(next)), next);
+                let is_repeat = drawn.any(|it| it.edge.pid == next.edge.pid && covers(it, next));
+                next.is_rest || !is_repeat || path.iter().any(|step| step.edge.pid == next.edge.pid)
+            });
+            in_tree.extend(below.iter().copied());
+            levels.push(below.into_iter());
         }
         Some(Tree { root, started_at, branches })
     }
@@ -316,6 +331,12 @@ mod tests {
     }
 
     #[test]
+    fn a_wait_for_several_of_one_tree_is_drawn_under_the_first() {
+        let entries = [blocked(2, 1, 0..9), blocked(3, 1, 1..9), blocked(4, 2, 2..9), blocked(4, 3, 2..9)];
+        assert_eq!(drawn(&entries), ["pid 1", "├─ 2", "│  └─ 4", "└─ 3"]);
+    }
+
+    #[test]
     fn a_blocker_whose_own_wait_is_lost_is_no_root() {
         let mut entry = blocked(3, 2, 0..9);
         entry.blocker_waits = true;
@@ -335,9 +356,15 @@ mod tests {
             let mut seen: Vec<_> =
                 trees.iter().flat_map(|tree| &tree.branches).map(|b| b.entry as *const _).collect();
             seen.sort();
-            let kept = without_queue_order(&entries);
-            assert_eq!(seen, kept.iter().copied().map(std::ptr::from_ref).collect::<Vec<_>>());
-            assert!(entries.iter().all(|entry| kept.iter().any(|it| it.edge.pid == entry.edge.pid)));
+            assert!(seen.is_sorted_by(|a, b| a < b));
+            for entry in without_queue_order(&entries) {
+                let stands_for_it = |it: &BlockerEntry| it.edge.pid == entry.edge.pid && covers(it, entry);
+                let mut branches = trees.iter().flat_map(|tree| &tree.branches);
+                assert!(branches.any(|b| std::ptr::eq(b.entry, entry) || stands_for_it(b.entry)));
+            }
+            let is_drawn =
+                |pid| trees.iter().flat_map(|tree| &tree.branches).any(|b| b.entry.edge.pid == pid);
+            assert!(entries.iter().all(|entry| is_drawn(entry.edge.pid)));
         }
     }
 }

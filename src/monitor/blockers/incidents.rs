@@ -230,7 +230,9 @@ impl Incidents {
         listed: &BTreeSet<u32>,
         waiters: &Waiters,
     ) -> Option<(EntryKey, Option<Edge>)> {
-        let (root, edge) = (self.roots.get_mut(&placed.root.id())?, placed.waiter.edges()[0]);
+        let edge = placed.waiter.edges()[0];
+        self.inherit_rest(placed.root.id(), &edge);
+        let root = self.roots.get_mut(&placed.root.id())?;
         let incident = self.incidents.get_mut(&root.object)?;
         if let Some(&key) = root.rests.get(&edge.blocker.id()) {
             return Some((key, Some(edge)));
@@ -244,6 +246,17 @@ impl Incidents {
         self.last_rest += 1;
         root.rests.insert(edge.blocker.id(), EntryKey::Rest(self.last_rest));
         Some((EntryKey::Rest(self.last_rest), Some(edge)))
+    }
+
+    /// When a root lets go, the queue behind its first waiter is still the same one.
+    fn inherit_rest(&mut self, heir: ProcessId, edge: &Edge) {
+        let blocker = edge.blocker.id();
+        if heir != blocker || self.roots.get(&heir).is_none_or(|root| root.rests.contains_key(&blocker)) {
+            return;
+        }
+        let mut earlier = self.roots.values_mut().filter(|root| edge.since <= root.last_seen);
+        let rest = earlier.find_map(|root| root.rests.remove_entry(&blocker));
+        self.roots.entry(heir).and_modify(|root| root.rests.extend(rest));
     }
 
     /// A root outlives a pause in the waiting, as when its victims time out and try again. If others have blocked
