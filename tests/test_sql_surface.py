@@ -76,7 +76,7 @@ def comparable(rows):
     """Rows of SQL or of JSON, in one spelling and one order."""
 
     def spelled(name, value):
-        if isinstance(value, str) and (name == "at" or name.endswith("_at")):
+        if isinstance(value, str) and (name == "at" or name.endswith(("_at", "_start"))):
             value = datetime.fromisoformat(value.replace("Z", "+00:00"))
         if isinstance(value, datetime):
             return value.timestamp()

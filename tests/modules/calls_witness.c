@@ -4,7 +4,7 @@
  * It chains on the wrappers' hooks, and on the server's own where it has
  * them.  The server's hooks are the truth that the wrappers are judged by.
  * The counters cover the whole cluster, and a process adds to them from its
- * first wrapped wait on.
+ * first wrapped wait on.  All until a lock request is answered is one wait.
  */
 #include "postgres.h"
 
@@ -14,6 +14,7 @@
 
 #include "funcapi.h"
 #include "port/atomics.h"
+#include "storage/proc.h"
 #include "utils/builtins.h"
 #include "utils/wait_event.h"
 
@@ -60,6 +61,12 @@ static bool resumed;
 static uint32 current_event;
 static uint64 began_ns;
 static uint64 last_end_hook_ns;
+static uint64 current_request;	/* when the pending lock request was made, or 0 */
+
+/* The last lock request that was counted, and how far its time was. */
+static uint64 counted_request;
+static uint32 counted_event;
+static uint64 counted_until_ns;
 
 PGDLLEXPORT void _PG_init(void);
 
@@ -126,16 +133,27 @@ core_begin(uint32 event)
 	fired = false;
 	last_end_hook_ns = 0;
 	current_event = event;
+	current_request = MyProc != NULL && MyProc->waitStatus == PROC_WAIT_STATUS_WAITING ?
+		pg_atomic_read_u64(&MyProc->waitStart) : 0;
 	began_ns = now_ns();
 }
 
 static void
 core_end(uint32 event)
 {
-	uint64		ns = now_ns() - began_ns - last_end_hook_ns;
+	uint64		ended_ns = now_ns() - last_end_hook_ns;
+	uint64		ns = ended_ns - began_ns;
 
-	if (wrapped && current_event != 0)
+	if (current_event != 0 && current_request != 0 && current_request == counted_request)
 	{
+		add(counted_event, NS, ended_ns - counted_until_ns);
+		counted_until_ns = ended_ns;
+	}
+	else if (wrapped && current_event != 0)
+	{
+		counted_request = fired && (current_event & 0xFF000000) == PG_WAIT_LOCK ? current_request : 0;
+		counted_event = current_event;
+		counted_until_ns = ended_ns;
 		add(current_event, fired ? CALLS : SILENT_CALLS, 1);
 		add(current_event, fired ? NS : SILENT_NS, ns);
 		if (!fired && ns >= SLOW_NS)
