@@ -1,10 +1,14 @@
 """What the tests of lock waits share: staging them, and comparing the log with the lock manager."""
 
+import contextlib
+import os
 import re
+import signal
 from datetime import timedelta
 
 from harness import Cluster, Pending, Session, wait_until
 from harness.session import Row
+from statement_support import worker_pid
 
 
 def entries(cluster: Cluster, session: Session) -> list[Row]:
@@ -44,3 +48,28 @@ def roots(cluster: Cluster, *options: object) -> set[int]:
 def assert_starts_as_in_pg_locks(started_at, waitstart) -> None:
     """The server reads its clock just before the wait begins, and may lose the processor in between."""
     assert -timedelta(milliseconds=5) < started_at - waitstart < timedelta(milliseconds=250)
+
+
+@contextlib.contextmanager
+def lookup_beside_a_hog(make_cluster, partitions):
+    """The worker is told to look up a wait while a session holds all partitions, or else `ProcArrayLock`.
+
+    No statement can run meanwhile. Gives the cluster, the lock's holder and its waiter.
+    """
+    cluster = make_cluster(blockers_after=-1, autovacuum="off")
+    cluster.create_module_functions("lock_waits")
+    holder, hog = cluster.connect(), cluster.connect()
+    waiter = cluster.connect(capture="stats", options="-c deadlock_timeout=1h")
+    holder.execute("SELECT pg_advisory_lock(1)")
+    waiter.start("SELECT pg_advisory_lock(1)")
+    cluster.wait_for_event(waiter.pid, "advisory")
+    worker = worker_pid(cluster)
+    holding = hog.start("SELECT hold_lock_manager(%s)", partitions)
+    cluster.wait_for_log("holding the lock")
+    try:
+        cluster.configure(blockers_after=0)
+        os.kill(worker, signal.SIGHUP)
+        yield cluster, holder, waiter
+    finally:
+        os.kill(hog.pid, signal.SIGINT)
+    holding.result()

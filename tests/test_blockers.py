@@ -4,15 +4,22 @@ import contextlib
 import itertools
 import os
 import re
-import signal
 from datetime import timedelta
 
 import psycopg
 import pytest
 
 from harness import wait_until
-from lock_support import assert_starts_as_in_pg_locks, block, entries, let_the_worker_run, lookups, tree
-from statement_support import end_of, executions_of, session_of, worker_pid
+from lock_support import (
+    assert_starts_as_in_pg_locks,
+    block,
+    entries,
+    let_the_worker_run,
+    lookup_beside_a_hog,
+    lookups,
+    tree,
+)
+from statement_support import end_of, executions_of, session_of
 
 
 @pytest.fixture(scope="module")
@@ -349,27 +356,11 @@ def test_on_a_standby_a_reader_holds_up_the_replay_and_that_a_query(make_cluster
 
 @pytest.mark.parametrize("partitions", [True, False], ids=["lock-manager", "proc-array"])
 def test_the_worker_queues_for_no_lock_of_the_servers(make_cluster, partitions):
-    cluster = make_cluster(blockers_after=-1, autovacuum="off")
-    cluster.create_module_functions("lock_waits")
-    holder, hog = cluster.connect(), cluster.connect()
-    waiter = cluster.connect(capture="stats", options="-c deadlock_timeout=1h")
-    holder.execute("SELECT pg_advisory_lock(1)")
-    waiter.start("SELECT pg_advisory_lock(1)")
-    cluster.wait_for_event(waiter.pid, "advisory")
-    worker = worker_pid(cluster)
-    holding = hog.start("SELECT hold_lock_manager(%s)", partitions)
-    cluster.wait_for_log("holding the lock")
-    try:
-        # No statement can run now, so all is done from outside.
-        cluster.configure(blockers_after=0)
-        os.kill(worker, signal.SIGHUP)
+    with lookup_beside_a_hog(make_cluster, partitions) as (cluster, holder, waiter):
         points = len({row["at"] for row in cluster.cli("history")})
         wait_until(
             lambda: len({row["at"] for row in cluster.cli("history")}) >= points + 2, "history to go on"
         )
         (info,), found = cluster.cli("info"), cluster.cli("blockers")
         assert (info["blocker_lookups_failed"] > 0, len(found)) == (partitions, 0 if partitions else 1)
-    finally:
-        os.kill(hog.pid, signal.SIGINT)
-    holding.result()
     assert wait_until(lambda: entries(cluster, waiter), "the next try")[0]["blocker_pid"] == holder.pid

@@ -9,6 +9,7 @@ import signal
 import pytest
 
 from harness import CHECKOUT, wait_until
+from lock_support import lookup_beside_a_hog
 from mounts import tmpfs
 from statement_support import worker_pid
 from terminal import Terminal
@@ -238,24 +239,9 @@ def test_a_full_tmpfs(make_cluster):
 
 @pytest.mark.one_server
 def test_lookups_that_keep_failing(make_cluster):
-    cluster = make_cluster(blockers_after=-1, autovacuum="off")
-    cluster.create_module_functions("lock_waits")
-    holder, hog = cluster.connect(), cluster.connect()
-    waiter = cluster.connect(capture="stats", options="-c deadlock_timeout=1h")
-    holder.execute("SELECT pg_advisory_lock(1)")
-    waiter.start("SELECT pg_advisory_lock(1)")
-    cluster.wait_for_event(waiter.pid, "advisory")
-    worker = worker_pid(cluster)
-    holding = hog.start("SELECT hold_lock_manager(true)")
-    cluster.wait_for_log("holding the lock")
-    try:
-        cluster.configure(blockers_after=0)
-        os.kill(worker, signal.SIGHUP)
+    with lookup_beside_a_hog(make_cluster, partitions=True) as (cluster, _, _):
         wait_for(cluster, "blocker_lookups_failing", count=1)
         assert commands_that_tell(cluster, "blocker_lookups_failing") == {"blockers"}
-    finally:
-        os.kill(hog.pid, signal.SIGINT)
-    holding.result()
 
 
 @pytest.mark.one_server
