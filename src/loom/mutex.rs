@@ -12,6 +12,10 @@ pub enum Acquired {
     Abandoned,
 }
 
+pub fn kernel_marks_the_dead() -> bool {
+    true
+}
+
 impl RobustMutex {
     pub fn init(&self) {
         self.0.store(0, Ordering::Relaxed);
