@@ -58,7 +58,8 @@ def test_blockers_draws_the_tree_while_it_lasts_and_at_a_time_after(cluster):
 
     def tree(verb):
         return (
-            rf"[-\d]+ [:\d]+  pid {chain.holder.pid} \(forgotten\), idle in transaction\n"
+            rf"[-\d]+ [:\d]+  pid {chain.holder.pid} \(forgotten\), idle in transaction; "
+            r"postgres, in a transaction since [-\d :]+\n"
             r"│  SELECT count\(\*\) FROM orders\n"
             rf"└─ pid {chain.alter.pid} {verb} .* for .*AccessExclusiveLock.*\n"
             r"   ALTER TABLE orders .*\n"

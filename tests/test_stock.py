@@ -199,4 +199,6 @@ def test_a_backend_that_cannot_patch_its_got_runs_on(server, cluster, connect):
 
     assert wrapped_entries(cluster, session) == 0
     assert cluster.rows("SELECT * FROM waitscope_sessions WHERE pid = %s", session.pid) == []
-    assert cluster.log()[logged:].count("could not make its GOT writable") == 1
+    # Once in the log, and once in the warning that the client gets.
+    said = re.findall(r"(\w+):  .*could not make its GOT writable", cluster.log()[logged:])
+    assert said == ["LOG", "DETAIL"]
