@@ -66,6 +66,9 @@ static void check_totals(void) {
     FOR_ROWS (rows, FROM(WAITS)) {
         int at = atoi(text_of(rows, "backend_type"));
 
+        /* A writer's own sleeps are waits too, which no lane has counted. */
+        if (strcmp(text_of(rows, "wait_event"), "SegmentLock") == 0)
+            continue;
         calls[at] += number_of(rows, "calls");
         waited[at] += number_of(rows, "total_ms");
     }
@@ -115,6 +118,7 @@ static void at_random_moments(void (*strike)(struct lane *)) {
     snprintf(circumstances, sizeof circumstances, "with SEED=%" PRIu64, seed);
     lanes = shared_memory(LANES * sizeof *lanes);
     CREATE_SEGMENT(.ring_bytes = 8 * KIB, .max_sessions = SLOTS, .max_queries = 10);
+    OK(waitscope_segment_set_name(segment, WAITSCOPE_NAME_EVENT, WAITSCOPE_EVENT_SEGMENT_LOCK, "SegmentLock"));
     for (int at = 0; at < LANES; at++) {
         snprintf(lanes[at].name, sizeof lanes[at].name, "%d", at);
         start(&lanes[at]);

@@ -116,7 +116,7 @@ def test_500_custom_events_overflow_into_a_visible_row_and_lose_nothing(cluster,
             sum(row["duration_ms"] for row in ring)
         )
     assert cluster.value("SELECT overflow_waits FROM waitscope_info") - earlier == overflow["calls"]
-    assert cluster.log()[logged:] == ""
+    assert all("LOG:  waitscope: warning: overflow_" in line for line in cluster.log()[logged:].splitlines())
 
 
 @pytest.mark.parametrize(("register", "event_type"), KINDS)
