@@ -9,7 +9,10 @@ from harness import run, wait_until
 
 @pytest.mark.only(name="stock-asan")
 def test_statements_locks_errors_and_every_view_raise_no_report(make_cluster):
-    cluster = make_cluster(capture="trace", ring_size="8kB", log_min_duration=0, blockers_after="1ms")
+    # More history than fits, so that there is a warning to read.
+    cluster = make_cluster(
+        capture="trace", ring_size="8kB", log_min_duration=0, blockers_after="1ms", history="7d"
+    )
     holder, waiter = cluster.connect(), cluster.connect()
     imports = run("nm", "--dynamic", "--undefined-only", cluster.server.pkglibdir / "waitscope.so").stdout
     assert "__asan_report" in imports and "__ubsan_handle" in imports
