@@ -111,7 +111,7 @@ impl Writer {
         }
     }
 
-    /// Like `begin_slowly`, this is out of line and cannot unwind, so that the hook itself needs no stack frame.
+    /// Like the slow paths, this is out of line and cannot unwind, so that the hook itself needs no stack frame.
     #[inline(never)]
     extern "C" fn begin_after_plain<const IS_TRACED: bool>(&mut self, event: WaitEvent) {
         // The clock is slow to answer, and all the rest is done meanwhile.
@@ -185,7 +185,7 @@ impl Writer {
     }
 
     #[inline(never)]
-    fn end_slowly(&mut self) {
+    extern "C" fn end_slowly(&mut self) {
         let latest = &mut self.latest;
         if latest.is_open() {
             latest.end = latest.clock.now();
