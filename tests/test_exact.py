@@ -134,9 +134,16 @@ def test_wal_syncs_under_pgbench_equal_the_servers_own_count(make_cluster):
     else:
         truth = "SELECT wal_sync FROM pg_stat_wal"
     ours = "SELECT coalesce(sum(calls), 0)::int8 FROM waitscope_waits WHERE wait_event ILIKE 'WalSync'"
-    # A clean stop saves the server's counts, and starts ours from zero.
+
+    def settled_lead():
+        """The server's count less ours, if neither moves for longer than the server takes to publish."""
+        before = cluster.value(truth), cluster.value(ours)
+        cluster.execute("SELECT pg_sleep(1)")
+        return (cluster.value(truth), cluster.value(ours)) == before and [before[0] - before[1]]
+
+    # A clean stop saves the server's counts, and starts ours from zero. The WAL writer may sync at once.
     cluster.restart()
-    earlier = cluster.value(truth)
+    (earlier,) = wait_until(settled_lead, "the counts to stand still")
     cluster.pgbench("-n", "-c", 4, "-t", 50)
     assert cluster.value(ours) >= 50
     wait_until(lambda: cluster.value(ours) == cluster.value(truth) - earlier, "the counts to agree")
