@@ -24,7 +24,7 @@ def idle_for(cluster, session, milliseconds):
 def test_it_is_the_idle_time_that_the_server_counts_as_in_a_transaction(make_cluster, tmp_path):
     cluster = make_cluster()
     cluster.execute("CREATE DATABASE shop")
-    session = cluster.connect(capture="stats", dbname="shop")
+    session = cluster.connect(capture="trace", dbname="shop")
     for sql, milliseconds in [("BEGIN", 300), ("SELECT 1", 200), ("COMMIT", 700)]:
         session.execute(sql)
         idle_for(cluster, session, milliseconds)
@@ -32,7 +32,10 @@ def test_it_is_the_idle_time_that_the_server_counts_as_in_a_transaction(make_clu
     finish(cluster, session)
 
     own = client_reads(cluster.rows("SELECT * FROM waitscope_session_waits"))
-    assert (own["idle_in_transaction_calls"], own["idle_calls"] >= 3) == (2, True)
+    # A latch that is set splits an idle wait, so the trace says how many there were.
+    traced = [row.get("activity") for row in cluster.cli("trace", "--pid", session.pid)]
+    assert own["idle_in_transaction_calls"] == traced.count("idle in transaction") >= 2
+    assert own["idle_calls"] > own["idle_in_transaction_calls"]
     assert own["idle_in_transaction_ms"] > 500 and own["idle_ms"] - own["idle_in_transaction_ms"] > 700
     cluster.cli_raw("save", tmp_path / "saved")
     for place in ((), ("--file", tmp_path / "saved")):

@@ -1,5 +1,7 @@
 """Load against a truth that is not ours: the server's own active time, and a server that nobody uses."""
 
+import time
+
 import pytest
 
 from emitting import with_emitter
@@ -34,6 +36,9 @@ def measure(primary, *arguments, **options):
     def so_far():
         clients = "SELECT 1 FROM pg_stat_activity WHERE datname = 'bench' AND backend_type = 'client backend'"
         wait_until(lambda: not primary.rows(clients), "pgbench's sessions to end")
+        if primary.server.major == 14:
+            # Its backends take a copy of the statistics that is up to half a second old.
+            time.sleep(0.7)
         times = primary.row("SELECT session_time, active_time FROM pg_stat_database WHERE datname = 'bench'")
         return load_so_far(primary)["client backend"], times["session_time"] / 1e3, times["active_time"] / 1e3
 
