@@ -44,6 +44,8 @@ mod error;
 mod format;
 mod headroom;
 pub mod histogram;
+#[allow(missing_docs)]
+pub mod history;
 pub mod load;
 #[cfg(loom)]
 mod loom;
