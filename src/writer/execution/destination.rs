@@ -5,22 +5,22 @@
 //! one's row would not last. So a statement that finds the lock held goes ahead, and tries again as it completes.
 //! Then only a long one sleeps; a short one goes to the "other" row.
 
-use super::{Tracker, Writer};
-use crate::format::slot::QueryKey;
+use super::Writer;
+use crate::format::key::EventKey;
+use crate::format::record::EndedExecution;
 use crate::format::tables::StatementText;
-use crate::model::Counter;
+use crate::model::{Counter, LaterCounter, Outcome};
 use crate::segment::queries::QueryRow;
 use crate::units::Nanos;
 
 /// How many queries' rows a writer remembers, to spare itself the segment's index.
-pub(super) const GUESSES: usize = 32;
+const GUESSES: usize = 32;
 
 /// An execution this long is worth a sleep for its row.
 const LONG: Nanos = Nanos::from_millis(100);
 
-/// Where the execution's totals will go.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Destination {
+enum State {
     #[default]
     Unidentified,
     /// Its query is known, and has no row yet.
@@ -33,13 +33,50 @@ pub(super) enum Destination {
     Spilled,
 }
 
-impl Writer {
+/// Where the execution's totals will go. What every statement touches comes first.
+#[repr(C)]
+#[derive(Default)]
+pub(super) struct Destination {
+    state: State,
+    row: Option<QueryRow<'static>>,
+    /// The rows of earlier queries, by their ids. Any may have gone to another query since.
+    guesses: [Option<QueryRow<'static>>; GUESSES],
+    deferred_text: Option<StatementText>,
+}
+
+impl Destination {
+    /// For an execution that is starting.
     #[inline(always)]
-    pub(super) fn place_query(&mut self, query: QueryKey, has_text: bool) -> bool {
-        self.tracker.query = query;
-        self.publish_progress();
+    pub fn open(&mut self) {
+        self.state = State::Unidentified;
+    }
+
+    /// Whether the execution's query has been placed.
+    #[inline(always)]
+    pub fn is_identified(&self) -> bool {
+        self.state != State::Unidentified
+    }
+
+    /// Whether the query has a row, and that has no text.
+    #[inline(always)]
+    pub fn lacks_text(&self) -> bool {
+        self.pinned().is_some_and(|row| !row.has_text())
+    }
+
+    #[inline(always)]
+    fn pinned(&self) -> Option<QueryRow<'static>> {
+        self.row.filter(|_| self.state == State::Pinned)
+    }
+}
+
+impl Writer {
+    /// Finds the destination for the tracker's query. Returns false if the host should follow with
+    /// [`Writer::add_query`].
+    #[inline(always)]
+    pub(super) fn place_query(&mut self, has_text: bool) -> bool {
+        let query = self.tracker.query;
         let full_reset = self.segment.header().full_reset.version();
-        match self.tracker.guesses[query.queryid as usize % GUESSES] {
+        match self.tracker.destination.guesses[query.queryid as usize % GUESSES] {
             Some(row) if row.pin(self.claim.slot, &query, full_reset) => self.use_row(row, has_text),
             _ => self.look_up_row(full_reset, has_text),
         }
@@ -47,7 +84,8 @@ impl Writer {
 
     #[inline(always)]
     fn use_row(&mut self, row: QueryRow<'static>, has_text: bool) -> bool {
-        (self.tracker.row, self.tracker.destination) = (Some(row), Destination::Pinned);
+        let destination = &mut self.tracker.destination;
+        (destination.row, destination.state) = (Some(row), State::Pinned);
         !has_text || row.has_text()
     }
 
@@ -58,15 +96,16 @@ impl Writer {
             .segment
             .find_query(&query, full_reset)
             .filter(|row| row.pin(self.claim.slot, &query, full_reset));
-        self.tracker.guesses[query.queryid as usize % GUESSES] = row;
-        (self.tracker.row, self.tracker.destination) = (None, Destination::Unplaced);
+        let destination = &mut self.tracker.destination;
+        destination.guesses[query.queryid as usize % GUESSES] = row;
+        (destination.row, destination.state) = (None, State::Unplaced);
         row.is_some_and(|row| self.use_row(row, has_text))
     }
 
     /// Gives the execution's query a row, now or as it completes. Takes the lock.
     #[cold]
     pub fn add_query(&mut self, text: Option<&StatementText>) {
-        if self.tracker.execution != 0 && self.tracker.destination != Destination::Unidentified {
+        if self.tracker.execution != 0 && self.tracker.destination.is_identified() {
             self.take_row(text, false);
         }
     }
@@ -75,38 +114,37 @@ impl Writer {
         let segment = self.segment;
         let locked = segment.try_lock().map(Ok);
         let locked = locked.or_else(|| (is_long || !segment.has_evicted_queries()).then(|| self.lock()));
-        let tracker = &mut self.tracker;
-        match locked.map(|locked| locked?.pin_query(self.claim.slot, &tracker.query, text)) {
-            Some(Ok(row)) => (tracker.row, tracker.destination) = (Some(row), Destination::Pinned),
-            _ if tracker.destination == Destination::Pinned => {}
-            Some(Err(_)) => tracker.destination = Destination::Spilled,
-            None => (tracker.deferred_text, tracker.destination) = (text.copied(), Destination::Deferred),
+        let (query, destination) = (&self.tracker.query, &mut self.tracker.destination);
+        match locked.map(|locked| locked?.pin_query(self.claim.slot, query, text)) {
+            Some(Ok(row)) => (destination.row, destination.state) = (Some(row), State::Pinned),
+            _ if destination.state == State::Pinned => {}
+            Some(Err(_)) => destination.state = State::Spilled,
+            None => (destination.deferred_text, destination.state) = (text.copied(), State::Deferred),
         }
     }
 
     /// Makes sure that the totals have somewhere to go, while that may still take the lock.
     #[inline(always)]
     pub(super) fn secure_destination(&mut self) {
-        let Tracker { destination, row, query, .. } = &self.tracker;
         let full_reset = self.segment.header().full_reset.version();
-        if *destination != Destination::Pinned || !row.is_some_and(|row| row.dates_from(full_reset)) {
-            self.find_destination(*query);
+        if !self.tracker.destination.pinned().is_some_and(|row| row.dates_from(full_reset)) {
+            self.find_destination();
         }
     }
 
     #[cold]
-    fn find_destination(&mut self, query: QueryKey) {
-        let (text, is_placed) = match (self.tracker.destination, self.tracker.row) {
-            (Destination::Spilled, _) => return,
-            (Destination::Unidentified, _) => {
+    fn find_destination(&mut self) {
+        let (text, is_placed) = match (self.tracker.destination.state, self.tracker.destination.row) {
+            (State::Spilled, _) => return,
+            (State::Unidentified, _) => {
                 let identity = self.claim.body.identity.current();
-                let database_and_role = identity.dbid << 32 | identity.userid;
-                (None, self.place_query(QueryKey { database_and_role, ..query }, false))
+                self.tracker.query.database_and_role = identity.dbid << 32 | identity.userid;
+                (None, self.place_query(false))
             }
             // Everything was reset while it ran. The pin has kept the old row's text.
-            (Destination::Pinned, Some(row)) => (self.segment.query_text(&row), false),
-            (Destination::Deferred, _) => {
-                let text = self.tracker.deferred_text;
+            (State::Pinned, Some(row)) => (self.segment.query_text(&row), false),
+            (State::Deferred, _) => {
+                let text = self.tracker.destination.deferred_text;
                 (text, self.look_up_row(self.segment.header().full_reset.version(), text.is_some()))
             }
             _ => (None, false),
@@ -117,8 +155,36 @@ impl Writer {
         }
     }
 
+    /// The text of the execution's query.
     #[cold]
-    pub(super) fn spill(&self) -> Option<QueryRow<'static>> {
+    pub(super) fn query_text(&self) -> Option<StatementText> {
+        let destination = &self.tracker.destination;
+        let deferred = destination.deferred_text.filter(|_| destination.state == State::Deferred);
+        deferred.or_else(|| self.segment.query_text(&destination.pinned()?))
+    }
+
+    /// Drains the tallies into the destination, for an execution that has ended. Safe in a hook.
+    #[inline(always)]
+    pub(super) fn charge(&mut self, elapsed: Nanos, outcome: Outcome) -> EndedExecution {
+        let row = self.tracker.destination.pinned().or_else(|| self.spill());
+        let (waits, waited) = self.tallies.drain(|gain| {
+            if row.is_some_and(|row| !row.add_waits(EventKey(gain.key), gain.calls, gain.time)) {
+                self.segment.later_counter(LaterCounter::OverflowQueryWaits).add(gain.calls);
+            }
+        });
+        // Only a clock that stepped back can make the waits the longer.
+        let elapsed = elapsed.max(waited);
+        if let Some(row) = &row {
+            let is_counted = !matches!(outcome, Outcome::Prepared | Outcome::Commit);
+            row.add_execution(is_counted, elapsed - waited, elapsed);
+        }
+        self.claim.slot.pinned_query.release(0);
+        let (queryid, start) = (self.tracker.query.queryid, self.tracker.start);
+        EndedExecution { queryid, start, elapsed, waited, waits, outcome }
+    }
+
+    #[cold]
+    fn spill(&self) -> Option<QueryRow<'static>> {
         self.segment.counter(Counter::QueriesFolded).add(1);
         self.segment.spill_row(&self.tracker.query)
     }

@@ -17,17 +17,14 @@ mod nested;
 mod slow;
 mod statement;
 
-use destination::{Destination, GUESSES};
+use destination::Destination;
 use nested::NAMED_DEPTH;
 use slow::Slow;
 
 use super::Writer;
-use crate::format::key::EventKey;
 use crate::format::record::{EndedExecution, Record};
 use crate::format::slot::{Progress, QueryKey};
-use crate::format::tables::StatementText;
-use crate::model::{Activity, LaterCounter, Level, Outcome, TraceKind};
-use crate::segment::queries::QueryRow;
+use crate::model::{Activity, Level, Outcome, TraceKind};
 use crate::units::{Nanos, Ticks};
 
 // With a tag of its own, a phase is told by one comparison.
@@ -45,7 +42,6 @@ enum Phase {
 #[derive(Default)]
 pub struct Tracker {
     phase: Phase,
-    destination: Destination,
     is_idle: bool,
     /// The slot holds the text of the execution in progress.
     has_statement: bool,
@@ -56,13 +52,10 @@ pub struct Tracker {
     /// Between executions, where the next one starts. In a completed one, where it ends.
     boundary: Ticks,
     query: QueryKey,
-    row: Option<QueryRow<'static>>,
     depth: usize,
     slow: Option<Box<Slow>>,
-    /// The rows of earlier queries, by their ids. Any may have gone to another query since.
-    guesses: [Option<QueryRow<'static>>; GUESSES],
+    destination: Destination,
     nested: [u64; NAMED_DEPTH],
-    deferred_text: Option<StatementText>,
 }
 
 impl Tracker {
@@ -145,7 +138,8 @@ impl Writer {
         tracker.start =
             if self.context.runs_statements { tracker.boundary } else { self.segment.clock.now() };
         (tracker.phase, tracker.is_idle, tracker.depth) = (Phase::Running, false, 0);
-        (tracker.query, tracker.destination) = (QueryKey::default(), Destination::Unidentified);
+        tracker.query = QueryKey::default();
+        tracker.destination.open();
         let start = tracker.start;
         self.trace(|execution| Record::marker(execution, TraceKind::ExecutionStart, start));
     }
@@ -167,55 +161,30 @@ impl Writer {
     #[inline(never)]
     fn close_execution(&mut self, outcome: Outcome) {
         let elapsed = self.clock().scale.between(self.tracker.start, self.tracker.boundary);
-        let is_routine = self.tracker.slow.is_none() && !self.tracker.has_statement;
-        match self.tracker.row {
-            Some(row) if self.tracker.destination == Destination::Pinned && is_routine => {
-                self.charge_execution(Some(row), elapsed, outcome);
-            }
-            _ => self.close_with_care(elapsed, outcome),
+        if self.tracker.slow.is_none() && !self.tracker.has_statement {
+            self.charge_execution(elapsed, outcome);
+        } else {
+            self.close_with_care(elapsed, outcome);
         }
     }
 
-    /// For an execution that has no row or a text of its own, or that the host may want the details of.
+    /// For an execution that has a text of its own, or that the host may want the details of.
     #[inline(never)]
     fn close_with_care(&mut self, elapsed: Nanos, outcome: Outcome) {
-        let row = self.tracker.row.filter(|_| self.tracker.destination == Destination::Pinned);
         let is_slow = self.tracker.slow.as_ref().is_some_and(|slow| elapsed >= slow.threshold);
         let statement = self.take_statement();
         if is_slow {
-            self.keep_slow_details(row, statement);
+            self.keep_slow_details(statement);
         }
-        let ended = self.charge_execution(row.or_else(|| self.spill()), elapsed, outcome);
+        let ended = self.charge_execution(elapsed, outcome);
         if let Some(slow) = self.tracker.slow.as_mut().filter(|_| is_slow) {
             slow.ended = Some(ended);
         }
     }
 
     #[inline(always)]
-    fn charge_execution(
-        &mut self,
-        row: Option<QueryRow<'_>>,
-        elapsed: Nanos,
-        outcome: Outcome,
-    ) -> EndedExecution {
-        let (waits, waited) = self.tallies.drain(|gain| {
-            if row.is_some_and(|row| !row.add_waits(EventKey(gain.key), gain.calls, gain.time)) {
-                self.segment.later_counter(LaterCounter::OverflowQueryWaits).add(gain.calls);
-            }
-        });
-        // Only a clock that stepped back can make the waits the longer.
-        let elapsed = elapsed.max(waited);
-        if let Some(row) = &row {
-            row.add_execution(
-                !matches!(outcome, Outcome::Prepared | Outcome::Commit),
-                elapsed - waited,
-                elapsed,
-            );
-        }
-        self.claim.slot.pinned_query.release(0);
-
-        let Tracker { query, start, .. } = self.tracker;
-        let ended = EndedExecution { queryid: query.queryid, start, elapsed, waited, waits, outcome };
+    fn charge_execution(&mut self, elapsed: Nanos, outcome: Outcome) -> EndedExecution {
+        let ended = self.charge(elapsed, outcome);
         if let Some(ring) = &mut self.ring {
             let [totals, end] = Record::end(self.tracker.execution, &ended);
             ring.push(totals);
@@ -258,18 +227,19 @@ impl Writer {
     pub fn identify(&mut self, query: QueryKey, has_text: bool) -> bool {
         let tracker = &mut self.tracker;
         if matches!(tracker.phase, Phase::Running | Phase::Completed(Outcome::Prepared))
-            && tracker.destination != Destination::Unidentified
+            && tracker.destination.is_identified()
             && tracker.query == query
         {
             tracker.phase = Phase::Running;
-            let is_pinned = tracker.destination == Destination::Pinned;
-            return !has_text || !is_pinned || tracker.row.is_some_and(|row| row.has_text());
+            return !has_text || !tracker.destination.lacks_text();
         }
         if self.level == Level::Off {
             return true;
         }
         self.ensure_running();
-        self.place_query(query, has_text)
+        self.tracker.query = query;
+        self.publish_progress();
+        self.place_query(has_text)
     }
 
     /// Starts an execution as a parallel worker, with the query that its leader is running.

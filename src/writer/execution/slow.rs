@@ -1,12 +1,11 @@
 //! Keeps the details of a slow execution until the host takes them.
 
-use super::{Destination, Writer};
+use super::Writer;
 use crate::Result;
 use crate::format::plain::ShortStatement;
 use crate::format::record::EndedExecution;
 use crate::format::stats::CELLS;
 use crate::format::tables::{StatementText, Tally};
-use crate::segment::queries::QueryRow;
 use crate::units::Nanos;
 
 /// An execution that took longer than the host's threshold.
@@ -42,12 +41,10 @@ impl Writer {
     }
 
     #[cold]
-    pub(super) fn keep_slow_details(&mut self, row: Option<QueryRow<'_>>, statement: Option<ShortStatement>) {
+    pub(super) fn keep_slow_details(&mut self, statement: Option<ShortStatement>) {
+        let text = statement.map(|text| StatementText::new(text.bytes())).or_else(|| self.query_text());
         let Some(slow) = &mut self.tracker.slow else { return };
-        let own = statement.map(|text| StatementText::new(text.bytes()));
-        let deferred =
-            self.tracker.deferred_text.filter(|_| self.tracker.destination == Destination::Deferred);
-        slow.text = own.or(deferred).or_else(|| self.segment.query_text(&row?)).unwrap_or_default();
+        slow.text = text.unwrap_or_default();
         slow.waits.clear();
         // There is room for every cell, so this does not allocate.
         slow.waits.extend(self.tallies.gains().take(CELLS));
