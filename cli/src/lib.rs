@@ -36,7 +36,8 @@ use clap::Parser;
 
 /// Runs the command in this process's arguments.
 pub fn run() -> ExitCode {
-    let Err(error) = commands::run(args::Arguments::parse()) else { return ExitCode::SUCCESS };
+    let arguments = args::Arguments::parse_from(args::with_times_joined(std::env::args_os().collect()));
+    let Err(error) = commands::run(arguments) else { return ExitCode::SUCCESS };
     if is_closed_pipe(&error) {
         return ExitCode::SUCCESS;
     }

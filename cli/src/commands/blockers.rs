@@ -11,14 +11,10 @@ use crate::output::console::{self, Ink, note};
 use crate::output::{Format, human, text};
 use crate::source::Source;
 use crate::source::warnings::warn;
-use crate::when::{Span, When};
 
 pub fn run(source: &Source, options: &Blockers) -> Result<()> {
     let info = super::look(source, &options.layout)?.snapshot.info;
-    let span = match &options.at {
-        Some(at) => moment(at, info.at),
-        None => options.period.at(info.at)?,
-    };
+    let span = options.window.span(info.at)?;
     warn(source, &info, &[Topic::Blockers], span)?;
     let mut entries = source.blockers()?;
     let oldest = entries.iter().map(|entry| entry.edge.started_at).min();
@@ -33,13 +29,6 @@ pub fn run(source: &Source, options: &Blockers) -> Result<()> {
         });
     }
     if options.layout.is_brief() { draw(&entries) } else { Ok(options.layout.print(&[], entries)?) }
-}
-
-/// A time that is typed in whole seconds stands for all of that second, as the trees' own times do.
-fn moment(at: &When, now: waitscope::Timestamp) -> Span {
-    let from = at.resolve(now, &jiff::tz::TimeZone::system());
-    let is_whole = !matches!(at, When::Ago(_)) && from.0 % 1_000_000_000 == 0;
-    Span::starting(from, waitscope::Nanos(if is_whole { 999_999_999 } else { 0 }))
 }
 
 fn draw(entries: &[BlockerEntry]) -> Result<()> {

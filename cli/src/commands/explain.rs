@@ -21,7 +21,7 @@ use crate::source::{self, Source};
 
 pub fn run(source: &Source, options: &Explain) -> Result<()> {
     let snapshot = super::look(source, &options.layout)?.snapshot;
-    let found = find(source, options.session.one(&snapshot)?, options.execution)?;
+    let found = find(source, options.session.find(&snapshot)?, options.execution)?;
     let span = executions::span_of(&found.execution);
     warn(source, &snapshot.info, &[Topic::Traces, Topic::Blockers], span)?;
     let workers = workers_of(&found, source, &snapshot.sessions)?;

@@ -15,7 +15,7 @@ use crate::source::warnings::warn;
 
 pub fn run(source: &Source, options: &History) -> Result<()> {
     let info = super::look(source, &options.layout)?.snapshot.info;
-    let (all, span) = (source.history()?, options.period.at(info.at)?);
+    let (all, span) = (source.history()?, options.window.span(info.at)?);
     warn(source, &info, &[Topic::History], span)?;
     let reason = why_none(&all, &info, &source.warnings()?);
     let mut points = history::within(all, span);

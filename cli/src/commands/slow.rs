@@ -15,7 +15,7 @@ use crate::source::{self, Source};
 
 pub fn run(source: &Source, options: &Slow) -> Result<()> {
     let snapshot = super::look(source, &options.layout)?.snapshot;
-    let (sessions, span) = (options.session.among(&snapshot)?, options.period.at(snapshot.info.at)?);
+    let (sessions, span) = (options.session.among(&snapshot)?, options.window.span(snapshot.info.at)?);
     warn(source, &snapshot.info, &[Topic::Traces], span)?;
     let wanted = |execution: &Execution| {
         execution.elapsed >= options.over && span.overlaps(executions::span_of(execution))

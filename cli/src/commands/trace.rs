@@ -30,7 +30,7 @@ const POLL: Duration = Duration::from_millis(20);
 
 pub fn run(source: &Source, options: &Trace) -> Result<()> {
     let snapshot = super::look(source, &options.layout)?.snapshot;
-    let session = options.session.one(&snapshot)?;
+    let session = options.session.find(&snapshot)?;
     warn(source, &snapshot.info, &[Topic::Traces], Span { from: session.started_at, ..Span::ALWAYS })?;
     let entries = source.trace(session)?.ok_or_else(|| source::no_ring(session))?;
     let mut printer = options.layout.printer(TraceEntry::FIELDS.into(), &BRIEF)?;

@@ -21,10 +21,18 @@ pub enum Format {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "Output")]
 pub struct Layout {
     /// How to print
     #[arg(long, default_value = "table", ignore_case = true)]
+    #[arg(default_value_ifs = [("json", "true", "json"), ("csv", "true", "csv")])]
     pub format: Format,
+    /// The same as --format json
+    #[arg(long, overrides_with_all = ["format", "csv"])]
+    json: bool,
+    /// The same as --format csv
+    #[arg(long, overrides_with = "format")]
+    csv: bool,
     /// Print a plain table of every column, and cut no text
     #[arg(short, long)]
     pub wide: bool,

@@ -39,7 +39,7 @@ const SECTIONS: [(&str, &str); 6] = [
 
 pub fn run(source: &Source, options: &Report) -> Result<()> {
     let snapshot = source.snapshot()?;
-    let span = options.period.at(snapshot.info.at)?;
+    let span = options.window.span(snapshot.info.at)?;
     let (queries, points) = (source.queries()?, history::within(source.history()?, span));
     let mut blockers = source.blockers()?;
     blockers.retain(|entry| blocking::reaches_into(entry, span));

@@ -9,4 +9,4 @@ pub mod warnings;
 pub use advice::{no_ring, note_if_empty, why_empty};
 pub use contents::Source;
 pub use place::{Place, Watcher};
-pub use selector::Selector;
+pub use selector::{OneSession, Selector};

@@ -1,18 +1,19 @@
 //! Finds what to read from the options and the environment, and finds it again after a restart.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, ValueHint};
+use tempfile::NamedTempFile;
 use waitscope::model::{Info, Text};
 use waitscope::{Error, Generation, Overview, Reader};
 
 use super::Source;
 use crate::output::console::note;
 use crate::output::text;
-use crate::saved::Saved;
+use crate::saved::{MAX_FILE_BYTES, Saved};
 
 #[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "What to read")]
@@ -20,7 +21,7 @@ pub struct Place {
     /// The server's data directory [default: $PGDATA, else the only cluster that has a segment]
     #[arg(short = 'D', long, global = true, value_name = "DATADIR", value_hint = ValueHint::DirPath)]
     pub pgdata: Option<PathBuf>,
-    /// A saved file, or a segment
+    /// A saved file or a segment; - is standard input
     #[arg(long, global = true, id = "file", value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub file: Option<PathBuf>,
     /// The segment that the last start kept, after an immediate stop or the postmaster's death
@@ -157,6 +158,10 @@ fn with_advice(error: Error) -> anyhow::Error {
 impl Source {
     /// Opens a saved file or a segment, whichever it is.
     pub fn open_file(path: &Path) -> Result<Self> {
+        if path == Path::new("-") || path == Path::new("/dev/stdin") {
+            let copy = spool_standard_input().context("could not read standard input")?;
+            return Self::open_file(copy.path()).context("could not read standard input");
+        }
         ensure!(
             !path.is_dir(),
             "{path:?} is a directory; name a data directory with -D, or else a saved file"
@@ -171,6 +176,19 @@ impl Source {
             opened => opened.map(Self::Segment).map_err(with_advice),
         }
     }
+}
+
+/// A private copy, since a reader must be able to seek. It is gone once the source is closed.
+fn spool_standard_input() -> Result<NamedTempFile> {
+    let (mut input, mut start) = (io::stdin().lock(), Vec::new());
+    ensure!(!input.is_terminal(), "it is a terminal; pipe a saved file in, or name one");
+    input.by_ref().take(8).read_to_end(&mut start)?;
+    ensure!(!start.is_empty(), "it is empty");
+    ensure!(matches!(&start[..], b"WAITSAVE" | b"waitscop"), "it is neither a saved file nor a segment");
+    let mut copy = NamedTempFile::new()?;
+    let length = io::copy(&mut start.chain(input).take(MAX_FILE_BYTES + 1), &mut copy)?;
+    ensure!(length <= MAX_FILE_BYTES, "it is longer than {} GiB", MAX_FILE_BYTES >> 30);
+    Ok(copy)
 }
 
 /// Keeps reading one cluster, whose segment is a new file after each full restart.

@@ -35,13 +35,29 @@ impl Selector {
         found.map(Some).ok_or_else(|| anyhow!("there is no session with {named}: {}", advice()))
     }
 
-    /// The session, for a command that requires one of the options.
-    pub fn one<'a>(&self, snapshot: &'a Snapshot) -> Result<&'a Session> {
-        self.find(snapshot)?.ok_or_else(|| anyhow!("name a session with --pid or --session"))
-    }
-
     /// The session that the options name, or else all.
     pub fn among<'a>(&self, snapshot: &'a Snapshot) -> Result<&'a [Session]> {
         Ok(self.find(snapshot)?.map_or(&snapshot.sessions, std::slice::from_ref))
+    }
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct OneSession {
+    /// A process id, as for --pid
+    #[arg(value_name = "PID")]
+    process: Option<u32>,
+    /// The newest session with this process id
+    #[arg(long, value_name = "N")]
+    pid: Option<u32>,
+    /// The session with this id
+    #[arg(long, value_name = "N")]
+    session: Option<u64>,
+}
+
+impl OneSession {
+    pub fn find<'a>(&self, snapshot: &'a Snapshot) -> Result<&'a Session> {
+        let found = Selector { pid: self.pid.or(self.process), session: self.session }.find(snapshot)?;
+        found.ok_or_else(|| anyhow!("name a session with --pid or --session"))
     }
 }

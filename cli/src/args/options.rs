@@ -1,0 +1,211 @@
+//! Each command's own options.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum, ValueHint, value_parser};
+use waitscope::Nanos;
+
+use super::window::Window;
+use crate::analysis::events::EventPattern;
+use crate::output::Layout;
+use crate::source::{OneSession, Selector};
+use crate::when;
+
+#[derive(Args)]
+pub struct Top {
+    /// The time between refreshes
+    #[arg(long, default_value = "1s", value_name = "DURATION", value_parser = when::interval)]
+    pub interval: Duration,
+    /// Start with idle waits and sessions shown
+    #[arg(long)]
+    pub idle: bool,
+}
+
+#[derive(Args)]
+pub struct Sessions {
+    #[command(flatten)]
+    pub session: Selector,
+    #[command(flatten)]
+    pub layout: Layout,
+}
+
+#[derive(Args)]
+pub struct Waits {
+    #[command(flatten)]
+    pub session: Selector,
+    /// Only this event, in any letter case: WALSync, IO:WALSync or 'IO:*'
+    #[arg(long, value_name = "NAME")]
+    pub event: Option<EventPattern>,
+    /// Draw the distribution of that event's durations
+    #[arg(long, requires = "event")]
+    pub histogram: bool,
+    /// Wait this long, and show only the waits that finished meanwhile
+    #[arg(long, value_name = "DURATION", value_parser = when::interval)]
+    pub interval: Option<Duration>,
+    /// Leave out idle clients and the main loops of background processes
+    #[arg(long)]
+    pub no_idle: bool,
+    #[command(flatten)]
+    pub layout: Layout,
+}
+
+#[derive(Args)]
+pub struct Queries {
+    /// Only so many queries, of those with the most time
+    #[arg(short = 'n', long, alias = "top", value_name = "N")]
+    pub limit: Option<usize>,
+    #[command(flatten)]
+    pub layout: Layout,
+}
+
+#[derive(Args)]
+pub struct History {
+    #[command(flatten)]
+    pub window: Window,
+    /// Average over steps of this length
+    #[arg(long, value_name = "DURATION", value_parser = when::duration)]
+    pub step: Option<Nanos>,
+    #[command(flatten)]
+    pub layout: Layout,
+}
+
+#[derive(Args)]
+pub struct Blockers {
+    #[command(flatten)]
+    pub window: Window,
+    #[command(flatten)]
+    pub layout: Layout,
+}
+
+#[derive(Args)]
+pub struct Trace {
+    #[command(flatten)]
+    pub session: OneSession,
+    /// Keep printing until the session ends
+    #[arg(short, long)]
+    pub follow: bool,
+    #[command(flatten)]
+    pub layout: Layout,
+}
+
+#[derive(Args)]
+pub struct Slow {
+    /// Only executions that took at least this long
+    #[arg(long, default_value = "200ms", value_name = "DURATION", value_parser = when::duration)]
+    pub over: Nanos,
+    /// Only so many, of the slowest
+    #[arg(short = 'n', long, alias = "top", default_value = "100", value_name = "N")]
+    pub limit: usize,
+    #[command(flatten)]
+    pub session: Selector,
+    #[command(flatten)]
+    pub window: Window,
+    #[command(flatten)]
+    pub layout: Layout,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    #[command(flatten)]
+    pub session: OneSession,
+    /// The execution, as `slow` and `trace` number it [default: the session's last]
+    #[arg(long, value_name = "N")]
+    pub execution: Option<u64>,
+    #[command(flatten)]
+    pub layout: Layout,
+}
+
+#[derive(Args)]
+pub struct Save {
+    /// The file to write, or - for standard output
+    #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub output: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Diff {
+    /// The earlier saved file
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub before: PathBuf,
+    /// The later one
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub after: PathBuf,
+    #[command(flatten)]
+    pub layout: Layout,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// The file to write, or - for standard output
+    #[arg(short, long, value_name = "FILE.html", value_hint = ValueHint::FilePath)]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub window: Window,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ExportFormat {
+    /// Trace Event JSON: a track for each session, with waits inside executions
+    Perfetto,
+    /// query;type;event and its nanoseconds, a line each
+    Folded,
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// What to write
+    #[arg(long, ignore_case = true)]
+    pub format: ExportFormat,
+    /// The file to write, or - for standard output
+    #[arg(short, long, default_value = "-", value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub session: Selector,
+}
+
+#[derive(Args)]
+pub struct QuerySeries {
+    /// Add series for the N queries with the most time, at most 1000
+    #[arg(long, default_value = "0", value_name = "N", value_parser = value_parser!(u16).range(..=1000))]
+    pub queries: u16,
+}
+
+#[derive(Args)]
+pub struct Metrics {
+    /// The file to replace, for node_exporter's textfile collector, or - for standard output
+    #[arg(short, long, default_value = "-", value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub series: QuerySeries,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// The address and port; :9654 is short for 127.0.0.1:9654
+    #[arg(long, default_value = "127.0.0.1:9654", value_name = "ADDRESS", value_parser = address)]
+    pub listen: SocketAddr,
+    #[command(flatten)]
+    pub series: QuerySeries,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
+    let on_loopback = port.parse().map(|port: u16| SocketAddr::from(([127, 0, 0, 1], port)));
+    on_loopback.or(text.parse()).or(Err("give an IP address and a port, as in 127.0.0.1:9654 or [::1]:9654"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_alone_stays_on_loopback() {
+        for text in ["9000", ":9000", "localhost:9000", "127.0.0.1:9000"] {
+            assert_eq!(address(text).unwrap().to_string(), "127.0.0.1:9000");
+        }
+        assert_eq!(address("[::1]:1").unwrap().to_string(), "[::1]:1");
+        assert!(address("127.0.0.1").is_err() && address(":70000").is_err());
+    }
+}
