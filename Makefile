@@ -13,7 +13,7 @@ E2E = scripts/e2e.sh $(addprefix --server ,$(SERVERS))
 PLACES = --pg-config '$(PG_CONFIG)' --prefix '$(PREFIX)' --libdir '$(LIBDIR)' --destdir '$(DESTDIR)'
 WITH_TOOLS = PATH="$$(scripts/deps.sh --bin):$$PATH"
 
-.PHONY: build demo test test-all test-rust test-c test-asan test-e2e header freeze lint install uninstall bench stress fuzz deb clean
+.PHONY: build demo test test-all test-rust test-c test-asan test-e2e header freeze lint install uninstall bench count stress fuzz deb clean
 .NOTPARALLEL:
 
 build: deps-build
@@ -58,6 +58,9 @@ install uninstall: deps-build
 
 bench: deps-bench
 	$(WITH_TOOLS) PYTHONPATH=scripts:tests benches/run.py $(ARGS)
+
+count: deps-bench
+	$(WITH_TOOLS) PYTHONPATH=scripts:tests benches/count.py $(ARGS)
 
 stress: deps-test
 	WAITSCOPE_MORE_LEAPS=1 RUSTFLAGS="--cfg loom" cargo test --profile loom --package waitscope --lib loom --target-dir target/loom

@@ -68,7 +68,7 @@ def main() -> None:
 
     def publish(table: Table, is_for_docs: bool = True) -> None:
         print(f"## {table.title}\n\n{table.markdown()}\n", flush=True)
-        if arguments.write_docs and is_for_docs:
+        if arguments.write_docs and is_for_docs and table.marker:
             write_into(PAGE, table)
 
     with contextlib.closing(Lab(arguments.effort)) as lab:

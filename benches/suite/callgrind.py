@@ -1,6 +1,7 @@
 """Running under callgrind, and reading its counts."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 
@@ -22,3 +23,16 @@ def instructions(dump: Path) -> int:
     counts = totals(dump)
     assert counts, f"callgrind did not finish {dump}"
     return counts["Ir"]
+
+
+def by_function(dump: Path) -> Counter[str]:
+    """Return each function's own instructions."""
+    text = dump.read_text(errors="replace")
+    names = dict(re.findall(r"^c?fn=(\(\d+\)) (.*)", text, re.MULTILINE))
+    column = len(re.findall(r"^positions: (.*)", text, re.MULTILINE)[0].split())
+    counts: Counter[str] = Counter()
+    # The line after `calls=` is the cost of the function that is called.
+    for part in re.sub(r"(?m)^calls=.*\n.*\n", "", text).split("\nfn=")[1:]:
+        costs = (line.split() for line in re.findall(r"^[\d+*-].*", part, re.MULTILINE))
+        counts[names[part.split()[0]]] += sum(int(cost[column]) for cost in costs if len(cost) > column)
+    return counts

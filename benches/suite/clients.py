@@ -1,6 +1,7 @@
 """A load generator. Unlike pgbench it keeps its sessions between runs, so runs can be milliseconds long."""
 
 import random
+import re
 import select
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from suite.workloads import Statement, Workload
 from tooling.shell import ToolError
 
 Request = tuple[bytes, list[bytes]]
+"""A prepared statement's name and its parameters, or the text of a simple query and none."""
 
 
 def check(result: PGresult | None) -> None:
@@ -59,8 +61,13 @@ class Clients:
                 check(session.prepare(name, statement.sql.encode()))
         return self._prepared[statement], parameters(statement, self._numbers)
 
+    def _simple_request(self, statement: Statement) -> Request:
+        values = parameters(statement, self._numbers)
+        return re.sub(rb"\$(\d)", lambda number: values[int(number[1]) - 1], statement.sql.encode()), []
+
     def _script(self, workload: Workload, transactions: int) -> Iterator[Request]:
-        return iter([self._request(step) for _ in range(transactions) for step in workload.transaction])
+        request = self._request if workload.is_prepared else self._simple_request
+        return iter([request(step) for _ in range(transactions) for step in workload.transaction])
 
     def run(
         self, workload: Workload, transactions: int, before_each: Callable[[], None] | None = None
@@ -83,7 +90,10 @@ class Clients:
             if request := next(script, None):
                 if before_each:
                     before_each()
-                session.send_query_prepared(*request)
+                if workload.is_prepared:
+                    session.send_query_prepared(*request)
+                else:
+                    session.send_query(request[0])
             else:
                 del busy[socket]
                 poller.unregister(socket)

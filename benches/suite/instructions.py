@@ -1,112 +1,79 @@
-"""A backend's instructions, counted by callgrind. They do not depend on what else the machine is doing."""
+"""What a statement costs on the stock servers, in instructions and locked operations."""
 
-import functools
-from collections.abc import Iterator
-from contextlib import closing
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
-from harness import Cluster, wait_until
-from suite import callgrind
-from suite.clients import Clients
-from suite.lab import COMPARED, SOURCES, STATEMENTS, Configuration, Lab, in_parallel, unloaded, with_waitscope
-from suite.tables import Table, verdict
-from suite.workloads import SELECT_ONLY, STORM, WORKLOADS, Workload
+from suite.counting import LOCKED_OPERATIONS, Count, Counts
+from suite.lab import STOCK_SERVERS, Lab, unloaded, with_query_ids, with_statements, with_waitscope
+from suite.tables import Table, within, worst
+from suite.workloads import ROTATION, SELECT_ONLY, SIMPLE_SELECT, TRANSFERS
 
-MARKER = "pg_backend_pid"
-"""Calling this function makes callgrind write what it has counted since the last call."""
-COUNTED = [workload for workload in WORKLOADS if workload != STORM]
-"""There is no storm with one client, and with several the counts would vary."""
-WARM_UP = 8
-"""More than the five executions after which PostgreSQL settles on a plan."""
+COUNTED = (SELECT_ONLY, SIMPLE_SELECT, TRANSFERS, ROTATION)
+WHOLE, PERCENT, RATIO = "{:+,.0f}", "{:+.2f}%", "{:.2f}"
+# Each has one configuration for each server.
+UNLOADED, IDS, PEER = (
+    [each(it) for it in STOCK_SERVERS] for each in (unloaded, with_query_ids, with_statements)
+)
+OFF, STATS, TRACE = zip(*map(with_waitscope, STOCK_SERVERS), strict=True)
 
 
-def wait_until_asleep(pid: int) -> None:
-    """A real backend waits for its client after each statement. One this slow would often not have to."""
-    status = Path(f"/proc/{pid}/stat")
-    while (state := status.read_bytes().rpartition(b")")[2].split()[0]) != b"S":
-        assert state != b"Z", f"backend {pid} has died"
+def judged(figures: Sequence[Count], form: str, target: str, limit: float) -> list[str]:
+    verdict = worst(within(each.low, each.high, limit) for each in figures)
+    return [*(form.format(each.value) for each in figures), target, verdict]
 
 
-class Backend:
-    """A session of a server that runs under callgrind."""
-
-    def __init__(self, cluster: Cluster, dumps: Path) -> None:
-        self._clients = Clients(cluster, 1)
-        self._dumps, self._marks = dumps, 0
-        self._pid = self._clients.sessions[0].backend_pid
-        self._clients.execute("SELECT pg_prewarm('pgbench_accounts'), pg_prewarm('pgbench_accounts_pkey')")
-        self._cost_of_a_mark = [self._mark() for _ in range(3)][-1]
-
-    def close(self) -> None:
-        self._clients.close()
-
-    def _mark(self) -> int:
-        wait_until_asleep(self._pid)
-        self._clients.execute(f"SELECT {MARKER}()")
-        self._marks += 1
-        return callgrind.instructions(self._dumps / f"{self._pid}.{self._marks}")
-
-    def per_transaction(self, workload: Workload) -> float:
-        if workload.reconnects:
-            pid = self._clients.visit(workload)
-            return wait_until(lambda: callgrind.totals(self._dumps / str(pid)), "the backend's counts")["Ir"]
-        one_client = Workload(workload.name, workload.transaction)
-        transactions = 200 // len(workload.transaction) if workload.limits else 10
-        self._clients.run(one_client, WARM_UP)
-        self._mark()
-        self._clients.run(one_client, transactions, lambda: wait_until_asleep(self._pid))
-        return (self._mark() - self._cost_of_a_mark) / transactions
-
-
-@functools.cache
-def counts_of(lab: Lab, configuration: Configuration) -> dict[Workload, float]:
-    dumps = lab.folder / f"callgrind-{configuration.server}-{configuration.name}"
-    dumps.mkdir()
-    dumps.chmod(0o777)
-    wrapper = callgrind.command(dumps / "%p", f"--dump-before={MARKER}", "--zero-before=InitPostmasterChild")
-    counts = {}
-    with lab.cluster(configuration, wrapper=wrapper, start=False, extension=False) as cluster:
-        for size in dict.fromkeys(workload.shared_buffers for workload in COUNTED):
-            cluster.restart(shared_buffers=size)
-            with closing(Backend(cluster, dumps)) as backend:
-                for workload in COUNTED:
-                    if workload.shared_buffers == size:
-                        counts[workload] = backend.per_transaction(workload)
-    return counts
-
-
-def added(lab: Lab, configuration: Configuration, base: str, workload: Workload) -> tuple[float, float]:
-    """Return the instructions that a configuration adds to a transaction, as a number and in percent."""
-    before = counts_of(lab, unloaded(base))[workload]
-    more = counts_of(lab, configuration)[workload] - before
-    return more, 100 * more / before
-
-
-def one_statement(lab: Lab) -> Table:
-    headings = ["Source", "Configuration", "Instructions", "Share", "Target", "Verdict"]
-    table = Table("statement", "A prepared one-row SELECT", headings)
-    peer, peer_share = added(lab, STATEMENTS, "stock", SELECT_ONLY)
-    for server, source in SOURCES.items():
-        table.add(source, "unloaded", f"{counts_of(lab, unloaded(server))[SELECT_ONLY]:,.0f}")
-        for configuration in with_waitscope(server):
-            more, share = added(lab, configuration, server, SELECT_ONLY)
-            judged = {
-                "off": ["under 0.5%", verdict(share < 0.5)],
-                "trace": [f"under pg_stat_statements; is {more / peer:.2f} of it", verdict(more < peer)],
-            }
-            cells = (f"{more:+,.0f}", f"{share:+.2f}%", *judged.get(configuration.name, []))
-            table.add(source, configuration.name, *cells)
-    table.add("", STATEMENTS.name, f"{peer:+,.0f}", f"{peer_share:+.2f}%")
+def headlines(lab: Lab, counts: Counts) -> Table:
+    table, select = lab.headlines(), [SELECT_ONLY] * len(STOCK_SERVERS)
+    shares = list(map(counts.share, OFF, UNLOADED, select))
+    table.add("Prepared `SELECT` at off, instructions", *judged(shares, PERCENT, "0.5%", 0.5))
+    for name, ours, limit in (("stats", STATS, 650.0), ("trace", TRACE, 850.0)):
+        added = list(map(counts.added, ours, UNLOADED, select))
+        table.add(f"Prepared `SELECT` at {name}, instructions", *judged(added, WHOLE, f"{limit:g}", limit))
+    for label, workload, limit in (
+        ("Prepared `SELECT`", SELECT_ONLY, 0.5),
+        ("TPC-B", TRANSFERS, 0.6),
+        ("500 queries in rotation", ROTATION, 1),
+    ):
+        ratios = [counts.ratio(*each, workload) for each in zip(STATS, PEER, UNLOADED, strict=True)]
+        table.add(
+            f"{label}, times pg_stat_statements' instructions", *judged(ratios, RATIO, f"{limit:g}", limit)
+        )
+    locked = [
+        counts.added(*each, SELECT_ONLY, LOCKED_OPERATIONS) for each in zip(STATS, UNLOADED, strict=True)
+    ]
+    # The limit is what rounds to 0.0.
+    table.add("Hot query, locked operations", *judged(locked, "{:+.1f}", "none", 0.05))
     return table
 
 
-def count_all(lab: Lab) -> None:
-    configurations = [each for server, compared in COMPARED.items() for each in (unloaded(server), *compared)]
-    for configuration in configurations:
-        lab.server(configuration.server)
-    in_parallel(lambda configuration: counts_of(lab, configuration), configurations)
+def details(lab: Lab, counts: Counts) -> Table:
+    headings = [
+        "Instructions",
+        "Server",
+        "Unloaded",
+        "Query ids",
+        "Off",
+        "Stats",
+        "Trace",
+        "pg_stat_statements",
+    ]
+    table = Table("statement", "Instructions of a statement or transaction", headings)
+    for workload in COUNTED:
+        statements = len(workload.transaction) if workload == ROTATION else 1
+        for index, version in enumerate(lab.versions()):
+            bare, ids = UNLOADED[index], IDS[index]
+            base = bare if workload.is_prepared else ids
+            added = [counts.added(ids, bare, workload)]
+            added += [counts.added(each[index], base, workload) for each in (OFF, STATS, TRACE, PEER)]
+            table.add(
+                "" if index else workload.name,
+                version,
+                f"{counts.of(bare, workload).value / statements:,.0f}",
+                *(WHOLE.format(each.value / statements) for each in added),
+            )
+    return table
 
 
 def measure(lab: Lab) -> Iterator[Table]:
-    count_all(lab)
-    yield one_statement(lab)
+    counts = Counts(lab, dict.fromkeys([*UNLOADED, *IDS, *PEER, *OFF, *STATS, *TRACE], COUNTED))
+    yield headlines(lab, counts)
+    yield details(lab, counts)

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from harness import Cluster, Server
 from suite.estimates import FEWEST_PAIRS
+from suite.tables import HEADLINES, Table
 from suite.workloads import create_tables
 
 T = TypeVar("T")
@@ -37,6 +38,7 @@ class Configuration:
     name: str
     preload: str = ""
     capture: str | None = None
+    compute_query_id: str = "auto"
 
 
 def with_waitscope(server: str) -> list[Configuration]:
@@ -51,10 +53,19 @@ def control(server: str) -> Configuration:
     return Configuration(server, "control")
 
 
+def with_query_ids(server: str) -> Configuration:
+    return Configuration(server, "query ids", compute_query_id="on")
+
+
+def with_statements(server: str) -> Configuration:
+    return Configuration(server, "pg_stat_statements", "pg_stat_statements")
+
+
+STOCK_SERVERS = ("stock", "18")
+"""Those that the headline figures are for. Neither is compiled here."""
 SAMPLER = Configuration("stock", "pg_wait_sampling", "pg_wait_sampling")
-STATEMENTS = Configuration("stock", "pg_stat_statements", "pg_stat_statements")
 COMPARED = {
-    "stock": [*with_waitscope("stock"), SAMPLER, STATEMENTS],
+    "stock": [*with_waitscope("stock"), SAMPLER, with_statements("stock")],
     "hooked": [*with_waitscope("hooked"), Configuration("unhooked", "built without hooks")],
 }
 """What is compared with each server's unloaded self."""
@@ -91,10 +102,21 @@ class Lab:
             cluster.destroy()
         return server
 
+    def versions(self) -> list[str]:
+        """Get the stock servers, and return a column's heading for each."""
+        return [f"PostgreSQL {server.major}" for server in in_parallel(self.server, STOCK_SERVERS)]
+
+    def headlines(self) -> Table:
+        """An empty table for a part's rows of the manual's first table."""
+        return Table(
+            HEADLINES, "Headline figures", ["What waitscope adds", *self.versions(), "Target", "Verdict"]
+        )
+
     @contextlib.contextmanager
     def cluster(self, configuration: Configuration, **options: Any) -> Iterator[Cluster]:
         server, preload = self.server(configuration.server), configuration.preload
-        cluster = Cluster(server, STEADY_SETTINGS, preload=preload, capture=configuration.capture, **options)
+        settings = STEADY_SETTINGS | {"compute_query_id": configuration.compute_query_id}
+        cluster = Cluster(server, settings, preload=preload, capture=configuration.capture, **options)
         try:
             yield cluster
         finally:

@@ -12,12 +12,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from harness import Cluster, wait_until
-from suite import instructions
 from suite.clients import Clients
+from suite.counting import Counts
 from suite.estimates import Estimate
 from suite.lab import COMPARED, SOURCES, Configuration, Lab, control, in_parallel, unloaded, with_waitscope
 from suite.tables import Table
-from suite.workloads import NEW_CONNECTION, READ_BLOCKS, WORKLOADS, Workload
+from suite.workloads import NEW_CONNECTION, READ_BLOCKS, STORM, WORKLOADS, Workload
 from tooling.shell import ToolError, say
 
 SECONDS = 110
@@ -26,6 +26,8 @@ TURNS = 7
 RING_RECORDS = 32768
 RINGS = 192
 """As many as the default memory limit has room for."""
+COUNTED = [workload for workload in WORKLOADS if workload != STORM]
+"""There is no storm with one client, and with several the counts would vary."""
 
 
 def pin(pids: Iterable[int], cores: Iterable[int]) -> None:
@@ -131,7 +133,7 @@ class Contest:
         return workload.clients * self._turn_lengths[workload] / statistics.median(turns)
 
 
-def table_of(lab: Lab, contest: Contest, server: str) -> Table:
+def table_of(counts: Counts, contest: Contest, server: str) -> Table:
     headings = [
         "Workload",
         "Configuration",
@@ -142,15 +144,15 @@ def table_of(lab: Lab, contest: Contest, server: str) -> Table:
     ]
     table = Table(f"throughput-{server}", f"Throughput with {SOURCES[server]}", headings)
     for workload in WORKLOADS:
-        noise, is_counted = contest.loss(workload, control(server), server), workload in instructions.COUNTED
-        count = f"{instructions.counts_of(lab, unloaded(server))[workload]:,.0f}" if is_counted else ""
+        noise, is_counted = contest.loss(workload, control(server), server), workload in COUNTED
+        count = f"{counts.of(unloaded(server), workload).value:,.0f}" if is_counted else ""
         table.add(workload.name, f"unloaded, {contest.rate(workload, server):,.0f} a second", "", count)
         table.add("", "control", str(noise))
         limits = dict(zip(("stats", "trace"), workload.limits or (), strict=False))
         for configuration in COMPARED[server]:
             loss, limit = contest.loss(workload, configuration, server), limits.get(configuration.name)
             more = (
-                f"{instructions.added(lab, configuration, server, workload)[1]:+.2f}%" if is_counted else ""
+                f"{counts.share(configuration, unloaded(server), workload).value:+.2f}%" if is_counted else ""
             )
             judged = [f"{limit:g}%", loss.against(limit, noise)] if limit else []
             table.add("", configuration.name, loss.beside(noise), more, *judged)
@@ -168,7 +170,8 @@ def connections(contest: Contest) -> Table:
 
 
 def measure(lab: Lab) -> Iterator[Table]:
-    instructions.count_all(lab)
+    counted = [each for server, compared in COMPARED.items() for each in (unloaded(server), *compared)]
+    counts = Counts(lab, dict.fromkeys(counted, COUNTED))
     groups = defaultdict(list)
     for workload in WORKLOADS:
         groups[workload.shared_buffers].append(workload)
@@ -184,5 +187,5 @@ def measure(lab: Lab) -> Iterator[Table]:
             for workloads in groups.values():
                 contest.play_round(workloads, seed=number)
     for server in COMPARED:
-        yield table_of(lab, contest, server)
+        yield table_of(counts, contest, server)
     yield connections(contest)

@@ -1,5 +1,6 @@
 """What the servers are asked to do."""
 
+import itertools
 from dataclasses import dataclass
 
 from harness import Cluster
@@ -24,6 +25,8 @@ class Workload:
     clients: int = 1
     shared_buffers: str = LARGE_BUFFERS
     reconnects: bool = False
+    is_prepared: bool = True
+    """Otherwise it uses the simple protocol, with the parameters in the text."""
     limits: tuple[float, float] | None = (1.0, 1.5)
     """The most that stats and trace may cost, in percent."""
 
@@ -42,8 +45,16 @@ TPC_B = (
 )
 # The row stays locked while its client answers, so the others really queue for it.
 HOT_ROW = (Statement("BEGIN"), Statement("UPDATE hot SET count = count + 1"), Statement("END"))
+# Each has other columns, and so another query id.
+MANY_QUERIES = tuple(
+    Statement(f"SELECT {', '.join(columns)} FROM pgbench_accounts WHERE aid = $1", (ACCOUNTS,))
+    for columns in itertools.islice(itertools.product(("aid", "bid", "abalance"), repeat=6), 500)
+)
 
 SELECT_ONLY = Workload("Select-only, large buffers", SELECT_ONE)
+SIMPLE_SELECT = Workload("Select-only, simple protocol", SELECT_ONE, is_prepared=False)
+ROTATION = Workload("500 queries in rotation", MANY_QUERIES)
+TRANSFERS = Workload("TPC-B", TPC_B, clients=4)
 STORM = Workload("Short-LWLock storm", (Statement(f"SELECT bench_lwlock_storm({LOOP})"),), clients=4)
 NEW_CONNECTION = Workload("New connection each time", SELECT_ONE, reconnects=True, limits=(3.0, 3.0))
 WORKLOADS = (
@@ -51,7 +62,7 @@ WORKLOADS = (
     Workload("Cached-read loop", (Statement(READ_BLOCKS.format(LOOP)),), limits=None),
     STORM,
     SELECT_ONLY,
-    Workload("TPC-B", TPC_B, clients=4),
+    TRANSFERS,
     Workload("One hot row", HOT_ROW, clients=4),
     NEW_CONNECTION,
     Workload("Select-only, tiny buffers", SELECT_ONE, shared_buffers=TINY_BUFFERS),
