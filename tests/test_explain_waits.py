@@ -72,3 +72,30 @@ def test_it_needs_analyze_and_the_right_to_set_capture(cluster):
         explained(session, "SELECT")
     cluster.execute("GRANT SET ON PARAMETER waitscope.capture TO developer")
     assert "PgSleep" in explained(session, "SELECT pg_sleep(0.01)")[1]
+
+
+def test_it_is_on_the_hooks_only_while_it_runs(cluster):
+    cluster.create_module_functions("hook_owner")
+    session = cluster.connect(capture="stats")
+    session.execute("CREATE TEMP TABLE seen (owner text)")
+    for _ in range(2):
+        assert session.value("SELECT hook_owner()") == "libwaitscope.so.1"
+        assert "PgSleep" in explained(session, "INSERT INTO seen SELECT hook_owner() FROM pg_sleep(0.01)")[1]
+    assert session.column("SELECT owner FROM seen") == ["waitscope.so"] * 2
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        explained(session, "SELECT 1 / length(pg_sleep(0.01)::text)")
+    assert session.value("SELECT hook_owner()") == "libwaitscope.so.1"
+
+
+@pytest.mark.only(source="calls")
+def test_a_consumer_that_chains_while_it_runs_keeps_its_place(cluster):
+    cluster.create_module_functions("hook_owner")
+    cluster.create_module_functions("calls_witness")
+    cluster.execute("CREATE FUNCTION load() RETURNS void LANGUAGE sql AS $$LOAD 'calls_witness'$$")
+    session = cluster.connect(capture="stats")
+    explained(session, "SELECT load()")
+    assert session.value("SELECT hook_owner()") == "calls_witness.so"
+    calls = explained(session, "SELECT pg_sleep(0.01)")[1]["PgSleep"]["Calls"]
+    assert calls == session.value("SELECT chained_calls FROM calls_witness WHERE wait_event = 'PgSleep'")
+    ours = "SELECT calls FROM waitscope_session_waits WHERE pid = %s AND wait_event = 'PgSleep'"
+    assert calls == cluster.value(ours, session.pid)

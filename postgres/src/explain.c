@@ -5,6 +5,9 @@
  * This is a second consumer on the hooks, with counters of its own, so it
  * works with capture off.  They only grow; each EXPLAIN shows what was added
  * since its own copy of them, which lets one EXPLAIN run inside another.
+ *
+ * It is on the hooks only while it is needed, because the wrappers have a
+ * direct path for when the library is the only consumer.
  */
 #include "postgres.h"
 
@@ -47,6 +50,7 @@ static instr_time open_since;
 static uint64 request_number = 0;
 static Counter *request_wait;
 
+static bool is_chained = false;
 static waitscope_hook previous_begin = NULL;
 static waitscope_hook previous_end = NULL;
 static explain_validate_options_hook_type previous_validate = NULL;
@@ -95,7 +99,7 @@ end_counted(uint32 event)
 	previous_end(event);
 }
 
-/* Every wait of the server comes through these two, so each is one jump. */
+/* These stay on the hooks for good if another consumer chains on them meanwhile. */
 static void
 begin_hook(uint32 event)
 {
@@ -115,6 +119,7 @@ end_request(void *arg)
 	{
 		open_wait = NULL;
 		memset(counters, 0, sizeof(counters));
+		is_chained = !ws_source_unchain(begin_hook, end_hook, previous_begin, previous_end);
 	}
 }
 
@@ -160,6 +165,11 @@ validate_options(ExplainState *es, List *options, ParseState *pstate)
 				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				 errmsg("waitscope cannot see this server's waits"),
 				 errhint("See the reason in waitscope_info.")));
+
+	/* The library's own pair is there already, so the previous hooks are never NULL. */
+	if (!is_chained)
+		ws_source_chain(begin_hook, end_hook, &previous_begin, &previous_end);
+	is_chained = true;
 
 	memcpy(request->before, counters, sizeof(counters));
 	request->on_end.func = end_request;
@@ -241,9 +251,6 @@ ws_explain_init(void)
 	explain_validate_options_hook = validate_options;
 	previous_per_plan = explain_per_plan_hook;
 	explain_per_plan_hook = show_waits;
-
-	/* The library's own pair is there already, so the previous hooks are never NULL. */
-	ws_source_chain(begin_hook, end_hook, &previous_begin, &previous_end);
 }
 
 #else

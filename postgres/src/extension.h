@@ -100,6 +100,8 @@ extern bool ws_source_is_calls;
 extern void ws_source_init(void);
 extern void ws_source_chain(waitscope_hook begin, waitscope_hook end,
 							waitscope_hook *previous_begin, waitscope_hook *previous_end);
+extern bool ws_source_unchain(waitscope_hook begin, waitscope_hook end,
+							  waitscope_hook previous_begin, waitscope_hook previous_end);
 extern bool ws_source_start(void);
 
 /* names.c */

@@ -81,17 +81,27 @@ ws_source_init(void)
 	ws_source_name = ws_source_is_calls ? "calls" : "hooks";
 }
 
-/* Adds another consumer to whichever source is in use. */
+/* Adds another consumer to the source, which must have started. */
 void
 ws_source_chain(waitscope_hook begin, waitscope_hook end,
 				waitscope_hook *previous_begin, waitscope_hook *previous_end)
 {
-	if (begin_pointer == NULL)
-		return;
 	*previous_begin = *begin_pointer;
 	*previous_end = *end_pointer;
 	*begin_pointer = begin;
 	*end_pointer = end;
+}
+
+/* Takes it off again, unless another has chained on it since. */
+bool
+ws_source_unchain(waitscope_hook begin, waitscope_hook end,
+				  waitscope_hook previous_begin, waitscope_hook previous_end)
+{
+	if (*begin_pointer != begin || *end_pointer != end)
+		return false;
+	*begin_pointer = previous_begin;
+	*end_pointer = previous_end;
+	return true;
 }
 
 /* The server's only epoll sets are its wait event sets. */

@@ -1,0 +1,1 @@
+CREATE OR REPLACE FUNCTION hook_owner() RETURNS text AS 'hook_owner' LANGUAGE C;
