@@ -287,6 +287,12 @@
 #define WAITSCOPE_AUDIENCE_SETTINGS 5
 
 /**
+ * It is for anyone, but it is a sum: ask with `waitscope_question_only_roles` for those who may not see all
+ * statistics.
+ */
+#define WAITSCOPE_AUDIENCE_SUMMED_ROLES 6
+
+/**
  * The thread has all that it asked for, or asks no more.
  */
 #define WAITSCOPE_LACKS_NOTHING 0

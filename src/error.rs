@@ -47,6 +47,8 @@ pub enum Error {
     NoRing(SessionId),
     /// This executable's calls cannot be wrapped, for the reason given.
     CannotWrap(String),
+    /// A question to history makes no sense, for the reason given.
+    BadQuestion(String),
 }
 
 impl Error {
@@ -65,6 +67,7 @@ impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::InvalidArgument(what) => write!(out, "{what}"),
+            Self::BadQuestion(why) => write!(out, "{why}"),
             Self::Io { action, path, source } => write!(out, "could not {action} {path:?}: {source}"),
             Self::NotASegment(path) => write!(out, "{path:?} is not a waitscope segment"),
             Self::NewerFormat(path, version) => write!(

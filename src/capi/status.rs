@@ -126,7 +126,7 @@ impl Failure {
 
 fn status_of(error: &Error) -> waitscope_status {
     match error {
-        Error::InvalidArgument(_) => WAITSCOPE_INVALID_ARGUMENT,
+        Error::InvalidArgument(_) | Error::BadQuestion(_) => WAITSCOPE_INVALID_ARGUMENT,
         Error::Io { .. } => WAITSCOPE_IO_ERROR,
         Error::NotASegment(_) => WAITSCOPE_NOT_A_SEGMENT,
         Error::NewerFormat(..) => WAITSCOPE_NEWER_FORMAT,

@@ -19,6 +19,9 @@ pub const WAITSCOPE_AUDIENCE_ROLE: u32 = 3;
 pub const WAITSCOPE_AUDIENCE_SESSION_ROLE: u32 = 4;
 /// It is for those who may see all of the host's settings, its paths among them.
 pub const WAITSCOPE_AUDIENCE_SETTINGS: u32 = 5;
+/// It is for anyone, but it is a sum: ask with `waitscope_question_only_roles` for those who may not see all
+/// statistics.
+pub const WAITSCOPE_AUDIENCE_SUMMED_ROLES: u32 = 6;
 
 /// A view. The library knows no users and hides nothing, so a host that has some applies the audiences, and
 /// shows nobody what has an audience that it does not know.
@@ -66,6 +69,7 @@ fn audience(view: &View, audience: Audience) -> Result<(u32, usize)> {
         Audience::RoleIn(name) => (WAITSCOPE_AUDIENCE_ROLE, view.column(name.as_bytes()).ok_or(UNDECLARED)?),
         Audience::SessionRole => (WAITSCOPE_AUDIENCE_SESSION_ROLE, 0),
         Audience::Settings => (WAITSCOPE_AUDIENCE_SETTINGS, 0),
+        Audience::SummedRoles => (WAITSCOPE_AUDIENCE_SUMMED_ROLES, 0),
     })
 }
 

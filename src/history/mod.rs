@@ -1,3 +1,6 @@
 //! History: who spent how long on what, for any window of the last month.
 
+mod ask;
 pub mod model;
+
+pub use ask::*;

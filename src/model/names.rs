@@ -14,9 +14,16 @@ pub struct EventName {
 }
 
 impl EventName {
+    pub(crate) const CPU: &str = "CPU*";
+
     /// The row for all the time that is not a reported wait, run-queue time included.
     pub fn cpu() -> Self {
-        Self { class: "CPU*".into(), name: "CPU*".into() }
+        Self { class: Self::CPU.into(), name: Self::CPU.into() }
+    }
+
+    /// Whether it is that row.
+    pub fn is_cpu(&self) -> bool {
+        *self.class == *Self::CPU
     }
 
     /// The row for the events that a full table had no room for.

@@ -81,6 +81,9 @@ pub enum Audience {
     SessionRole,
     /// Those who may see all of the host's settings, its paths among them.
     Settings,
+    /// Anyone, but the rows are sums: for those who may not see all statistics, they must be sums over only the
+    /// roles whose privileges they have.
+    SummedRoles,
 }
 
 /// All about a column but its values.

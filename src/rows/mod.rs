@@ -14,9 +14,11 @@ mod trace;
 mod value;
 mod waits;
 mod warnings;
+mod windows;
 
 pub use declaration::{Audience, Column, Declared, Field, Row, Type, Unit};
 pub use history::HistoryRow;
 pub use queries::QueryWaits;
 pub use value::Value;
-pub use waits::{ClusterWaits, SessionWaits};
+pub use waits::{ClusterWaits, SessionWaits, WindowWaits};
+pub use windows::WindowQuery;

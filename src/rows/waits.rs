@@ -3,6 +3,7 @@
 use super::declaration::{Audience, row};
 use super::value::Value;
 use crate::histogram::Distribution;
+use crate::history::{Period, WindowTotals};
 use crate::model::{
     EventName, EventStats, IdleInTransaction, IdleWaits, Session, SessionState, Text, Totals,
 };
@@ -41,26 +42,27 @@ fn by_event(waits: &[EventStats]) -> impl Iterator<Item = (EventName, Distributi
     })
 }
 
-/// Declares a row that has the statistics of one event, between any first and last columns.
+/// Declares a row that has the statistics of one event, with any more columns before, among and after them.
 macro_rules! wait_row {
-    ($type:ty, $audience:expr, |$row:ident| { $($first:tt)* } { $($last:tt)* }) => {
+    ($type:ty, $audience:expr, |$row:ident| $waits:expr, { $($first:tt)* } { $($middle:tt)* } { $($last:tt)* }) => {
         row!($type, $audience, |$row| {
             $($first)*
-            "backend_type": Text => $row.backend_type.clone(),
-            "wait_event_type": Text => $row.event.class.clone(),
-            "wait_event": Text => $row.event.name.clone(),
-            "calls": Int8 in Calls => $row.stats.calls(),
-            "total_ms": Float in Millis => $row.stats.total,
-            "max_ms": Float in Millis => $row.stats.max,
-            "p50_ms": Float in Millis => $row.stats.quantile(0.5),
-            "p95_ms": Float in Millis => $row.stats.quantile(0.95),
-            "p99_ms": Float in Millis => $row.stats.quantile(0.99),
-            "histogram": Counts => Value::Counts($row.stats.octaves().into()),
-            "idle_calls": Int8 => $row.idle.calls,
-            "idle_ms": Float in Millis => $row.idle.total,
+            "backend_type": Text => $waits.backend_type.clone(),
+            "wait_event_type": Text => $waits.event.class.clone(),
+            "wait_event": Text => $waits.event.name.clone(),
+            "calls": Int8 in Calls => $waits.stats.calls(),
+            "total_ms": Float in Millis => $waits.stats.total,
+            "max_ms": Float in Millis => $waits.stats.max,
+            "p50_ms": Float in Millis => $waits.stats.quantile(0.5),
+            "p95_ms": Float in Millis => $waits.stats.quantile(0.95),
+            "p99_ms": Float in Millis => $waits.stats.quantile(0.99),
+            "histogram": Counts => Value::Counts($waits.stats.octaves().into()),
+            "idle_calls": Int8 => $waits.idle.calls,
+            "idle_ms": Float in Millis => $waits.idle.total,
+            $($middle)*
+            "idle_in_transaction_calls": Int8 => $waits.idle.in_transaction.map(|(calls, _)| calls),
+            "idle_in_transaction_ms": Float in Millis => $waits.idle.in_transaction.map(|(_, total)| total),
             $($last)*
-            "idle_in_transaction_calls": Int8 => $row.idle.in_transaction.map(|(calls, _)| calls),
-            "idle_in_transaction_ms": Float in Millis => $row.idle.in_transaction.map(|(_, total)| total),
         });
     };
 }
@@ -98,14 +100,14 @@ impl SessionWaits {
     }
 }
 
-wait_row!(SessionWaits, Audience::RoleIn("userid"), |row| {
+wait_row!(SessionWaits, Audience::RoleIn("userid"), |row| row, {
     "session_id": Int8 => row.session_id,
     "pid": Int4 => row.pid,
 } {
     "procnumber": Int4 => row.procnumber,
     "userid": Oid => row.userid,
     "state": Text => row.state.name(),
-});
+} {});
 
 /// A row of `waitscope_waits`.
 #[derive(Clone, Debug)]
@@ -136,4 +138,27 @@ impl ClusterWaits {
     }
 }
 
-wait_row!(ClusterWaits, Audience::Statistics, |row| {} {});
+wait_row!(ClusterWaits, Audience::Statistics, |row| row, {} {} {});
+
+/// A row of `waitscope_waits_between`.
+#[derive(Clone, Debug)]
+pub struct WindowWaits {
+    period: Period,
+    /// What it has in common with a row of `waitscope_waits`.
+    pub waits: ClusterWaits,
+}
+
+impl WindowWaits {
+    /// One row for each event that this type of process waited for.
+    pub fn of(window: &WindowTotals) -> impl Iterator<Item = Self> {
+        let rows =
+            ClusterWaits::of(&window.totals).map(|row| row.with_idle_split(&window.idle_in_transaction));
+        rows.map(|waits| Self { period: window.period, waits })
+    }
+}
+
+wait_row!(WindowWaits, Audience::Statistics, |row| row.waits, {} {} {
+    "started_at": Time => row.period.window.since,
+    "at": Time => row.period.window.until,
+    "interval_ms": Float in Millis => row.period.watched,
+});

@@ -1,0 +1,108 @@
+//! A window's cells as they are kept, for tools that do their own sums.
+
+use super::answer::{Answer, Summing};
+use super::coverage::Coverage;
+use super::naming::Naming;
+use super::question::Question;
+use super::sieve::Sieve;
+use super::source::{Part, Source, Wanted};
+use super::steps::Steps;
+use super::window::{Period, SECOND, Window};
+use crate::Result;
+use crate::history::model::{Cell, Interval, Names, Origin, Work};
+use crate::load::QueryKey;
+use crate::model::{EventName, Text};
+use crate::units::{Nanos, SessionId};
+
+/// One cell, with its names.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct CellRow {
+    /// Its interval.
+    pub period: Period,
+    /// What was waited for, or `CPU*`.
+    pub event: EventName,
+    /// Whether the work was for a statement at all. `None` if the cell has lost its query.
+    pub in_statement: Option<bool>,
+    /// The query, if it has a name.
+    pub key: Option<QueryKey>,
+    /// Its text.
+    pub query: Option<Text>,
+    /// `None` if the cell has lost it.
+    pub origin: Option<Origin>,
+    /// With its process id. `None` if the cell has lost it.
+    pub session: Option<(SessionId, u32)>,
+    /// The waits that finished. For `CPU*`, the executions that did.
+    pub calls: u64,
+    /// For `CPU*`, how many of those failed.
+    pub errors: u64,
+    /// The time that was spent.
+    pub time: Nanos,
+}
+
+impl Question {
+    /// The cells that pass the filter, oldest first. They are the finest that are left or, with a
+    /// [`step`](Self::step), the coarsest that fit it.
+    pub fn cells(&self, source: &impl Source) -> Result<Answer<CellRow>> {
+        self.check()?;
+        let window = self.window.in_whole_seconds();
+        let grain = self.step.map_or(SECOND, |step| Steps::new(step, self.align).grain());
+        let summing = Cells {
+            question: self.clone(),
+            names: Names::default(),
+            sieve: Sieve::default(),
+            period: Period::default(),
+            cells: Vec::new().into_iter(),
+        };
+        Ok(Answer::new(
+            window,
+            Naming::new(source, Wanted { window, grain, part: Part::Cells }, true)?,
+            summing,
+        ))
+    }
+}
+
+struct Cells {
+    question: Question,
+    names: Names,
+    sieve: Sieve,
+    period: Period,
+    cells: std::vec::IntoIter<Cell>,
+}
+
+impl Summing<CellRow> for Cells {
+    fn begin(&mut self, names: Names) -> Result<()> {
+        self.sieve = Sieve::new(&self.question, &names)?;
+        self.names = names;
+        Ok(())
+    }
+
+    fn add(&mut self, mut interval: Interval, coverage: &mut Coverage) -> Result<()> {
+        self.period = Period { window: Window::of(&interval), watched: interval.watched };
+        interval.cells.retain(|cell| self.sieve.verdict(cell).tally(cell.time, coverage));
+        self.cells = interval.cells.into_iter();
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &mut Coverage) -> Result<()> {
+        Ok(())
+    }
+
+    fn next_row(&mut self) -> Option<CellRow> {
+        let Cell { event, query, origin, session, calls, errors, time } = self.cells.next()?;
+        let is_kept = |(work, _): &&(Work, _)| !matches!(work, Work::Query(key) if key.other);
+        let query = self.names.queries.get(query as usize).filter(is_kept);
+        Some(CellRow {
+            period: self.period,
+            event: self.names.events.get(event as usize).cloned().unwrap_or_else(EventName::overflow),
+            in_statement: query.map(|(work, _)| *work != Work::Background),
+            key: query.and_then(|(work, _)| if let Work::Query(key) = work { Some(*key) } else { None }),
+            query: query.and_then(|(_, text)| text.clone()),
+            origin: self.names.origins.get(origin as usize).cloned(),
+            session: self.names.sessions.get(session as usize).copied(),
+            calls,
+            errors,
+            time,
+        })
+    }
+}

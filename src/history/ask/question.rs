@@ -1,0 +1,52 @@
+//! What is asked.
+
+use super::dimension::Dimension;
+use super::filter::Filter;
+use super::window::Window;
+use crate::units::{Nanos, Timestamp};
+use crate::{Error, Result};
+
+/// A question to history. Its methods ask it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Question {
+    /// When. It is widened to whole seconds, and further where only coarser sums are left.
+    pub window: Window,
+    /// Which part of the load.
+    pub filter: Filter,
+    /// For [`Question::load`]: what to tell apart.
+    pub group_by: Vec<Dimension>,
+    /// For [`Question::load`]: how long a time each row is for. With none, it is the whole window.
+    pub step: Option<Nanos>,
+    /// A moment at which a step starts, such as a local midnight. By default, a midnight in UTC.
+    pub align: Timestamp,
+    /// The only roles whose work may show, sorted. `None` for someone who may see everything.
+    pub(crate) roles: Option<Vec<u32>>,
+}
+
+impl Question {
+    /// Asks about everything in a window, as one sum.
+    pub fn new(window: Window) -> Self {
+        let (filter, align) = (Filter::default(), Timestamp(0));
+        Self { window, filter, group_by: Vec::new(), step: None, align, roles: None }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.window.since > self.window.until {
+            Err(Error::InvalidArgument("the window ends before it starts: since must not be after until"))
+        } else if self.step == Some(Nanos(0)) {
+            Err(Error::InvalidArgument("the step must be longer than zero"))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn filters_by(&self, is_it: impl Fn(Dimension) -> bool) -> bool {
+        self.filter.dimensions().any(is_it)
+    }
+
+    /// Whether the work of a role may show. What belongs to no role is for those who may see everything.
+    pub(super) fn may_show(&self, role: Option<u32>) -> bool {
+        self.roles.as_ref().is_none_or(|roles| role.is_some_and(|role| roles.binary_search(&role).is_ok()))
+    }
+}

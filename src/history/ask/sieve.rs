@@ -1,0 +1,105 @@
+//! Which cells of a batch pass a question's filter, and may be shown to whoever asks.
+
+use super::coverage::Coverage;
+use super::dimension::Dimension;
+use super::question::Question;
+use crate::Result;
+use crate::history::model::{Cell, Interval, Names, OTHER, Place, Work};
+use crate::units::Nanos;
+
+/// Something for each place in a list of names, and for [`OTHER`].
+#[derive(Default)]
+pub(super) struct ByPlace<T> {
+    known: Vec<T>,
+    other: T,
+}
+
+impl<T: Copy> ByPlace<T> {
+    pub fn of<N>(names: &[N], other: T, each: impl FnMut(&N) -> T) -> Result<Self> {
+        let mut known = Vec::new();
+        known.try_reserve_exact(names.len())?;
+        known.extend(names.iter().map(each));
+        Ok(Self { known, other })
+    }
+
+    pub fn at(&self, place: Place) -> T {
+        self.known.get(place as usize).copied().unwrap_or(self.other)
+    }
+}
+
+/// Of a cell's four verdicts, the greatest holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Verdict {
+    #[default]
+    Passes,
+    /// The cell has lost what the filter asks about.
+    Unseen,
+    Fails,
+}
+
+impl Verdict {
+    pub fn of(passes: bool) -> Self {
+        if passes { Self::Passes } else { Self::Fails }
+    }
+
+    /// Counts the time where it belongs, and says whether it passes.
+    pub fn tally(self, time: Nanos, coverage: &mut Coverage) -> bool {
+        match self {
+            Self::Passes => coverage.total += time,
+            Self::Unseen => coverage.unseen += time,
+            Self::Fails => {}
+        }
+        self == Self::Passes
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Sieve {
+    pub events: ByPlace<Verdict>,
+    pub queries: ByPlace<Verdict>,
+    pub origins: ByPlace<Verdict>,
+    pub sessions: ByPlace<Verdict>,
+}
+
+impl Sieve {
+    pub fn new(question: &Question, names: &Names) -> Result<Self> {
+        let filter = &question.filter;
+        let lost = |is_it: fn(Dimension) -> bool| match question.filters_by(is_it) {
+            true => Verdict::Unseen,
+            false => Verdict::Passes,
+        };
+        let lost_query = lost(|it| it == Dimension::Query);
+        // Time with no origin may be anyone's, so not even its amount is told.
+        let lost_origin = lost(Dimension::is_of_origin).max(Verdict::of(question.may_show(None)));
+        Ok(Self {
+            events: ByPlace::of(
+                &names.events,
+                lost(|it| matches!(it, Dimension::Type | Dimension::Event)),
+                |it| Verdict::of(filter.admits_event(it)),
+            )?,
+            queries: ByPlace::of(&names.queries, lost_query, |(work, _)| match work {
+                Work::Query(key) if key.other || !question.may_show(key.userid) => lost_query,
+                Work::Query(key) => Verdict::of(filter.admits_query(key.queryid)),
+                Work::Background | Work::Unnamed(_) => Verdict::of(filter.admits_query(None)),
+            })?,
+            origins: ByPlace::of(&names.origins, lost_origin, |it| {
+                Verdict::of(question.may_show(it.userid) && filter.admits_origin(it))
+            })?,
+            sessions: ByPlace::of(&names.sessions, lost(|it| it == Dimension::Session), |&(id, pid)| {
+                Verdict::of(filter.admits_session(id, pid))
+            })?,
+        })
+    }
+
+    pub fn verdict(&self, cell: &Cell) -> Verdict {
+        let who = self.origins.at(cell.origin).max(self.sessions.at(cell.session));
+        self.events.at(cell.event).max(self.queries.at(cell.query)).max(who)
+    }
+}
+
+/// Cells that hold all of an interval's time once. `by_query` prefers those that keep their query to those that
+/// keep their origin.
+pub(super) fn cells_of(interval: &Interval, by_query: bool) -> impl Iterator<Item = &Cell> {
+    let small = if by_query { interval.small_queries.as_slice() } else { &[] };
+    interval.cells.iter().filter(move |cell| small.is_empty() || cell.query != OTHER).chain(small)
+}
