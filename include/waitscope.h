@@ -24,6 +24,11 @@
 #include <stdint.h>
 
 /**
+ * Only from a callback: in `WAITSCOPE_PHASE_UNCOMMITTED`, the wait is that of the commit.
+ */
+#define WAITSCOPE_ACTIVITY_LATE_COMMIT 5
+
+/**
  * `waitscope_info`.
  */
 #define WAITSCOPE_VIEW_INFO 1
@@ -260,6 +265,68 @@
  * but cannot.
  */
 #define WAITSCOPE_NAME_MONITOR 12
+
+/**
+ * The session collects nothing. The phases have an order that a host may rely on: up to
+ * `WAITSCOPE_PHASE_UNCOMMITTED` there is no execution, up to `WAITSCOPE_PHASE_RUNNING` one is under way, and
+ * after that it is completed and held.
+ */
+#define WAITSCOPE_PHASE_OFF 0
+
+/**
+ * A statement is being ignored, until `waitscope_statement_end`.
+ */
+#define WAITSCOPE_PHASE_SKIPPING 1
+
+/**
+ * Between executions.
+ */
+#define WAITSCOPE_PHASE_BETWEEN 2
+
+/**
+ * The same, but an idle wait closed the latest before the host had ended it, so its commit may be still to come.
+ */
+#define WAITSCOPE_PHASE_UNCOMMITTED 3
+
+/**
+ * An execution is under way, and its query is not known.
+ */
+#define WAITSCOPE_PHASE_STARTED 4
+
+/**
+ * Its query is known.
+ */
+#define WAITSCOPE_PHASE_NAMED 5
+
+/**
+ * Its plan has started.
+ */
+#define WAITSCOPE_PHASE_RUNNING 6
+
+/**
+ * It is held with `WAITSCOPE_OUTCOME_OK`.
+ */
+#define WAITSCOPE_PHASE_SUCCEEDED 7
+
+/**
+ * It is held with `WAITSCOPE_OUTCOME_ERROR`.
+ */
+#define WAITSCOPE_PHASE_FAILED 8
+
+/**
+ * It is held with `WAITSCOPE_OUTCOME_SUSPENDED`.
+ */
+#define WAITSCOPE_PHASE_SUSPENDED 9
+
+/**
+ * It is held with `WAITSCOPE_OUTCOME_PREPARED`.
+ */
+#define WAITSCOPE_PHASE_PREPARED 10
+
+/**
+ * It is held with `WAITSCOPE_OUTCOME_COMMIT`.
+ */
+#define WAITSCOPE_PHASE_COMMITTING 11
 
 /**
  * Anyone may see it.
@@ -845,6 +912,24 @@ typedef struct waitscope_segment_config {
 } waitscope_segment_config;
 
 /**
+ * Where a writer's statement stands. The host only reads it. Later releases may add fields.
+ */
+typedef struct waitscope_statement {
+  /**
+   * A `WAITSCOPE_PHASE_`.
+   */
+  uint32_t phase;
+  /**
+   * The execution's query, or 0. Between executions, the latest one's.
+   */
+  int64_t queryid;
+  /**
+   * The role that goes with that query.
+   */
+  uint32_t userid;
+} waitscope_statement;
+
+/**
  * A view. The library knows no users and hides nothing, so a host that has some applies the audiences, and
  * shows nobody what has an audience that it does not know.
  */
@@ -952,7 +1037,7 @@ typedef struct waitscope_identity {
 } waitscope_identity;
 
 /**
- * What a context callback says of the wait that is beginning. It arrives zeroed, but for `size`.
+ * What a context callback says of the wait that is beginning. It arrives zeroed, but for `size` and `current`.
  */
 typedef struct waitscope_wait_context {
   /**
@@ -960,7 +1045,7 @@ typedef struct waitscope_wait_context {
    */
   size_t size;
   /**
-   * A `WAITSCOPE_ACTIVITY_` constant. It is ignored while an execution is running.
+   * A `WAITSCOPE_ACTIVITY_` constant. It is ignored while an execution is under way.
    */
   uint32_t activity;
   /**
@@ -991,6 +1076,10 @@ typedef struct waitscope_wait_context {
    * execution whose query is not known.
    */
   const char *statement;
+  /**
+   * Set by the library: where the writer's statement stands. It is valid until the callback returns.
+   */
+  const struct waitscope_statement *current;
 } waitscope_wait_context;
 
 /**
@@ -1469,6 +1558,88 @@ enum waitscope_status waitscope_segment_reset_all(struct waitscope_segment *segm
  * Pointers are NULL or valid.
  */
 enum waitscope_status waitscope_segment_sweep(struct waitscope_segment *segment, uint64_t *freed);
+
+/**
+ * Gives the place where a writer keeps its statement's phase and query. It is valid until the writer is closed.
+ * A context callback reads its context's `current` instead.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_writer_statement(struct waitscope_writer *writer,
+                                                 const struct waitscope_statement **statement);
+
+/**
+ * `waitscope_execution_begin` for the writer that the hooks serve. Like all `waitscope_statement_` functions, it
+ * does nothing if they serve none.
+ *
+ * # Safety
+ *
+ * Only that writer's thread may call these, and not from a hook or from a signal handler.
+ */
+void waitscope_statement_begin(void);
+
+/**
+ * Between executions, ignores the statement that is under way. It is for when collecting starts in the middle of one.
+ *
+ * # Safety
+ *
+ * As for `waitscope_statement_begin`.
+ */
+void waitscope_statement_skip(void);
+
+/**
+ * `waitscope_execution_identify` for the writer that the hooks serve.
+ *
+ * # Safety
+ *
+ * As for `waitscope_statement_begin`.
+ */
+enum waitscope_status waitscope_statement_identify(int64_t queryid,
+                                                   uint32_t dbid,
+                                                   uint32_t userid,
+                                                   bool has_text);
+
+/**
+ * Says that the plan of the named or prepared statement starts.
+ *
+ * # Safety
+ *
+ * As for `waitscope_statement_begin`.
+ */
+void waitscope_statement_run(void);
+
+/**
+ * `waitscope_execution_complete` for the writer that the hooks serve. An unknown outcome is an error's.
+ *
+ * # Safety
+ *
+ * As for `waitscope_statement_begin`.
+ */
+void waitscope_statement_complete(uint32_t outcome);
+
+/**
+ * In `WAITSCOPE_PHASE_UNCOMMITTED`, starts an execution for the commit, under the latest query.
+ *
+ * # Safety
+ *
+ * As for `waitscope_statement_begin`.
+ */
+void waitscope_statement_commit_late(void);
+
+/**
+ * `waitscope_execution_end` for the writer that the hooks serve. An unknown outcome is an error's. Unless
+ * `idle_event` is 0, the next wait for that event is idle, `in_transaction` or not, and the context callback is
+ * not asked about it. That holds until the next execution or end.
+ *
+ * # Safety
+ *
+ * As for `waitscope_statement_begin`.
+ */
+void waitscope_statement_end(uint32_t outcome,
+                             uint32_t idle_event,
+                             bool in_transaction);
 
 /**
  * What a status means, as a string that is never NULL and never freed.

@@ -24,11 +24,8 @@ from tooling.shell import CHECKOUT
 
 Graph = dict[str, set[str]]
 
-STATEMENT_CODE = (
-    "src/writer/",
-    *(f"postgres/src/{it}.c" for it in ("statements", "queries", "context", "session")),
-)
-"""A circle that lies wholly within these is allowed."""
+WRITER = "src/writer/"
+"""One struct's methods are spread over this folder, so a circle that lies wholly within it is allowed."""
 
 TEXT = re.compile(r"""//[^\n]*|/\*.*?\*/|\br#".*?"#|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'""", re.DOTALL)
 
@@ -119,7 +116,7 @@ def test_no_files_depend_on_each_other_in_a_circle(folder):
     graph = (c_graph if folder == "postgres/src" else rust_graph)(CHECKOUT / folder)
     assert sum(map(len, graph.values())) > len(graph)
     found = [{f"{folder}/{name}" for name in circle} for circle in circles(graph)]
-    found = [circle for circle in found if not all(name.startswith(STATEMENT_CODE) for name in circle)]
+    found = [circle for circle in found if not all(name.startswith(WRITER) for name in circle)]
     assert found == []
 
 

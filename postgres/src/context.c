@@ -10,7 +10,7 @@
 #include "storage/proc.h"
 #include "utils/wait_event.h"
 
-#include "extension.h"
+#include "statement.h"
 
 #define CLASS_BIT(class)	(UINT64CONST(1) << ((class) >> 24))
 
@@ -24,7 +24,7 @@ describe_event(uint32 event, waitscope_wait_context *context)
 	{
 		/* One that is still connecting may have learnt its role and database since it attached. */
 		if (IsInitProcessingMode())
-			ws_session_refresh_identity();
+			ws_identity_refresh();
 		ws_describe_request(event, context);
 	}
 	else if (WS_CLASS_OF(event) != PG_WAIT_CLIENT)
@@ -34,7 +34,7 @@ describe_event(uint32 event, waitscope_wait_context *context)
 static void
 client_context(uint32 event, waitscope_wait_context *context, void *arg)
 {
-	context->activity = ws_statements_activity(event);
+	context->activity = ws_statement_activity(context->current, event);
 	describe_event(event, context);
 }
 
@@ -43,7 +43,7 @@ background_context(uint32 event, waitscope_wait_context *context, void *arg)
 {
 	if (identity_pending)
 	{
-		ws_session_refresh_identity();
+		ws_identity_refresh();
 		identity_pending = MyProc == NULL || MyBackendType == B_INVALID;
 	}
 	if (!ws_wait_is_load(event))

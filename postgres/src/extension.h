@@ -56,6 +56,8 @@ extern const char *ws_reason;	/* why nothing is collected, or NULL */
 extern const char *ws_source_name;
 extern waitscope_writer *ws_writer; /* NULL until this process first collects */
 extern int	ws_level;			/* the level that it has asked for */
+extern const waitscope_statement *ws_statement; /* its writer's, or ws_no_statement */
+extern const waitscope_statement ws_no_statement;
 
 extern void ws_refuse(const char *reason);
 extern void ws_check(waitscope_status status);
@@ -120,8 +122,15 @@ extern const char *ws_event_name(uint32 event);
 /* session.c */
 extern void ws_session_init(void);
 extern void ws_session_set_capture(int level);
-extern void ws_session_set_query_text(bool keep);
-extern void ws_session_refresh_identity(void);
+
+/* identity.c */
+extern bool ws_is_connecting;	/* a client that has yet to get its own settings */
+
+extern Oid	ws_session_role(void);
+extern waitscope_identity ws_identity(void);
+extern void ws_identity_refresh(void);
+extern void ws_identity_set_query_text(bool keep);
+extern void ws_identity_look_up_names(void);
 
 /* context.c */
 extern void ws_context_start(bool runs_statements);
@@ -136,11 +145,12 @@ extern void ws_judge_background_workers(void);
 extern void ws_describe_request(uint32 event, waitscope_wait_context *context);
 extern uint64_t ws_pending_request(void);
 
-/* statements.c */
-extern void ws_statements_init(void);
-extern void ws_statements_start(void);
-extern void ws_statements_transaction_event(XactEvent event);
-extern uint32 ws_statements_activity(uint32 event);
+/* messages.c */
+extern void ws_messages_start(void);
+
+/* transactions.c */
+extern void ws_transactions_init(void);
+extern void ws_client_transaction_event(XactEvent event);
 
 /* jobs.c */
 extern void ws_jobs_start(void);

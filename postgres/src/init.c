@@ -27,7 +27,7 @@ assign_capture(int level, void *extra)
 static void
 assign_query_text(bool keep, void *extra)
 {
-	ws_session_set_query_text(keep);
+	ws_identity_set_query_text(keep);
 }
 
 static void
@@ -60,7 +60,7 @@ _PG_init(void)
 	ws_processes_init();
 	ws_warnings_init();
 	ws_session_init();
-	ws_statements_init();
+	ws_transactions_init();
 	ws_worker_init();
 }
 

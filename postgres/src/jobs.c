@@ -17,7 +17,7 @@
 #include "tcop/utility.h"
 #include "utils/backend_status.h"
 
-#include "statements.h"
+#include "statement.h"
 
 static post_parse_analyze_hook_type previous_post_parse = NULL;
 static ExecutorStart_hook_type previous_executor_start = NULL;
@@ -40,7 +40,7 @@ static int64 latest_id = 0;
 static Oid	latest_role = InvalidOid;
 
 static bool
-is_top_level(void)
+is_between_steps(void)
 {
 	return ws_level != WAITSCOPE_LEVEL_OFF && !is_in_step;
 }
@@ -68,9 +68,9 @@ end_step(Job job, uint32 outcome)
 	/* As in pg_stat_statements, it goes to the role that it ends under. */
 	if (outcome != WAITSCOPE_OUTCOME_ERROR && GetUserId() != latest_role)
 		name_job(job);
-	waitscope_execution_complete(ws_writer, outcome);
+	waitscope_statement_complete(outcome);
 	if (outcome != WAITSCOPE_OUTCOME_PREPARED)
-		waitscope_execution_end(ws_writer, outcome);
+		waitscope_statement_end(outcome, 0, false);
 	/* An error is on its way to the log, so that one waits for the abort. */
 	if (outcome == WAITSCOPE_OUTCOME_OK)
 		write_slow_log();
@@ -106,17 +106,17 @@ post_parse_analyze(ParseState *pstate, Query *query, JumbleState *jstate)
 {
 	if (previous_post_parse)
 		previous_post_parse(pstate, query, jstate);
-	if (is_top_level() && !is_execute(query->utilityStmt))
+	if (is_between_steps() && !is_execute(query->utilityStmt))
 	{
 		name_job((Job) {query->queryId, pstate->p_sourcetext, query->stmt_location, query->stmt_len});
-		waitscope_execution_complete(ws_writer, WAITSCOPE_OUTCOME_PREPARED);
+		waitscope_statement_complete(WAITSCOPE_OUTCOME_PREPARED);
 	}
 }
 
 static void
 executor_start(QueryDesc *queryDesc, int eflags)
 {
-	if (is_top_level())
+	if (is_between_steps())
 		CALL_STEP(job_of(queryDesc->plannedstmt, queryDesc->sourceText), WAITSCOPE_OUTCOME_PREPARED,
 				  previous_executor_start(queryDesc, eflags));
 	else
@@ -126,7 +126,7 @@ executor_start(QueryDesc *queryDesc, int eflags)
 static void
 executor_run(RUN_PARAMETERS)
 {
-	if (is_top_level())
+	if (is_between_steps())
 		CALL_STEP(job_of(queryDesc->plannedstmt, queryDesc->sourceText), WAITSCOPE_OUTCOME_PREPARED,
 				  previous_executor_run(RUN_ARGUMENTS));
 	else if (ws_level == WAITSCOPE_LEVEL_TRACE)
@@ -138,7 +138,7 @@ executor_run(RUN_PARAMETERS)
 static void
 executor_finish(QueryDesc *queryDesc)
 {
-	if (is_top_level())
+	if (is_between_steps())
 		CALL_STEP(job_of(queryDesc->plannedstmt, queryDesc->sourceText), WAITSCOPE_OUTCOME_OK,
 				  previous_executor_finish(queryDesc));
 	else
@@ -148,7 +148,7 @@ executor_finish(QueryDesc *queryDesc)
 static void
 process_utility(UTILITY_PARAMETERS)
 {
-	if (is_top_level() && !is_execute(pstmt->utilityStmt))
+	if (is_between_steps() && !is_execute(pstmt->utilityStmt))
 		CALL_STEP(job_of(pstmt, source), WAITSCOPE_OUTCOME_OK, previous_process_utility(UTILITY_ARGUMENTS));
 	else if (ws_level == WAITSCOPE_LEVEL_TRACE && is_in_step && context != PROCESS_UTILITY_SUBCOMMAND)
 		ws_process_nested(previous_process_utility, UTILITY_ARGUMENTS);
@@ -179,8 +179,8 @@ ws_jobs_transaction_event(XactEvent event)
 				return;
 			if (is_outside && OidIsValid(latest_role))
 			{
-				waitscope_execution_identify(ws_writer, latest_id, MyDatabaseId, latest_role, false);
-				waitscope_execution_complete(ws_writer, WAITSCOPE_OUTCOME_COMMIT);
+				waitscope_statement_identify(latest_id, MyDatabaseId, latest_role, false);
+				waitscope_statement_complete(WAITSCOPE_OUTCOME_COMMIT);
 				latest_role = InvalidOid;
 			}
 			waitscope_execution_mark(ws_writer, WAITSCOPE_RECORD_COMMIT_START);
@@ -192,7 +192,7 @@ ws_jobs_transaction_event(XactEvent event)
 		case XACT_EVENT_ABORT:
 			/* A statement that is held has failed, as in planning.  A commit that fails stays a commit. */
 			if (is_outside && OidIsValid(latest_role))
-				waitscope_execution_complete(ws_writer, WAITSCOPE_OUTCOME_ERROR);
+				waitscope_statement_complete(WAITSCOPE_OUTCOME_ERROR);
 			waitscope_execution_mark(ws_writer, WAITSCOPE_RECORD_ABORT);
 			break;
 		case XACT_EVENT_PREPARE:
@@ -203,7 +203,7 @@ ws_jobs_transaction_event(XactEvent event)
 	if (is_outside)
 	{
 		latest_role = InvalidOid;
-		waitscope_execution_end(ws_writer, event == XACT_EVENT_ABORT ? WAITSCOPE_OUTCOME_ERROR : WAITSCOPE_OUTCOME_PREPARED);
+		waitscope_statement_end(event == XACT_EVENT_ABORT ? WAITSCOPE_OUTCOME_ERROR : WAITSCOPE_OUTCOME_PREPARED, 0, false);
 		write_slow_log();
 	}
 }

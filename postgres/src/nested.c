@@ -4,7 +4,7 @@
  */
 #include "postgres.h"
 
-#include "statements.h"
+#include "statement.h"
 
 /* Makes a call between the markers of a nested statement. */
 #define CALL_NESTED(id, call) \

@@ -20,7 +20,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
-#include "statements.h"
+#include "statement.h"
 
 #define FAST_PATH_TEXT "FASTPATH "
 #define FAST_PATH_SEED 'F'
@@ -32,59 +32,52 @@ static ExecutorStart_hook_type previous_executor_start = NULL;
 static ExecutorRun_hook_type previous_executor_run = NULL;
 static ProcessUtility_hook_type previous_process_utility = NULL;
 
-static inline bool
-is_following(void)
-{
-	return ws_level != WAITSCOPE_LEVEL_OFF && ws_statement.stage != STAGE_SKIPPING;
-}
+/* The text of the prepared statement that EXECUTE is running, or NULL.  Only compared, never read. */
+static const char *prepared_source = NULL;
 
 /*
  * Whether a statement that reaches a portal now is the client's own.  A
- * function that is run while planning may have portals too.
+ * function that is run while planning may have portals too, but never the
+ * unnamed one.
  */
 static inline bool
 is_clients_portal(void)
 {
 	return debug_query_string != NULL && ActivePortal != NULL &&
-		(ActivePortal->sourceText == debug_query_string || strcmp(ActivePortal->sourceText, debug_query_string) == 0);
+		(ActivePortal->name[0] == '\0' || strcmp(ActivePortal->sourceText, debug_query_string) == 0);
 }
 
 /* Whether a plan names the client's statement: the first to come, or one to which a planner hook has given a new id. */
 static inline bool
 gives_name(int64 id, const char *source)
 {
-	if (!ws_statement.is_named)
-		return is_clients_portal();
-	return id != ws_statement.query_id && id != 0 && !ws_statement.has_run &&
+	if (!is_named())
+		return is_following() && is_clients_portal();
+	return id != ws_statement->queryid && id != 0 && ws_statement->phase == WAITSCOPE_PHASE_NAMED &&
 		is_clients_portal() && source == ActivePortal->sourceText;
 }
 
-static void
+/* A rule's action has no id, and may be the first step or a later one. */
+static pg_noinline int64
+missing_id(void)
+{
+	int64		id = pgstat_get_my_query_id();
+
+	return id == 0 && (is_named() || ws_statement->phase == WAITSCOPE_PHASE_PREPARED) ? ws_statement->queryid : id;
+}
+
+static inline void
 name_statement(int64 id, const char *source, int location, int length)
 {
-	/* A rule's action has no id, and may be the first step or a later one. */
-	if (id == 0)
-		id = pgstat_get_my_query_id();
-	if (id == 0 && (ws_statement.stage == STAGE_RUNNING || ws_statement.stage == STAGE_PARSED))
-		id = ws_statement.query_id;
-	ws_statement.is_named = true;
-	if (ws_statement.stage == STAGE_RUNNING && id == ws_statement.query_id && OidIsValid(ws_statement.query_role))
-		return;
-
-	ws_statement.stage = STAGE_RUNNING;
-	ws_statement.query_id = id;
-	ws_statement.query_role = GetUserId();
-	identify_query(id, ws_statement.query_role, source, location, length);
+	identify_query(id != 0 ? id : missing_id(), GetUserId(), source, location, length);
 }
 
 /* As in pg_stat_statements, a statement goes to the role that it ends under. */
 static pg_noinline void
 follow_role(const char *source, int location, int length)
 {
-	if (ws_level == WAITSCOPE_LEVEL_OFF || ws_statement.stage != STAGE_RUNNING)
-		return;
-	ws_statement.query_role = InvalidOid;
-	name_statement(ws_statement.query_id, source, location, length);
+	if (ws_statement->phase == WAITSCOPE_PHASE_RUNNING)
+		name_statement(ws_statement->queryid, source, location, length);
 }
 
 /* A fast-path call has no query id, so it gets one that is made from its function's. */
@@ -95,14 +88,14 @@ name_fast_path_call(Oid function)
 	char		text[sizeof(FAST_PATH_TEXT) + 2 * NAMEDATALEN + 2];
 	const char *name;
 
-	if (!is_following() || ws_statement.is_named || ws_statement.stage != STAGE_BETWEEN ||
+	if (ws_statement->phase != WAITSCOPE_PHASE_BETWEEN ||
 		(MyBEEntry->st_state != STATE_FASTPATH && MyBEEntry->st_state != STATE_DISABLED))
 		return;
 	/* The server has just read the function's row, so it is in the cache. */
 	name = get_func_name(function);
 	snprintf(text, sizeof(text), FAST_PATH_TEXT "%s", name != NULL ? quote_identifier(name) : "");
 	name_statement(id, text, 0, 0);
-	ws_statement.has_run = true;
+	waitscope_statement_run();
 }
 
 void
@@ -124,29 +117,25 @@ ws_name_as_reported(void)
 		name_statement(id, NULL, 0, 0);
 }
 
-/* Names the statement after a prepared one, if there is such a one. */
-static bool
+/* Names the statement after a prepared one, if there is such a one, and returns its text. */
+static const char *
 name_after_prepared(const char *name)
 {
 	PreparedStatement *prepared = name != NULL ? FetchPreparedStatement(name, false) : NULL;
 	Query	   *query;
 
 	if (prepared == NULL || prepared->plansource->query_list == NIL)
-		return false;
-	ws_statement.prepared_source = prepared->plansource->query_string;
+		return NULL;
 	query = linitial_node(Query, prepared->plansource->query_list);
 	name_statement(query->queryId, prepared->plansource->query_string, query->stmt_location, query->stmt_len);
-	return true;
+	return prepared->plansource->query_string;
 }
 
-/* Whether a statement that is about to run is inside another. */
+/* Whether a statement that is about to run is the one that has been named, and not one inside it. */
 static inline bool
-is_nested(int64 id)
+is_top_level(int64 id)
 {
-	if (!ws_statement.is_named || ws_statement.has_run || (id != ws_statement.query_id && id != 0))
-		return true;
-	ws_statement.has_run = true;
-	return false;
+	return ws_statement->phase == WAITSCOPE_PHASE_NAMED && (id == ws_statement->queryid || id == 0);
 }
 
 static void
@@ -157,9 +146,9 @@ post_parse_analyze(ParseState *pstate, Query *query, JumbleState *jstate)
 		previous_post_parse(pstate, query, jstate);
 
 	/* EXECUTE analyzes its statement again when a table or search_path has changed, and the id may change. */
-	if (is_following() && !ws_statement.has_run && debug_query_string != NULL &&
+	if (is_following() && ws_statement->phase != WAITSCOPE_PHASE_RUNNING && debug_query_string != NULL &&
 		(pstate->p_sourcetext == debug_query_string ||
-		 (ws_statement.prepared_source != NULL && pstate->p_sourcetext == ws_statement.prepared_source)))
+		 (prepared_source != NULL && pstate->p_sourcetext == prepared_source)))
 	{
 		/* As in pg_stat_statements, EXECUTE counts as what it executes. */
 		if (query->utilityStmt == NULL || !IsA(query->utilityStmt, ExecuteStmt))
@@ -172,9 +161,7 @@ name_plan(QueryDesc *queryDesc)
 {
 	PlannedStmt *plan = queryDesc->plannedstmt;
 
-	/* An Execute after its Bind is known by its id, with no need to compare texts. */
-	if ((ws_statement.stage == STAGE_PARSED && plan->queryId != 0 && (int64) plan->queryId == ws_statement.query_id) ||
-		gives_name(plan->queryId, queryDesc->sourceText))
+	if (gives_name(plan->queryId, queryDesc->sourceText))
 		name_statement(plan->queryId, queryDesc->sourceText, plan->stmt_location, plan->stmt_len);
 }
 
@@ -182,62 +169,64 @@ static void
 executor_start(QueryDesc *queryDesc, int eflags)
 {
 	replace_object_access_hook(ws_watch_fast_path, ws_previous_object_access);
-	if (is_following())
-		name_plan(queryDesc);
+	name_plan(queryDesc);
 	previous_executor_start(queryDesc, eflags);
 }
 
 static pg_noinline void
-run_nested(RUN_PARAMETERS)
+run_top_level(RUN_PARAMETERS)
 {
-	/* The planner can run a function in Bind, before any hook has named the statement. */
-	if (debug_query_string != NULL && ws_statements_activity(0) == WAITSCOPE_ACTIVITY_EXECUTION)
-		ensure_running();
-	ws_run_nested(previous_executor_run, RUN_ARGUMENTS);
+	waitscope_statement_run();
+	previous_executor_run(RUN_ARGUMENTS);
+	if (unlikely(GetUserId() != ws_statement->userid))
+		follow_role(queryDesc->sourceText, queryDesc->plannedstmt->stmt_location, queryDesc->plannedstmt->stmt_len);
+}
+
+/* For a portal that was bound before another, or a statement inside the client's. */
+static pg_noinline void
+run_other(RUN_PARAMETERS)
+{
+	name_plan(queryDesc);
+	if (is_top_level(queryDesc->plannedstmt->queryId))
+		run_top_level(RUN_ARGUMENTS);
+	else if (ws_level == WAITSCOPE_LEVEL_TRACE && is_following())
+	{
+		/* The planner can run a function in Bind, before any hook has named the statement. */
+		if (has_begun_unseen())
+			waitscope_statement_begin();
+		ws_run_nested(previous_executor_run, RUN_ARGUMENTS);
+	}
+	else
+		previous_executor_run(RUN_ARGUMENTS);
 }
 
 static void
 executor_run(RUN_PARAMETERS)
 {
-	if (is_following())
-	{
-		name_plan(queryDesc);
-		if (!is_nested(queryDesc->plannedstmt->queryId))
-		{
-			previous_executor_run(RUN_ARGUMENTS);
-			if (unlikely(GetUserId() != ws_statement.query_role))
-				follow_role(queryDesc->sourceText, queryDesc->plannedstmt->stmt_location,
-							queryDesc->plannedstmt->stmt_len);
-			return;
-		}
-		if (ws_level == WAITSCOPE_LEVEL_TRACE)
-		{
-			run_nested(RUN_ARGUMENTS);
-			return;
-		}
-	}
-	previous_executor_run(RUN_ARGUMENTS);
+	int64		id = queryDesc->plannedstmt->queryId;
+
+	/* An Execute after its Bind is known by its id. */
+	if (id == ws_statement->queryid && id != 0 &&
+		(ws_statement->phase == WAITSCOPE_PHASE_PREPARED || ws_statement->phase == WAITSCOPE_PHASE_NAMED))
+		run_top_level(RUN_ARGUMENTS);
+	else
+		run_other(RUN_ARGUMENTS);
 }
 
-/* Says whether a utility statement is inside another. */
-static bool
-enter_utility(PlannedStmt *pstmt, const char *source, ProcessUtilityContext context)
+/* The plan that EXECUTE runs is still to come, and is the top-level one. */
+static pg_noinline void
+process_execute(UTILITY_PARAMETERS)
 {
-	if (context == PROCESS_UTILITY_SUBCOMMAND)
-		return false;
-	if (context != PROCESS_UTILITY_TOPLEVEL && ws_statement.is_named && ws_statement.has_run)
-		return true;
-	if (IsA(pstmt->utilityStmt, ExecuteStmt) && !ws_statement.has_run)
+	prepared_source = name_after_prepared(((ExecuteStmt *) pstmt->utilityStmt)->name);
+	PG_TRY();
 	{
-		/* The plan that it runs is still to come. */
-		name_after_prepared(((ExecuteStmt *) pstmt->utilityStmt)->name);
-		return false;
+		previous_process_utility(UTILITY_ARGUMENTS);
 	}
-	/* pg_stat_statements leaves a cached plan's id zeroed. */
-	if (gives_name(pstmt->queryId, source) &&
-		(pstmt->queryId != 0 || !name_after_prepared(ActivePortal->prepStmtName)))
-		name_statement(pstmt->queryId, source, pstmt->stmt_location, pstmt->stmt_len);
-	return is_nested(pstmt->queryId);
+	PG_FINALLY();
+	{
+		prepared_source = NULL;
+	}
+	PG_END_TRY();
 }
 
 static void
@@ -246,16 +235,32 @@ process_utility(UTILITY_PARAMETERS)
 	/* A ROLLBACK can free the statement. */
 	int			location = pstmt->stmt_location;
 	int			length = pstmt->stmt_len;
-	bool		had_run = ws_statement.has_run;
-	bool		is_inside = is_following() && enter_utility(pstmt, source, context);
-	bool		is_top_level = !had_run && ws_statement.has_run;
 
-	if (is_inside && ws_level == WAITSCOPE_LEVEL_TRACE)
+	if (!is_following() || context == PROCESS_UTILITY_SUBCOMMAND)
+	{
+		previous_process_utility(UTILITY_ARGUMENTS);
+		return;
+	}
+	if (IsA(pstmt->utilityStmt, ExecuteStmt) && ws_statement->phase != WAITSCOPE_PHASE_RUNNING)
+	{
+		process_execute(UTILITY_ARGUMENTS);
+		return;
+	}
+	/* pg_stat_statements leaves a cached plan's id zeroed. */
+	if (gives_name(pstmt->queryId, source) &&
+		(pstmt->queryId != 0 || name_after_prepared(ActivePortal->prepStmtName) == NULL))
+		name_statement(pstmt->queryId, source, location, length);
+	if (is_top_level(pstmt->queryId))
+	{
+		waitscope_statement_run();
+		previous_process_utility(UTILITY_ARGUMENTS);
+		if (GetUserId() != ws_statement->userid)
+			follow_role(source, location, length);
+	}
+	else if (ws_level == WAITSCOPE_LEVEL_TRACE)
 		ws_process_nested(previous_process_utility, UTILITY_ARGUMENTS);
 	else
 		previous_process_utility(UTILITY_ARGUMENTS);
-	if (is_top_level && GetUserId() != ws_statement.query_role)
-		follow_role(source, location, length);
 }
 
 void

@@ -1,6 +1,6 @@
 /*
  * session.c
- *	  This process's session: attaching, its identity, and leaving.
+ *	  This process's session: attaching and leaving.
  *
  * A process may attach once it is "ready": it has forgotten the postmaster's
  * exit callbacks and, if it has a client, has authenticated it.  Others are
@@ -12,17 +12,12 @@
 #include "postgres.h"
 
 #include "access/parallel.h"
-#include "commands/dbcommands.h"
 #include "libpq/auth.h"
 #include "libpq/libpq-be.h"
 #include "miscadmin.h"
-#include "postmaster/bgworker.h"
 #include "storage/ipc.h"
 #include "storage/pg_shmem.h"
 #include "storage/proc.h"
-#include "utils/backend_status.h"
-#include "utils/guc.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -34,94 +29,13 @@
 static ClientAuthentication_hook_type previous_authentication = NULL;
 
 static bool is_ready = false;
-static bool is_connecting = false;	/* it has yet to get its own settings */
 static bool has_left = false;
 static TimestampTz refused_at = 0;
-static bool keeps_text = true;
-
-/* The database and role of a process with no client, whose names need the catalog. */
-static Oid	named_database = InvalidOid;
-static Oid	named_role = InvalidOid;
-static NameData database_name;
-static NameData role_name;
 
 static bool
 runs_statements(void)
 {
 	return MyBackendType == B_BACKEND;
-}
-
-static Oid
-session_role(void)
-{
-	/* Until this process has filled in its entry, that is its predecessor's. */
-	if (MyBEEntry != NULL && MyBEEntry->st_procpid == MyProcPid && OidIsValid(MyBEEntry->st_userid))
-		return MyBEEntry->st_userid;
-	return MyProc != NULL ? MyProc->roleId : InvalidOid;
-}
-
-/*
- * An extension that never sets its worker's type leaves whatever was on its
- * stack there.  For a dynamic worker, the postmaster makes most of that "?".
- */
-static const char *
-worker_type(const BackgroundWorker *worker)
-{
-	const char *type = worker->bgw_type;
-	size_t		length = 0;
-
-	while (length < BGW_MAXLEN - 1 && type[length] >= ' ' && type[length] <= '~' && type[length] != '?')
-		length++;
-	return length > 0 && type[length] == '\0' ? type : worker->bgw_name;
-}
-
-/* Only reads variables, so it is safe in a hook. */
-static waitscope_identity
-current_identity(void)
-{
-	waitscope_identity identity = {
-		.size = sizeof(identity),
-		.datname = NameStr(database_name),
-		.usename = NameStr(role_name),
-		.application_name = application_name,
-		.started_at_ns = (MyStartTimestamp + WS_UNIX_TO_POSTGRES_USECS) * 1000,
-		.dbid = MyDatabaseId,
-		.userid = session_role(),
-		.flags = keeps_text ? 0 : WAITSCOPE_IDENTITY_HIDES_TEXT,
-	};
-
-	if (MyBgworkerEntry != NULL)
-		identity.backend_type = worker_type(MyBgworkerEntry);
-	else if (MyBackendType != B_INVALID)
-		identity.backend_type = GetBackendTypeDesc(MyBackendType);
-	if (MyProcPort != NULL)
-	{
-		identity.datname = MyProcPort->database_name;
-		identity.usename = MyProcPort->user_name;
-		if (is_connecting)
-			identity.application_name = MyProcPort->application_name;
-	}
-	if (MyProc != NULL)
-	{
-		identity.procnumber = MyProc - ProcGlobal->allProcs;
-		identity.flags |= WAITSCOPE_IDENTITY_HAS_PROCNUMBER;
-		if (MyProc->lockGroupLeader != NULL && MyProc->lockGroupLeader != MyProc)
-			identity.leader_pid = MyProc->lockGroupLeader->pid;
-	}
-	return identity;
-}
-
-/* Safe in a hook. */
-void
-ws_session_refresh_identity(void)
-{
-	waitscope_identity identity;
-
-	/* A process that is exiting has forgotten who it was. */
-	if (ws_writer == NULL || proc_exit_inprogress)
-		return;
-	identity = current_identity();
-	waitscope_writer_set_identity(ws_writer, &identity);
 }
 
 static void
@@ -135,6 +49,7 @@ detach(void)
 	if (ws_names_wanted)
 		ws_publish_tranche_names();
 	ws_slow_log_write();
+	ws_statement = &ws_no_statement;
 	waitscope_writer_close(ws_writer);
 	ws_writer = NULL;
 	ws_level = WAITSCOPE_LEVEL_OFF;
@@ -150,7 +65,7 @@ leave(int code, Datum arg)
 static bool
 attach(void)
 {
-	waitscope_identity identity = current_identity();
+	waitscope_identity identity = ws_identity();
 
 	if (!ws_source_start())
 		return false;
@@ -164,6 +79,7 @@ attach(void)
 	ws_context_start(runs_statements());
 	ws_slow_log_set_threshold(ws_log_min_duration);
 	waitscope_hooks_set_writer(ws_writer);
+	waitscope_writer_statement(ws_writer, &ws_statement);
 	return true;
 }
 
@@ -172,7 +88,7 @@ static void
 start_following(void)
 {
 	if (runs_statements())
-		ws_statements_start();
+		ws_messages_start();
 	else
 		ws_jobs_start();
 
@@ -181,8 +97,8 @@ start_following(void)
 	 * it starts work.  Any earlier value came from connecting.
 	 */
 	if (IsParallelWorker() && IsNormalProcessingMode() && MyProc->lockGroupLeader != NULL)
-		waitscope_execution_follow(ws_writer, MyProc->lockGroupLeader->pid, 0, MyDatabaseId, session_role());
-	ws_session_refresh_identity();
+		waitscope_execution_follow(ws_writer, MyProc->lockGroupLeader->pid, 0, MyDatabaseId, ws_session_role());
+	ws_identity_refresh();
 }
 
 /* Raises no error: losses are counted in the segment, and the process goes on. */
@@ -202,15 +118,8 @@ ws_session_set_capture(int level)
 	/* The same level again is another try for a ring that was refused. */
 	ws_note_capture(level, waitscope_writer_set_level(ws_writer, level) == WAITSCOPE_OK);
 	ws_level = level;
-	if (level != WAITSCOPE_LEVEL_OFF && was_off && !is_connecting)
+	if (level != WAITSCOPE_LEVEL_OFF && was_off && !ws_is_connecting)
 		start_following();
-}
-
-void
-ws_session_set_query_text(bool keep)
-{
-	keeps_text = keep;
-	ws_session_refresh_identity();
 }
 
 /* Whether the client has sent a level of its own.  If in doubt, it has. */
@@ -237,7 +146,7 @@ authenticated(Port *port, int status)
 		previous_authentication(port, status);
 	if (status != STATUS_OK || ws_segment == NULL)
 		return;
-	is_ready = is_connecting = true;
+	is_ready = ws_is_connecting = true;
 	if (ws_capture != WAITSCOPE_LEVEL_OFF && !asks_for_level(port))
 		ws_session_set_capture(ws_capture);
 }
@@ -252,7 +161,7 @@ become_ready(void *arg)
 	if (MyProcPort != NULL && MyProc != NULL && ws_publish_role())
 		waitscope_segment_mark_served(ws_segment);
 	is_ready = true;
-	is_connecting = false;
+	ws_is_connecting = false;
 	if (ws_writer == NULL)
 	{
 		/* A client that was refused a moment ago is not counted again. */
@@ -265,25 +174,6 @@ become_ready(void *arg)
 		start_following();
 }
 
-static void
-set_name(NameData *name, char *looked_up)
-{
-	strlcpy(NameStr(*name), looked_up != NULL ? looked_up : "", NAMEDATALEN);
-}
-
-/* A process with no client learns its database and role in its first transaction. */
-static void
-look_up_names(void)
-{
-	if (named_database == MyDatabaseId && named_role == session_role())
-		return;
-	named_database = MyDatabaseId;
-	named_role = session_role();
-	set_name(&database_name, OidIsValid(named_database) ? get_database_name(named_database) : NULL);
-	set_name(&role_name, OidIsValid(named_role) ? GetUserNameFromId(named_role, true) : NULL);
-	ws_session_refresh_identity();
-}
-
 static pg_noinline void
 background_transaction_event(XactEvent event)
 {
@@ -293,7 +183,7 @@ background_transaction_event(XactEvent event)
 		case XACT_EVENT_PARALLEL_PRE_COMMIT:
 			/* From 17 on, a worker attaches before it knows that it is one. */
 			ws_jobs_start();
-			look_up_names();
+			ws_identity_look_up_names();
 			if (ws_names_wanted)
 				ws_publish_custom_names();
 			break;
@@ -306,7 +196,7 @@ background_transaction_event(XactEvent event)
 	ws_jobs_transaction_event(event);
 }
 
-static void transaction_event(XactEvent event, void *arg);
+static void follow_transaction(XactEvent event);
 
 static pg_noinline void
 try_to_attach(void)
@@ -318,11 +208,11 @@ try_to_attach(void)
 		TimestampDifferenceExceeds(refused_at, GetCurrentTransactionStartTimestamp(), RETRY_AFTER_MS))
 		ws_session_set_capture(ws_capture);
 	if (ws_level != WAITSCOPE_LEVEL_OFF)
-		transaction_event(XACT_EVENT_PRE_COMMIT, NULL);
+		follow_transaction(XACT_EVENT_PRE_COMMIT);
 }
 
-static void
-transaction_event(XactEvent event, void *arg)
+static pg_noinline void
+follow_transaction(XactEvent event)
 {
 	if (ws_level == WAITSCOPE_LEVEL_OFF)
 	{
@@ -334,9 +224,18 @@ transaction_event(XactEvent event, void *arg)
 	if (event == XACT_EVENT_ABORT && ws_source_is_calls)
 		waitscope_calls_end_wait();
 	if (runs_statements())
-		ws_statements_transaction_event(event);
+		ws_client_transaction_event(event);
 	else
 		background_transaction_event(event);
+}
+
+/* A client's commits matter only to its trace, unless they come late. */
+static void
+transaction_event(XactEvent event, void *arg)
+{
+	if (ws_level != WAITSCOPE_LEVEL_STATS || event == XACT_EVENT_ABORT || !runs_statements() ||
+		ws_statement->phase == WAITSCOPE_PHASE_UNCOMMITTED)
+		follow_transaction(event);
 }
 
 void

@@ -34,7 +34,7 @@ same_codes!(Outcome {
     WAITSCOPE_OUTCOME_COMMIT = Commit,
 });
 
-fn query_key(queryid: i64, dbid: u32, userid: u32) -> QueryKey {
+pub(super) fn query_key(queryid: i64, dbid: u32, userid: u32) -> QueryKey {
     QueryKey {
         queryid: queryid as u64,
         database_and_role: u64::from(dbid) << 32 | u64::from(userid),
@@ -125,7 +125,7 @@ pub extern "C" fn waitscope_execution_end(writer: *mut waitscope_writer, outcome
 }
 
 #[inline(always)]
-fn final_outcome(outcome: u32) -> Option<Outcome> {
+pub(super) fn final_outcome(outcome: u32) -> Option<Outcome> {
     if outcome > WAITSCOPE_OUTCOME_COMMIT {
         std::hint::cold_path();
         return None;

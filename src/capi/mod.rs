@@ -6,7 +6,11 @@
 /// Fails the build unless each C constant has the number of its variant.
 macro_rules! same_codes {
     ($type:ident { $($constant:ident = $variant:ident),+ $(,)? }) => {
-        $(const _: () = assert!($constant == $crate::model::$type::$variant as u32);)+
+        const _: () = {
+            #[allow(unused_imports)]
+            use $crate::model::*;
+            $(assert!($constant == $type::$variant as u32);)+
+        };
     };
 }
 
@@ -20,6 +24,7 @@ mod pointers;
 mod reader;
 mod rows;
 mod segment;
+mod statement;
 mod status;
 mod views;
 mod warnings;

@@ -164,6 +164,10 @@ impl Entry {
         SessionId(self.session.load(Relaxed))
     }
 
+    pub fn writer(&self) -> *const Writer {
+        self.writer.load(Relaxed)
+    }
+
     pub fn body(&self) -> &Body {
         // SAFETY: the writer is open, and keeps the mapping.
         unsafe { &*self.body.load(Relaxed) }

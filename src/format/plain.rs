@@ -58,6 +58,7 @@ impl<T: Plain, const N: usize> Plain for [T; N] {
 macro_rules! plain_struct {
     ($(#[$meta:meta])* $name:ident / $shared:ident { $($(#[$doc:meta])* $field:ident: $type:ty),+ $(,)? }) => {
         $(#[$meta])*
+        #[repr(C)]
         #[derive(Clone, Copy, Debug, PartialEq)]
         pub struct $name { $($(#[$doc])* pub $field: $type),+ }
 

@@ -8,13 +8,13 @@ use crate::format::record::Subject;
 use crate::model::Activity;
 use crate::units::WaitEvent;
 
-/// What a context callback says of the wait that is beginning. It arrives zeroed, but for `size`.
+/// What a context callback says of the wait that is beginning. It arrives zeroed, but for `size` and `current`.
 #[repr(C)]
 #[derive(Default)]
 pub struct waitscope_wait_context {
     /// The size of this struct in the library. Write no field that lies beyond it.
     pub size: usize,
-    /// A `WAITSCOPE_ACTIVITY_` constant. It is ignored while an execution is running.
+    /// A `WAITSCOPE_ACTIVITY_` constant. It is ignored while an execution is under way.
     pub activity: u32,
     /// What kind of thing is waited for, such as a type of lock, or 0. Only waits with a subject have blockers.
     pub subject_type: u8,
@@ -32,7 +32,23 @@ pub struct waitscope_wait_context {
     /// With a subject, the statement under way, or NULL. It is kept, without its literals and comments, for an
     /// execution whose query is not known.
     pub statement: *const c_char,
+    /// Set by the library: where the writer's statement stands. It is valid until the callback returns.
+    pub current: *const waitscope_statement,
 }
+
+/// Where a writer's statement stands. The host only reads it. Later releases may add fields.
+#[repr(C)]
+pub struct waitscope_statement {
+    /// A `WAITSCOPE_PHASE_`.
+    pub phase: u32,
+    /// The execution's query, or 0. Between executions, the latest one's.
+    pub queryid: i64,
+    /// The role that goes with that query.
+    pub userid: u32,
+}
+
+/// Only from a callback: in `WAITSCOPE_PHASE_UNCOMMITTED`, the wait is that of the commit.
+pub const WAITSCOPE_ACTIVITY_LATE_COMMIT: u32 = 5;
 
 /// Fills in the context of a wait. It runs inside the begin hook, under the same contract, and the only
 /// function of this library that it may call is `waitscope_writer_set_identity`.
@@ -50,9 +66,21 @@ pub(crate) struct ContextSource {
     pub runs_statements: bool,
 }
 
+/// What the host says that a wait is part of.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Belonging {
+    /// The execution, if there is one.
+    #[default]
+    AsBefore,
+    /// A statement that is under way, which a held execution is not.
+    Statement,
+    LateCommit,
+    Idle(Activity),
+}
+
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Context {
-    pub activity: Activity,
+    pub belonging: Belonging,
     pub request: Option<Request>,
 }
 
@@ -107,14 +135,22 @@ impl ContextSource {
     }
 
     #[inline(always)]
-    pub fn ask(&self, event: WaitEvent) -> Context {
+    pub fn ask(&self, event: WaitEvent, current: *const waitscope_statement) -> Context {
         let Some(callback) = self.callback else { return Context::default() };
-        let mut said =
-            waitscope_wait_context { size: size_of::<waitscope_wait_context>(), ..Default::default() };
+        let mut said = waitscope_wait_context {
+            size: size_of::<waitscope_wait_context>(),
+            current,
+            ..Default::default()
+        };
         // SAFETY: promised to `new`; the context is live for the call.
         unsafe { callback(event.0, &mut said, self.argument) };
         Context {
-            activity: Activity::from_code(said.activity.into()).unwrap_or_default(),
+            belonging: match Activity::from_code(said.activity.into()) {
+                Some(Activity::Execution) => Belonging::Statement,
+                Some(activity) if activity.is_idle() => Belonging::Idle(activity),
+                None if said.activity == WAITSCOPE_ACTIVITY_LATE_COMMIT => Belonging::LateCommit,
+                _ => Belonging::AsBefore,
+            },
             request: (said.subject_type != 0 || said.episode != 0).then(|| Request {
                 subject: (said.subject_type != 0)
                     .then(|| Subject::new(said.subject_type, said.subject_mode, said.subject_fields)),

@@ -27,6 +27,23 @@ fn with_hooked(work: impl FnOnce(&mut Writer)) {
     }
 }
 
+/// Works on the hooked writer from outside a hook, while those in signal handlers are kept away from it.
+///
+/// # Safety
+///
+/// As for the hooks.
+#[inline(always)]
+pub(crate) unsafe fn with_hooked_alone<R>(work: impl FnOnce(&mut Writer) -> R) -> Option<R> {
+    let writer = ptr::NonNull::new(HOOKED.load(Ordering::Relaxed))?.as_ptr();
+    // SAFETY: by the contract of `set_writer`, which holds again afterwards.
+    unsafe {
+        set_writer(ptr::null_mut());
+        let result = work(&mut *writer);
+        set_writer(writer);
+        Some(result)
+    }
+}
+
 /// The begin hook, for a host that calls it directly. It does nothing until `waitscope_hooks_set_writer`.
 ///
 /// Like the end hook, it allocates nothing, takes no lock, makes no system call unless the clock does, and keeps

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use context::ContextSource;
 use execution::Tracker;
+use execution::phase::Phase;
 use tallies::Tallies;
 use waits::Latest;
 
@@ -40,7 +41,7 @@ pub struct Writer {
     claim: Claim<'static>,
     segment: &'static Segment,
     /// These two have large tables, and so come after all that is small and often used.
-    tracker: Tracker,
+    pub tracker: Tracker,
     tallies: Tallies,
     /// What makes the references above good.
     _mapping: Arc<Segment>,
@@ -126,7 +127,9 @@ impl Writer {
         let now = self.segment.clock.now();
         let before = self.segment.collected_time(&self.claim, now);
         self.claim.body.capture.publish(&Capture { level: level as u64, since: now, before });
-        if self.level == Level::Off {
+        if level == Level::Off {
+            self.tracker.phase = Phase::Off;
+        } else if self.level == Level::Off {
             self.tracker.start_at(now);
         }
         self.level = level;

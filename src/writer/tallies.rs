@@ -138,6 +138,13 @@ impl Tallies {
         entry.time = entry.time.wrapping_add(duration.0);
     }
 
+    /// Counts a wait that no execution can gain, as if it had come before the last boundary.
+    #[inline(always)]
+    pub fn pass(&mut self, duration: Nanos) {
+        self.calls_before = self.calls_before.wrapping_add(1);
+        self.waited_before.0 = self.waited_before.0.wrapping_add(duration.0);
+    }
+
     /// What has been gained since the last boundary.
     #[inline(always)]
     pub fn gains(&self) -> impl Iterator<Item = Tally> {

@@ -1,10 +1,11 @@
 //! Beginning and ending a wait. All of this runs in hooks: no allocation, lock, panic or system call.
 //!
 //! A wait is *plain* if it needs no context and nothing follows from its end but counting it. One plain wait
-//! after another takes the short path; everything else goes through [`Writer::begin_slowly`].
+//! after another takes the shortest path. Then comes a wait after all is settled, such as a statement's first or the
+//! idle one behind it. Only what that cannot foresee asks the host.
 
 use super::Writer;
-use super::context::{Context, Request};
+use super::context::{Belonging, Request};
 use super::request::LatestRequest;
 use crate::clock::{Clock, counter};
 use crate::format::cell::Cell;
@@ -82,6 +83,12 @@ impl Latest {
         self.clock.scale.between(self.start, self.end)
     }
 
+    /// The caller must then open or rest the latest wait.
+    #[inline(always)]
+    fn add_to_cell(&self, duration: Nanos) {
+        self.shared.add(self.sequence, self.descriptor.cell(), self.cell, duration);
+    }
+
     /// The state in which a wait that is not plain, and no request, stays open.
     fn open_state(&self) -> State {
         if self.is_unnamed { State::OpenUnnamed } else { State::Open }
@@ -107,7 +114,8 @@ impl Writer {
         match (self.latest.state, &self.ring) {
             (State::FinishedPlain, Some(_)) => self.begin_after_plain::<true>(event),
             (State::FinishedPlain, None) => self.begin_after_plain::<false>(event),
-            _ => self.begin_slowly(event),
+            (State::Settled, _) if !self.has_requests() => self.begin_settled(event),
+            _ => self.begin_unsettled(event),
         }
     }
 
@@ -116,18 +124,16 @@ impl Writer {
     extern "C" fn begin_after_plain<const IS_TRACED: bool>(&mut self, event: WaitEvent) {
         // The clock is slow to answer, and all the rest is done meanwhile.
         let now = counter();
-        let latest = &self.latest;
-        let Some(entry) =
-            self.tallies.fast(event).filter(|_| latest.shared.requests.get() == latest.requests_seen)
-        else {
+        let Some(entry) = self.tallies.fast(event).filter(|_| !self.has_requests()) else {
             std::hint::cold_path();
-            return self.begin_slowly(event);
+            return self.begin_unsettled(event);
         };
-        let (descriptor, cell) = (Descriptor(entry.descriptor | latest.inherited), entry.cell);
+        let (descriptor, cell) = (Descriptor(entry.descriptor | self.latest.inherited), entry.cell);
         let duration = self.latest.duration();
         let position = if IS_TRACED { self.trace_latest(duration) } else { None };
-        self.count_latest(duration);
+        self.tallies.add(self.latest.descriptor.cell(), duration);
         let latest = &mut self.latest;
+        latest.add_to_cell(duration);
         if let Some(position) = position {
             latest.shared.set_position(position);
         }
@@ -176,14 +182,6 @@ impl Writer {
         Some(ring.position())
     }
 
-    /// Adds the finished wait to its tally and its cell. The caller must then open or rest the latest wait.
-    #[inline(always)]
-    fn count_latest(&mut self, duration: Nanos) {
-        let Latest { shared, sequence, descriptor, cell, .. } = self.latest;
-        self.tallies.add(descriptor.cell(), duration);
-        shared.add(sequence, descriptor.cell(), cell, duration);
-    }
-
     #[inline(never)]
     extern "C" fn end_slowly(&mut self) {
         let latest = &mut self.latest;
@@ -209,25 +207,42 @@ impl Writer {
     }
 
     #[inline(never)]
-    extern "C" fn begin_slowly(&mut self, event: WaitEvent) {
-        if self.level == Level::Off {
-            return;
-        }
+    extern "C" fn begin_unsettled(&mut self, event: WaitEvent) {
         if self.latest.is_open() {
             self.segment.counter(Counter::UnendedWaits).add(1);
         } else if matches!(self.latest.state, State::Paused | State::Resuming) && self.resume(event) {
             return;
         }
         self.settle();
+        self.begin_settled(event);
+    }
 
-        let is_routine = self.is_steady() && self.tallies.fast(event).is_some();
-        let context = if is_routine { Context::default() } else { self.context_of(event) };
-        let activity = self.place_wait(context.activity);
-        match context.request {
-            // One of these follows nearly every statement, so it gets a copy with all else left out.
-            None if activity.is_idle() => self.open_wait(event, activity, None),
-            request => self.open_wait(event, activity, request),
+    #[inline(never)]
+    extern "C" fn begin_settled(&mut self, event: WaitEvent) {
+        if let Some(activity) = self.begin_expected_idleness(event) {
+            self.open_wait(event, activity, None);
+        } else if let Some(entry) = self.tallies.fast(event).filter(|_| self.is_steady()) {
+            let index = Descriptor(entry.descriptor).cell();
+            let activity = self.place_wait(Belonging::AsBefore);
+            self.open_in_cell(index, event, activity, None);
+        } else {
+            self.begin_in_context(event);
         }
+    }
+
+    /// Asks the host, if it wants to be asked: for its classes, outside executions, and for a new event.
+    #[inline(never)]
+    extern "C" fn begin_in_context(&mut self, event: WaitEvent) {
+        if self.level == Level::Off {
+            return;
+        }
+        let is_wanted = self.context.covers(event)
+            || !self.is_steady()
+            || self.tallies.find(EventKey::new(event, false, 0)).is_none();
+        let context = is_wanted.then(|| self.context.ask(event, (&raw const self.tracker).cast()));
+        let context = context.unwrap_or_default();
+        let activity = self.place_wait(context.belonging);
+        self.open_wait(event, activity, context.request);
     }
 
     /// Times a sleep for the segment's lock. The host is not asked: it knows nothing of this wait.
@@ -235,7 +250,7 @@ impl Writer {
     pub fn note_sleep(&mut self, sleep: Sleep) {
         if sleep == Sleep::Begins && self.level != Level::Off && !self.latest.is_open() {
             self.settle();
-            let activity = self.place_wait(Activity::Background);
+            let activity = self.place_wait(Belonging::AsBefore);
             self.open_wait(SEGMENT_LOCK, activity, None);
         } else if sleep == Sleep::Ends && self.latest.descriptor.event() == SEGMENT_LOCK {
             self.settle();
@@ -286,14 +301,6 @@ impl Writer {
         latest.state = state;
         (latest.descriptor, latest.cell, latest.start) = (descriptor, self.tallies.entry(index).cell, now);
         (latest.activity, latest.execution, latest.inherited) = (activity, execution, inherited);
-    }
-
-    /// Asks the host, if it wants to be asked: for its classes, outside executions, and for a new event.
-    fn context_of(&mut self, event: WaitEvent) -> Context {
-        let is_wanted = self.context.covers(event)
-            || !self.is_steady()
-            || self.tallies.find(EventKey::new(event, false, 0)).is_none();
-        if is_wanted { self.context.ask(event) } else { Context::default() }
     }
 
     #[cold]
@@ -350,23 +357,36 @@ impl Writer {
         if request.token.may_go_on() { State::OpenRequest } else { State::Open }
     }
 
+    /// Whether the holder of the segment's lock has asked it to look for resets.
+    #[inline(always)]
+    fn has_requests(&self) -> bool {
+        self.latest.shared.requests.get() != self.latest.requests_seen
+    }
+
     /// Closes the latest wait and adds it, so that what follows is in order after it.
     #[inline(always)]
     pub(super) fn settle(&mut self) {
-        if self.latest.state != State::Settled
-            || self.latest.shared.requests.get() != self.latest.requests_seen
-        {
-            self.settle_latest();
+        if self.latest.state != State::Settled || self.has_requests() {
+            self.settle_out_of_line();
         }
     }
 
     #[inline(never)]
-    fn settle_latest(&mut self) {
-        let latest = &self.latest;
-        let is_routine = matches!(latest.state, State::Finished | State::FinishedPlain)
-            && latest.shared.requests.get() == latest.requests_seen
-            && !latest.descriptor.has(Descriptor::IS_REQUEST);
-        if is_routine { self.add_and_rest() } else { self.settle_with_care() }
+    fn settle_out_of_line(&mut self) {
+        self.settle_inline();
+    }
+
+    /// The same, for where there nearly always is a wait to add.
+    #[inline(always)]
+    pub(super) fn settle_inline(&mut self) {
+        match self.latest.state {
+            _ if self.has_requests() => self.settle_with_care(),
+            State::Settled => {}
+            State::Finished | State::FinishedPlain if !self.latest.descriptor.has(Descriptor::IS_REQUEST) => {
+                self.add_and_rest();
+            }
+            _ => self.settle_with_care(),
+        }
     }
 
     #[cold]
@@ -399,7 +419,11 @@ impl Writer {
     fn add_and_rest(&mut self) {
         let duration = self.latest.duration();
         self.trace_latest(duration);
-        self.count_latest(duration);
+        match self.latest.activity.is_idle() {
+            true => self.tallies.pass(duration),
+            false => self.tallies.add(self.latest.descriptor.cell(), duration),
+        }
+        self.latest.add_to_cell(duration);
         self.latest.sequence = self.latest.shared.rest(self.latest.sequence);
         self.latest.state = State::Settled;
         self.tracker.wait_ended(self.latest.end);

@@ -1,62 +1,68 @@
 //! Where executions begin and end. Query totals, the ring's markers and the slow log all follow from this.
 //!
-//! ```text
-//!            begin, identify, or a wait that the host       complete
-//!            says is a statement's
-//!  Between ─────────────────────────────────────▶ Running ───────────▶ Completed
-//!     ▲                                                                    │
-//!     └───────────────────── end, an idle wait, or the next statement ─────┘
-//! ```
-//!
-//! An execution starts at the boundary: the end of the last execution or of the last wait outside any. A
-//! completed one stays open because its commit may be still to come. Each wait and marker that is not the next
-//! statement's moves its end; whatever closes it does so at that end, so nothing needs to be split afterwards.
+//! [`phase`] says what happens next, and this does it. An execution starts at the *boundary*: the end of the last
+//! execution or of the last wait outside any. Each wait and marker of a held execution moves its end; whatever
+//! closes it does so at that end, so nothing needs to be split afterwards.
 
 mod destination;
 mod nested;
+pub mod phase;
 mod slow;
 mod statement;
 
+use std::mem::offset_of;
+
 use destination::Destination;
 use nested::NAMED_DEPTH;
+use phase::{Input, Phase, Step};
 use slow::Slow;
 
 use super::Writer;
+use super::context::{Belonging, waitscope_statement};
 use crate::format::record::{EndedExecution, Record};
 use crate::format::slot::{Progress, QueryKey};
-use crate::model::{Activity, Level, Outcome, TraceKind};
-use crate::units::{Nanos, Ticks};
+use crate::model::{Activity, Outcome, TraceKind};
+use crate::units::{Nanos, Ticks, WaitEvent};
 
-// With a tag of its own, a phase is told by one comparison.
+/// What is known of the idle time after the latest execution.
 #[repr(u8)]
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Phase {
+enum Idleness {
     #[default]
-    Between,
-    Running,
-    Completed(Outcome),
+    Unknown,
+    /// The host has said what a wait for this event would be, and need not be asked.
+    Expected(Activity, WaitEvent),
+    /// It has begun, and has its marker.
+    Begun,
 }
 
-/// What every statement touches comes first.
+/// What every statement touches comes first. The host reads the first two fields, as a `waitscope_statement`.
 #[repr(C)]
 #[derive(Default)]
 pub struct Tracker {
-    phase: Phase,
-    is_idle: bool,
+    pub phase: Phase,
+    /// The execution's, or between executions the latest one's.
+    pub query: QueryKey,
+    idleness: Idleness,
     /// The slot holds the text of the execution in progress.
     has_statement: bool,
     /// The execution in progress, or 0.
     execution: u64,
     last_execution: u64,
     start: Ticks,
-    /// Between executions, where the next one starts. In a completed one, where it ends.
+    /// Between executions, where the next one starts. In a held one, where it ends.
     boundary: Ticks,
-    query: QueryKey,
     depth: usize,
     slow: Option<Box<Slow>>,
     destination: Destination,
     nested: [u64; NAMED_DEPTH],
 }
+
+const _: () = {
+    assert!(offset_of!(Tracker, phase) == offset_of!(waitscope_statement, phase));
+    assert!(offset_of!(Tracker, query.queryid) == offset_of!(waitscope_statement, queryid));
+    assert!(offset_of!(Tracker, query.database_and_role) == offset_of!(waitscope_statement, userid));
+};
 
 impl Tracker {
     #[inline(always)]
@@ -65,7 +71,7 @@ impl Tracker {
     }
 
     pub(super) fn start_at(&mut self, now: Ticks) {
-        self.boundary = now;
+        (self.phase, self.boundary) = (Phase::Between, now);
     }
 
     #[inline(always)]
@@ -75,39 +81,64 @@ impl Tracker {
 }
 
 impl Writer {
+    /// Takes one step, and says whether that opened an execution. If so, the caller publishes the progress.
+    #[inline(always)]
+    fn step(&mut self, input: Input) -> bool {
+        let step = self.tracker.phase.after(input);
+        let (Step::Keep(next) | Step::Close(next) | Step::Open(next)) = step;
+        match step {
+            Step::Keep(_) => {}
+            _ if !self.tracker.phase.has_execution() => {}
+            _ if input == Input::End => self.close_execution(),
+            _ => self.close_early(),
+        }
+        let opens = matches!(step, Step::Open(_));
+        if opens {
+            self.open_execution();
+        }
+        self.tracker.phase = next;
+        opens
+    }
+
     /// Whether the next wait belongs where the last did, whatever the host would say.
     #[inline(always)]
     pub(super) fn is_steady(&self) -> bool {
-        match self.tracker.phase {
-            Phase::Running => true,
-            Phase::Between => !self.context.runs_statements,
-            Phase::Completed(_) => false,
-        }
+        let phase = self.tracker.phase;
+        phase.is_under_way() || !self.context.runs_statements && !phase.is_held() && phase != Phase::Off
+    }
+
+    /// Starts the idle time if that is what the host has said of a wait for `event`. Safe in a hook.
+    #[inline(always)]
+    pub(super) fn begin_expected_idleness(&mut self, event: WaitEvent) -> Option<Activity> {
+        let Idleness::Expected(activity, expected) = self.tracker.idleness else { return None };
+        (event == expected).then(|| self.begin_idleness(activity))
+    }
+
+    #[inline(always)]
+    fn begin_idleness(&mut self, activity: Activity) -> Activity {
+        self.tracker.idleness = Idleness::Begun;
+        let kind = if activity == Activity::Idle { TraceKind::Idle } else { TraceKind::IdleInTransaction };
+        let at = self.tracker.boundary;
+        self.trace(|execution| Record::marker(execution, kind, at));
+        activity
     }
 
     /// Decides what a wait belongs to, from what the host says of it. Safe in a hook.
     #[inline(always)]
-    pub(super) fn place_wait(&mut self, said: Activity) -> Activity {
-        match (self.tracker.phase, said) {
-            (Phase::Running, _) | (Phase::Completed(_), Activity::Background) => return Activity::Execution,
-            (Phase::Completed(outcome), _) => self.close_execution(outcome),
-            (Phase::Between, _) => {}
+    pub(super) fn place_wait(&mut self, said: Belonging) -> Activity {
+        match said {
+            Belonging::AsBefore => {}
+            Belonging::Statement => self.begin_execution(),
+            Belonging::LateCommit => self.commit_late(),
+            Belonging::Idle(_) => _ = self.step(Input::Idle),
         }
         match said {
-            Activity::Execution => {
-                self.open_execution();
-                self.publish_progress();
-            }
-            Activity::Idle | Activity::IdleInTransaction if !self.tracker.is_idle => {
-                self.tracker.is_idle = true;
-                let kind =
-                    if said == Activity::Idle { TraceKind::Idle } else { TraceKind::IdleInTransaction };
-                let at = self.tracker.boundary;
-                self.trace(|execution| Record::marker(execution, kind, at));
-            }
-            _ => {}
+            _ if self.tracker.phase.has_execution() => Activity::Execution,
+            Belonging::Idle(activity) if activity == Activity::MainLoop => activity,
+            Belonging::Idle(activity) if self.tracker.idleness == Idleness::Begun => activity,
+            Belonging::Idle(activity) => self.begin_idleness(activity),
+            _ => Activity::Background,
         }
-        said
     }
 
     #[inline(always)]
@@ -126,7 +157,6 @@ impl Writer {
         }
     }
 
-    /// The caller publishes the progress.
     #[inline(always)]
     fn open_execution(&mut self) {
         self.tallies.drain(drop);
@@ -137,8 +167,7 @@ impl Writer {
         // Without the host's word on each wait, the boundary means nothing.
         tracker.start =
             if self.context.runs_statements { tracker.boundary } else { self.segment.clock.now() };
-        (tracker.phase, tracker.is_idle, tracker.depth) = (Phase::Running, false, 0);
-        tracker.query = QueryKey::default();
+        (tracker.idleness, tracker.depth) = (Idleness::Unknown, 0);
         tracker.destination.open();
         let start = tracker.start;
         self.trace(|execution| Record::marker(execution, TraceKind::ExecutionStart, start));
@@ -157,9 +186,16 @@ impl Writer {
         });
     }
 
-    /// Ends the execution at the boundary. Safe in a hook.
+    /// For an execution that the host has not ended, as in a pipeline. Safe in a hook.
     #[inline(never)]
-    fn close_execution(&mut self, outcome: Outcome) {
+    fn close_early(&mut self) {
+        self.close_execution();
+    }
+
+    /// Ends a held execution at the boundary.
+    #[inline(always)]
+    fn close_execution(&mut self) {
+        let outcome = self.tracker.phase.outcome();
         let elapsed = self.clock().scale.between(self.tracker.start, self.tracker.boundary);
         if self.tracker.slow.is_none() && !self.tracker.has_statement {
             self.charge_execution(elapsed, outcome);
@@ -169,6 +205,7 @@ impl Writer {
     }
 
     /// For an execution that has a text of its own, or that the host may want the details of.
+    #[cold]
     #[inline(never)]
     fn close_with_care(&mut self, elapsed: Nanos, outcome: Outcome) {
         let is_slow = self.tracker.slow.as_ref().is_some_and(|slow| elapsed >= slow.threshold);
@@ -190,22 +227,9 @@ impl Writer {
             ring.push(totals);
             ring.push(end);
         }
-        (self.tracker.phase, self.tracker.execution) = (Phase::Between, 0);
+        self.tracker.execution = 0;
         self.publish_progress();
         ended
-    }
-
-    /// Makes sure that an execution is running. Says whether that opened one.
-    #[inline(always)]
-    fn ensure_running(&mut self) -> bool {
-        self.settle();
-        match self.tracker.phase {
-            Phase::Running => return false,
-            Phase::Completed(outcome) => self.close_execution(outcome),
-            Phase::Between => {}
-        }
-        self.open_execution();
-        true
     }
 
     /// Moves the ids on, since no test has time for 2^32 executions.
@@ -214,9 +238,16 @@ impl Writer {
         self.tracker.last_execution += count;
     }
 
-    /// Starts an execution, unless one is running.
+    /// Ignores the statement that is under way, if it has no execution.
+    pub fn skip(&mut self) {
+        self.step(Input::Skip);
+    }
+
+    /// Starts an execution, unless one is under way.
     pub fn begin_execution(&mut self) {
-        if self.level != Level::Off && self.ensure_running() {
+        self.settle();
+        if self.step(Input::Begin) {
+            self.tracker.query = QueryKey::default();
             self.publish_progress();
         }
     }
@@ -225,21 +256,33 @@ impl Writer {
     /// [`Writer::add_query`].
     #[inline(always)]
     pub fn identify(&mut self, query: QueryKey, has_text: bool) -> bool {
-        let tracker = &mut self.tracker;
-        if matches!(tracker.phase, Phase::Running | Phase::Completed(Outcome::Prepared))
-            && tracker.destination.is_identified()
-            && tracker.query == query
-        {
-            tracker.phase = Phase::Running;
-            return !has_text || !tracker.destination.lacks_text();
+        self.settle_inline();
+        let tracker = &self.tracker;
+        let is_same =
+            tracker.phase.has_execution() && tracker.destination.is_identified() && tracker.query == query;
+        let opens = self.step(if is_same { Input::NameAgain } else { Input::Name });
+        if !opens && (is_same || !self.tracker.phase.has_execution()) {
+            return !(is_same && has_text && self.tracker.destination.lacks_text());
         }
-        if self.level == Level::Off {
-            return true;
-        }
-        self.ensure_running();
         self.tracker.query = query;
         self.publish_progress();
         self.place_query(has_text)
+    }
+
+    /// Says that the plan of the named or prepared statement starts.
+    #[inline(always)]
+    pub fn run(&mut self) {
+        self.step(Input::Run);
+    }
+
+    /// Gives the commit of an execution that an idle wait has closed one of its own, under the same query.
+    #[cold]
+    pub fn commit_late(&mut self) {
+        self.settle();
+        if self.step(Input::CommitLate) {
+            self.publish_progress();
+            self.place_query(false);
+        }
     }
 
     /// Starts an execution as a parallel worker, with the query that its leader is running.
@@ -256,42 +299,49 @@ impl Writer {
         }
     }
 
-    /// Says how the execution went. It stays open for a commit that may follow.
+    /// Says how the execution went. It is held for a commit that may follow.
     #[inline(always)]
     pub fn complete(&mut self, outcome: Outcome) {
-        if self.tracker.phase != Phase::Between {
+        if self.tracker.phase.has_execution() {
             self.settle();
             self.leave_nested();
             self.secure_destination();
-            self.tracker.phase = Phase::Completed(outcome);
             self.tracker.boundary = self.clock().now();
         }
+        self.step(Input::Complete(outcome));
     }
 
     /// Sets a boundary now. An execution that was not completed ends with `outcome`.
     #[inline(always)]
     pub fn end_execution(&mut self, outcome: Outcome) {
-        self.settle();
-        if self.tracker.phase == Phase::Running {
-            self.leave_nested();
-            self.secure_destination();
-            self.tracker.phase = Phase::Completed(outcome);
+        let phase = self.tracker.phase;
+        // A late commit may have begun in a hook, where no row can be made.
+        if phase.is_under_way() || phase == Phase::Committing {
+            self.complete(if phase.is_held() { phase.outcome() } else { outcome });
+        } else {
+            self.settle();
+            self.tracker.boundary = self.clock().now();
         }
-        self.tracker.boundary = self.clock().now();
-        self.tracker.is_idle = false;
-        if let Phase::Completed(outcome) = self.tracker.phase {
-            self.close_execution(outcome);
+        self.tracker.idleness = Idleness::Unknown;
+        self.step(Input::End);
+    }
+
+    /// Between executions, says that the next wait for `event` is idle, unless an execution comes first.
+    #[inline(always)]
+    pub fn expect_idleness(&mut self, event: WaitEvent, activity: Activity) {
+        if self.tracker.phase == Phase::Between {
+            self.tracker.idleness = Idleness::Expected(activity, event);
         }
     }
 
     /// Notes a commit or an abort.
     #[inline(always)]
     pub fn mark(&mut self, kind: TraceKind) {
-        let is_completed = matches!(self.tracker.phase, Phase::Completed(_));
-        if is_completed || self.ring.is_some() {
+        let is_held = self.tracker.phase.is_held();
+        if is_held || self.ring.is_some() {
             self.settle();
             let now = self.clock().now();
-            if is_completed {
+            if is_held {
                 self.tracker.boundary = now;
             }
             self.trace(|execution| Record::marker(execution, kind, now));

@@ -1,15 +1,18 @@
 /*
- * statements.h
- *	  What is known of a client's statement.
+ * statement.h
+ *	  Asking and telling the library about this process's statement.
+ *
+ * The library has the one state machine, and the extension keeps no state of
+ * its own: it reads the phase in ws_statement, and reports what it sees.
  *
  * No hook sees a statement's whole life: locks are awaited before parse
  * analysis ends, the commit follows ExecutorEnd, and an error skips it.  So
- * the hooks in queries.c only say *which* statement is running.  statements.c
- * knows that one has begun from debug_query_string, and that it is over from
- * the messages that the client is sent.
+ * debug_query_string says that one has begun (statement.c), the hooks say
+ * which it is (queries.c), and the messages to the client say that it is over
+ * (messages.c).
  */
-#ifndef WAITSCOPE_STATEMENTS_H
-#define WAITSCOPE_STATEMENTS_H
+#ifndef WAITSCOPE_STATEMENT_H
+#define WAITSCOPE_STATEMENT_H
 
 #include "catalog/objectaccess.h"
 #include "executor/executor.h"
@@ -17,40 +20,6 @@
 #include "tcop/utility.h"
 
 #include "extension.h"
-
-/* What the library's execution is doing, as far as it has been told. */
-typedef enum Stage
-{
-	STAGE_BETWEEN,				/* nothing, unless a wait has started one */
-	STAGE_SKIPPING,				/* capture came on in mid-statement */
-	STAGE_RUNNING,				/* running, as query_id */
-	STAGE_PARSED,				/* held after Parse or Bind; more may follow */
-	STAGE_COMPLETED,			/* held; its commit may follow at Sync */
-	STAGE_UNCOMMITTED,			/* ended by an idle wait before that Sync */
-	STAGE_COMMITTING,			/* that late Sync is committing it */
-	STAGE_FAILED,				/* held until the abort is over */
-} Stage;
-
-typedef struct Statement
-{
-	Stage		stage;
-	Oid			query_role;
-	int64		query_id;
-
-	/* The rest is about the client's current message, and is cleared with it. */
-
-	/* It has named its statement; others are nested. */
-	bool		is_named;
-
-	/* That statement has started to run, so even one with its id is nested. */
-	bool		has_run;
-
-	/* It has waited, for a lock or before any execution was running. */
-	bool		has_waited;
-
-	/* The text of the prepared statement that it runs.  Only compared, never read. */
-	const char *prepared_source;
-} Statement;
 
 #if PG_VERSION_NUM >= 180000
 #define RUN_PARAMETERS	QueryDesc *queryDesc, ScanDirection direction, uint64 count
@@ -71,7 +40,9 @@ typedef struct Statement
 
 #pragma GCC visibility push(hidden)
 
-extern Statement ws_statement;
+/* statement.c */
+extern uint32 ws_statement_activity(const waitscope_statement *statement, uint32 event);
+extern void ws_add_query(const char *source, int location, int length);
 
 /* queries.c */
 extern void ws_install_query_hooks(void);
@@ -83,16 +54,33 @@ extern void ws_watch_fast_path(ObjectAccessType access, Oid class, Oid function,
 extern void ws_run_nested(ExecutorRun_hook_type run, RUN_PARAMETERS);
 extern void ws_process_nested(ProcessUtility_hook_type process, UTILITY_PARAMETERS);
 
-/* query_text.c */
-extern void ws_add_query(const char *source, int location, int length);
-
 #pragma GCC visibility pop
+
+static inline bool
+is_following(void)
+{
+	return ws_statement->phase > WAITSCOPE_PHASE_SKIPPING;
+}
+
+/* Whether the client's current message has said which its statement is.  Others are then inside it. */
+static inline bool
+is_named(void)
+{
+	return ws_statement->phase == WAITSCOPE_PHASE_NAMED || ws_statement->phase == WAITSCOPE_PHASE_RUNNING;
+}
+
+/* Whether a statement is being worked on that has met no hook, and has no execution yet. */
+static inline bool
+has_begun_unseen(void)
+{
+	return ws_statement_activity(ws_statement, 0) == WAITSCOPE_ACTIVITY_EXECUTION;
+}
 
 /* The library keeps one slow execution, so this must come between any two ends. */
 static inline void
 write_slow_log(void)
 {
-	if (ws_log_min_duration >= 0)
+	if (unlikely(ws_log_min_duration >= 0))
 		ws_slow_log_write();
 }
 
@@ -102,7 +90,7 @@ identify_query(int64 id, Oid role, const char *source, int location, int length)
 {
 	if (!ws_query_text || id == 0)
 		source = NULL;
-	if (waitscope_execution_identify(ws_writer, id, MyDatabaseId, role, source != NULL) == WAITSCOPE_NEW_QUERY)
+	if (waitscope_statement_identify(id, MyDatabaseId, role, source != NULL) == WAITSCOPE_NEW_QUERY)
 		ws_add_query(source, location, length);
 	write_slow_log();
 }
@@ -120,16 +108,4 @@ replace_object_access_hook(object_access_hook_type old, object_access_hook_type 
 		object_access_hook = new;
 }
 
-/* Makes sure that an execution is running, for a statement that may have met no hook. */
-static inline void
-ensure_running(void)
-{
-	if (ws_statement.stage == STAGE_RUNNING)
-		return;
-	waitscope_execution_begin(ws_writer);
-	ws_statement.stage = STAGE_RUNNING;
-	ws_statement.query_id = 0;
-	ws_statement.query_role = InvalidOid;
-}
-
-#endif							/* WAITSCOPE_STATEMENTS_H */
+#endif							/* WAITSCOPE_STATEMENT_H */

@@ -1,0 +1,169 @@
+//! The hooked writer's statement. These are the steps that every statement takes, so they check no handle.
+
+use super::boundary::guard;
+use super::execution::{final_outcome, query_key};
+use super::pointers::Output;
+use super::status::waitscope_status::{self, *};
+use super::writer_handles::{self, waitscope_writer};
+use crate::model::{Activity, Outcome};
+use crate::units::WaitEvent;
+use crate::writer::Writer;
+use crate::writer::context::waitscope_statement;
+use crate::writer::execution::phase::Phase;
+use crate::writer::hooks::with_hooked_alone;
+
+/// The session collects nothing. The phases have an order that a host may rely on: up to
+/// `WAITSCOPE_PHASE_UNCOMMITTED` there is no execution, up to `WAITSCOPE_PHASE_RUNNING` one is under way, and
+/// after that it is completed and held.
+pub const WAITSCOPE_PHASE_OFF: u32 = 0;
+/// A statement is being ignored, until `waitscope_statement_end`.
+pub const WAITSCOPE_PHASE_SKIPPING: u32 = 1;
+/// Between executions.
+pub const WAITSCOPE_PHASE_BETWEEN: u32 = 2;
+/// The same, but an idle wait closed the latest before the host had ended it, so its commit may be still to come.
+pub const WAITSCOPE_PHASE_UNCOMMITTED: u32 = 3;
+/// An execution is under way, and its query is not known.
+pub const WAITSCOPE_PHASE_STARTED: u32 = 4;
+/// Its query is known.
+pub const WAITSCOPE_PHASE_NAMED: u32 = 5;
+/// Its plan has started.
+pub const WAITSCOPE_PHASE_RUNNING: u32 = 6;
+/// It is held with `WAITSCOPE_OUTCOME_OK`.
+pub const WAITSCOPE_PHASE_SUCCEEDED: u32 = 7;
+/// It is held with `WAITSCOPE_OUTCOME_ERROR`.
+pub const WAITSCOPE_PHASE_FAILED: u32 = 8;
+/// It is held with `WAITSCOPE_OUTCOME_SUSPENDED`.
+pub const WAITSCOPE_PHASE_SUSPENDED: u32 = 9;
+/// It is held with `WAITSCOPE_OUTCOME_PREPARED`.
+pub const WAITSCOPE_PHASE_PREPARED: u32 = 10;
+/// It is held with `WAITSCOPE_OUTCOME_COMMIT`.
+pub const WAITSCOPE_PHASE_COMMITTING: u32 = 11;
+
+same_codes!(Phase {
+    WAITSCOPE_PHASE_OFF = Off,
+    WAITSCOPE_PHASE_SKIPPING = Skipping,
+    WAITSCOPE_PHASE_BETWEEN = Between,
+    WAITSCOPE_PHASE_UNCOMMITTED = Uncommitted,
+    WAITSCOPE_PHASE_STARTED = Started,
+    WAITSCOPE_PHASE_NAMED = Named,
+    WAITSCOPE_PHASE_RUNNING = Running,
+    WAITSCOPE_PHASE_SUCCEEDED = Succeeded,
+    WAITSCOPE_PHASE_FAILED = Failed,
+    WAITSCOPE_PHASE_SUSPENDED = Suspended,
+    WAITSCOPE_PHASE_PREPARED = Prepared,
+    WAITSCOPE_PHASE_COMMITTING = Committing,
+});
+
+/// Gives the place where a writer keeps its statement's phase and query. It is valid until the writer is closed.
+/// A context callback reads its context's `current` instead.
+///
+/// # Safety
+///
+/// Pointers are NULL or valid.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_writer_statement(
+    writer: *mut waitscope_writer,
+    statement: *mut *const waitscope_statement,
+) -> waitscope_status {
+    guard(|| {
+        let writer = writer_handles::entry(writer)?.writer();
+        // SAFETY: the caller's promise, and the writer is open.
+        unsafe { Output::new(statement)?.write((&raw const (*writer).tracker).cast()) }
+    })
+}
+
+/// `waitscope_execution_begin` for the writer that the hooks serve. Like all `waitscope_statement_` functions, it
+/// does nothing if they serve none.
+///
+/// # Safety
+///
+/// Only that writer's thread may call these, and not from a hook or from a signal handler.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_statement_begin() {
+    // SAFETY: the caller's promise.
+    unsafe { with_hooked_alone(Writer::begin_execution) };
+}
+
+/// Between executions, ignores the statement that is under way. It is for when collecting starts in the middle of one.
+///
+/// # Safety
+///
+/// As for `waitscope_statement_begin`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_statement_skip() {
+    // SAFETY: the caller's promise.
+    unsafe { with_hooked_alone(Writer::skip) };
+}
+
+/// `waitscope_execution_identify` for the writer that the hooks serve.
+///
+/// # Safety
+///
+/// As for `waitscope_statement_begin`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_statement_identify(
+    queryid: i64,
+    dbid: u32,
+    userid: u32,
+    has_text: bool,
+) -> waitscope_status {
+    let query = query_key(queryid, dbid, userid);
+    // SAFETY: the caller's promise.
+    match unsafe { with_hooked_alone(|writer| writer.identify(query, has_text)) } {
+        Some(false) => WAITSCOPE_NEW_QUERY,
+        _ => WAITSCOPE_OK,
+    }
+}
+
+/// Says that the plan of the named or prepared statement starts.
+///
+/// # Safety
+///
+/// As for `waitscope_statement_begin`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_statement_run() {
+    // SAFETY: the caller's promise.
+    unsafe { with_hooked_alone(Writer::run) };
+}
+
+/// `waitscope_execution_complete` for the writer that the hooks serve. An unknown outcome is an error's.
+///
+/// # Safety
+///
+/// As for `waitscope_statement_begin`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_statement_complete(outcome: u32) {
+    // SAFETY: the caller's promise.
+    unsafe { with_hooked_alone(|writer| writer.complete(final_outcome(outcome).unwrap_or(Outcome::Error))) };
+}
+
+/// In `WAITSCOPE_PHASE_UNCOMMITTED`, starts an execution for the commit, under the latest query.
+///
+/// # Safety
+///
+/// As for `waitscope_statement_begin`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_statement_commit_late() {
+    // SAFETY: the caller's promise.
+    unsafe { with_hooked_alone(Writer::commit_late) };
+}
+
+/// `waitscope_execution_end` for the writer that the hooks serve. An unknown outcome is an error's. Unless
+/// `idle_event` is 0, the next wait for that event is idle, `in_transaction` or not, and the context callback is
+/// not asked about it. That holds until the next execution or end.
+///
+/// # Safety
+///
+/// As for `waitscope_statement_begin`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_statement_end(outcome: u32, idle_event: u32, in_transaction: bool) {
+    let end = |writer: &mut Writer| {
+        writer.end_execution(final_outcome(outcome).unwrap_or(Outcome::Error));
+        if idle_event != 0 {
+            let activity = if in_transaction { Activity::IdleInTransaction } else { Activity::Idle };
+            writer.expect_idleness(WaitEvent(idle_event), activity);
+        }
+    };
+    // SAFETY: the caller's promise.
+    unsafe { with_hooked_alone(end) };
+}
