@@ -55,6 +55,12 @@ impl Call {
     pub(super) fn poll(timeout: c_int) -> Self {
         Self::Poll { events: ptr::null_mut(), timeout }
     }
+
+    /// The word stays set while the server logs an error from inside a wait.
+    #[inline(always)]
+    fn is_log_line(self) -> bool {
+        matches!(self, Self::Write { fd: libc::STDERR_FILENO })
+    }
 }
 
 /// What the last call left behind: a set of these bits.
@@ -137,33 +143,57 @@ pub(super) fn is_quiet() -> bool {
     STATE.observer.get().is_none_or(|observer| observer.word() | STATE.last_word.load(Relaxed) == 0)
 }
 
-/// The usual call: a whole wait by itself, with nothing left behind before it, and this library the only consumer.
+/// The usual call: it begins a wait that owes nothing to the call before, and this library is the only consumer.
 /// Returns its event.
 #[inline(always)]
 pub(super) fn lone_wait(call: Call) -> Option<u32> {
-    let observer = observer().filter(|_| matches!(call, Call::Plain))?;
+    let observer = observer().filter(|_| !call.is_log_line())?;
     let word = observer.word();
+    let is_afresh = word != STATE.last_word.load(Relaxed)
+        || matches!(call, Call::Poll { .. }) && STATE.left_behind.load(Relaxed) == left::LATCH_WAIT;
     // SAFETY: as in `begin`.
     let is_alone = unsafe { hooks::is_own_pair(waitscope_begin_hook, waitscope_end_hook) };
     (is_alone
+        && is_afresh
         && !STATE.in_wrapper.load(Relaxed)
-        && STATE.last_word.load(Relaxed) == 0
+        && STATE.open.load(Relaxed) == 0
         && word != 0
-        && !observer.may_be_multi_call[usize::from(word as u8)])
+        && (matches!(call, Call::Poll { .. }) || !observer.may_be_multi_call[usize::from(word as u8)]))
     .then_some(word)
 }
 
 /// Makes the call of a [`lone_wait`]. Our own hooks keep `errno`, and need no indirect call.
 #[inline(always)]
-pub(super) fn time<R>(event: u32, make: impl FnOnce() -> R) -> R {
+pub(super) fn time<R: Copy>(
+    call: Call,
+    event: u32,
+    make: impl FnOnce() -> R,
+    as_number: impl FnOnce(R) -> isize,
+) -> R {
     enter();
     STATE.open.store(event, Relaxed);
-    // SAFETY: these are the hooks that `begin` and `end` would call.
+    // SAFETY: this is the hook that `begin` would call.
     unsafe { hooks::waitscope_begin(event) };
     let result = make();
-    // SAFETY: as above.
-    unsafe { hooks::waitscope_end(event) };
-    STATE.open.store(0, Relaxed);
+    let number = as_number(result);
+    let is_over = match call {
+        Call::Poll { events, .. } => {
+            let drains =
+                |observer: &Observer| observer.keeping_errno(|_| observer.drain_follows(events, number));
+            number >= 0 && !STATE.observer.get().is_some_and(drains)
+        }
+        Call::Semaphore => number >= 0,
+        _ => true,
+    };
+    if is_over {
+        // SAFETY: this is the hook that `end` would call.
+        unsafe { hooks::waitscope_end(event) };
+        STATE.open.store(0, Relaxed);
+        leave_behind(event, if matches!(call, Call::Poll { .. }) { left::LATCH_WAIT } else { 0 });
+    } else {
+        std::hint::cold_path();
+        conclude(call, event, 0, number);
+    }
     leave();
     result
 }
@@ -175,9 +205,7 @@ pub(super) fn observe<R: Copy>(
     make: impl FnOnce() -> R,
     as_number: impl FnOnce(R) -> isize,
 ) -> R {
-    // The word stays set while the server logs an error from inside a wait.
-    let is_log_line = matches!(call, Call::Write { fd: libc::STDERR_FILENO });
-    let Some(observer) = observer().filter(|_| !is_log_line && !STATE.in_wrapper.load(Relaxed)) else {
+    let Some(observer) = observer().filter(|_| !call.is_log_line() && !STATE.in_wrapper.load(Relaxed)) else {
         return make();
     };
     enter();
@@ -187,8 +215,17 @@ pub(super) fn observe<R: Copy>(
         return make();
     };
     let result = make();
+    conclude(call, word, found, as_number(result));
+    leave();
+    result
+}
+
+/// Ends or pauses the wait after a call that has returned `result`, unless its drain is still to come.
+#[inline(never)]
+fn conclude(call: Call, word: u32, found: u8, result: isize) {
+    let Some(observer) = STATE.observer.get() else { return };
     observer.keeping_errno(|errno| {
-        let mut left_behind = observer.after(call, word, found, as_number(result), errno);
+        let mut left_behind = observer.after(call, word, found, result, errno);
         if left_behind & left::DRAIN_DUE == 0 {
             end(left_behind & left::PAUSED != 0);
         }
@@ -196,11 +233,16 @@ pub(super) fn observe<R: Copy>(
         if left_behind == left::LATCH_WAIT | left::PAUSED && !observer.will_sleep_again() {
             left_behind = left::LATCH_WAIT;
         }
-        STATE.left_behind.store(left_behind, Relaxed);
-        STATE.last_word.store(if left_behind == 0 { 0 } else { word }, Relaxed);
+        leave_behind(word, left_behind);
     });
-    leave();
-    result
+}
+
+#[inline(always)]
+fn leave_behind(word: u32, left_behind: u8) {
+    if left_behind != 0 {
+        STATE.left_behind.store(left_behind, Relaxed);
+    }
+    STATE.last_word.store(if left_behind == 0 { 0 } else { word }, Relaxed);
 }
 
 /// Opens the wait that `call` is in, and returns what the last call left for it. `None` if it is in no wait.
