@@ -64,6 +64,7 @@ static void writer_is_refused(void *handle) {
     REFUSED(waitscope_writer_pause(handle));
     REFUSED(waitscope_writer_resume(handle, READ));
     REFUSED(waitscope_writer_session_id(handle, out));
+    REFUSED(waitscope_writer_statement(handle, out));
     REFUSED(waitscope_writer_set_context(handle, NULL, NULL, 0, 0));
     REFUSED(waitscope_writer_set_identity(handle, &identity));
     REFUSED(waitscope_writer_set_level(handle, WAITSCOPE_LEVEL_STATS));
@@ -240,6 +241,7 @@ static void null_pointers_are_refused(void) {
     INVALID(waitscope_writer_open(segment, NULL, out));
     INVALID(waitscope_writer_open(segment, &identity, NULL));
     INVALID(waitscope_writer_session_id(writer, NULL));
+    INVALID(waitscope_writer_statement(writer, NULL));
     INVALID(waitscope_writer_set_identity(writer, NULL));
     CHECK(strstr(waitscope_last_error(), "NULL"));
     CHECK_EQUAL(count(FROM(SESSIONS)), 1);

@@ -21,6 +21,7 @@ programs += {
   'owners': [],
   'random_moments': fake_clock,
   'rings': fake_clock,
+  'statements': [],
 }
 
 foreach name, more_sources : programs

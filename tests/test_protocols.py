@@ -2,7 +2,19 @@
 
 import pytest
 
-from harness.wire import COPY_DONE, FLUSH, SYNC, Wire, bind, copy_data, execute, extended, parse, query
+from harness.wire import (
+    COPY_DONE,
+    FLUSH,
+    SYNC,
+    Wire,
+    bind,
+    copy_data,
+    execute,
+    extended,
+    message,
+    parse,
+    query,
+)
 from statement_support import executions_of, last_id, planned_id, summaries, totals_of, trace_of
 
 SLEEP = "SELECT pg_sleep(0.01)"
@@ -243,6 +255,25 @@ def test_a_late_sync_with_nothing_to_commit_is_no_execution(cluster, wire):
     pause(cluster, wire)
     wire.ask(SYNC)
     assert summaries(executions_of(cluster, wire.pid)) == [(planned_id(cluster, SLEEP), "ok")]
+
+
+def test_a_late_commit_that_never_waits_still_goes_to_its_query_at_stats(cluster):
+    with Wire(cluster, "-c waitscope.capture=stats -c synchronous_commit=off") as wire:
+        wire.ask(extended(INSERT), FLUSH, until="C")
+        pause(cluster, wire)
+        queryid = planned_id(cluster, INSERT)
+        count, before = totals_of(cluster, queryid)
+        wire.ask(SYNC)
+        after = totals_of(cluster, queryid)
+    assert (after[0], after[1]["cpu*"] > before["cpu*"]) == (count, True)
+
+
+def test_a_describe_after_the_sync_makes_the_idle_time_that_of_a_transaction(cluster, wire):
+    wire.ask(parse(INSERT, "it"), SYNC, message("D", b"Sit\0"), FLUSH, until="n")
+    pause(cluster, wire)
+    activity = cluster.value("SELECT activity FROM waitscope_sessions WHERE pid = %s", wire.pid)
+    assert activity == "idle in transaction"
+    wire.ask(SYNC)
 
 
 @pytest.mark.parametrize("fails", [False, True])

@@ -162,6 +162,15 @@ def test_a_second_consumer_sees_the_same_waits(make_cluster, preload):
     assert counted == cluster.rows(f"{ours} ORDER BY 1")
     assert {row["wait_event"].lower() for row in counted} >= {"pgsleep", "walsync"}
 
+    for number in range(100):
+        cluster.wait_for_event(session.pid, "ClientRead")
+        session.connection.execute("SELECT %s", [number], prepare=True)
+    idle = session.row("""
+        SELECT chained_calls AS theirs, waits.calls AS ours
+        FROM calls_witness JOIN waitscope_session_waits AS waits USING (wait_event)
+        WHERE wait_event = 'ClientRead' AND pid = pg_backend_pid()""")
+    assert idle["theirs"] == idle["ours"] >= 100
+
 
 def assert_runs_on_without_collecting(cluster, reason):
     session = cluster.connect(capture="trace")
