@@ -36,6 +36,14 @@ server_dep = declare_dependency(compile_args: server_args)
 # Lists the files that match a pattern. After adding one, run `meson setup --reconfigure`, as `make` does.
 list_files = ['sh', '-c', 'cd "$1" && for file in $2; do if [ -e "$file" ]; then echo "$file"; fi; done', 'sh']
 
+# Each new process faults in the pages that it uses. So the code starts a run of 64 kB, which the kernel maps at once,
+# and needs no tables; the small variables lie together; and nothing runs at exit.
+cc = meson.get_compiler('c')
+few_pages = {
+  'c_args': ['-fno-jump-tables', '-fdata-sections'],
+  'link_args': ['-nostartfiles', cc.get_supported_link_arguments('-Wl,-z,max-page-size=65536', '-Wl,--sort-section=alignment')],
+}
+
 # Before 16 the server's macros do not mark entry points for export, so symbols cannot be hidden there.
 # -Bsymbolic then keeps another library's function of the same name from standing in for ours.
 shared_module(
@@ -45,8 +53,8 @@ shared_module(
   dependencies: [server_dep, waitscope_dep],
   gnu_symbol_visibility: pg_major.to_int() >= 16 ? 'hidden' : 'default',
   # Everything is bound at load time, so a call has no use for a stub.
-  c_args: '-fno-plt',
-  link_args: ['-Wl,-Bsymbolic', '-Wl,-z,relro', '-Wl,-z,now'],
+  c_args: ['-fno-plt', few_pages['c_args']],
+  link_args: ['-Wl,-Bsymbolic', '-Wl,-z,relro', '-Wl,-z,now', few_pages['link_args']],
   install: true,
   install_dir: pg['pkglibdir'],
   install_rpath: '$ORIGIN',

@@ -17,8 +17,18 @@ const BYTES: usize = 2 << 20;
 
 /// Fails unless the small allocations of one more step will succeed.
 pub fn ensure() -> Result<()> {
+    probe(BYTES)
+}
+
+/// The same for a few messages. A process that forks the server's others may use only this: once glibc has been
+/// given back 128 kB or more, it serves all blocks of that size differently, and so would in every child.
+pub fn ensure_little() -> Result<()> {
+    probe(64 << 10)
+}
+
+fn probe(bytes: usize) -> Result<()> {
     let mut probe = Vec::<u8>::new();
-    probe.try_reserve_exact(BYTES)?;
+    probe.try_reserve_exact(bytes)?;
     std::hint::black_box(&probe);
     Ok(())
 }

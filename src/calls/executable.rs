@@ -52,34 +52,38 @@ pub(super) struct Object {
     headers: Vec<Elf64_Phdr>,
 }
 
-/// The executable, then the libraries in the order in which they were loaded.
-pub(super) fn loaded_objects() -> Vec<Object> {
-    unsafe extern "C" fn collect(info: *mut libc::dl_phdr_info, _: usize, objects: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a description that is valid during this call, and the vector given below.
+/// The executable, then the libraries in the order in which they were loaded: at most `count` in all.
+fn loaded_objects(count: usize) -> Vec<Object> {
+    unsafe extern "C" fn collect(info: *mut libc::dl_phdr_info, _: usize, list: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a description that is valid during this call, and the pair given below.
         unsafe {
-            let info = &*info;
-            (*objects.cast::<Vec<Object>>()).push(Object {
+            let (info, (objects, count)) = (&*info, &mut *list.cast::<(Vec<Object>, usize)>());
+            objects.push(Object {
                 path: if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) }.to_owned(),
                 base: info.dlpi_addr as usize,
                 headers: slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()).to_vec(),
             });
+            c_int::from(objects.len() == *count)
         }
-        0
     }
-    let mut objects = Vec::<Object>::new();
-    // SAFETY: `collect` expects this vector, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut objects).cast()) };
-    objects
+    let mut list = (Vec::<Object>::new(), count);
+    // SAFETY: `collect` expects this pair, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut list).cast()) };
+    list.0
+}
+
+pub(super) fn executable() -> Result<Object> {
+    loaded_objects(1).pop().ok_or_else(|| Error::CannotWrap("the dynamic loader does not list it".into()))
 }
 
 /// The function that the loader would bind the executable's import of `name` to.
-pub(super) fn resolve(name: &CStr, executable: &Object, libraries: &[Object]) -> Option<usize> {
+pub(super) fn resolve(name: &CStr, executable: &Object) -> Option<usize> {
     // SAFETY: the name is a C string.
     let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) } as usize;
     if executable.contains(address) {
         // A non-PIE executable that takes a function's address exports its own PLT stub under that name.
         // The stub jumps through the very entry that is to be replaced.
-        return libraries.iter().find_map(|library| library.definition(name));
+        return loaded_objects(usize::MAX).iter().skip(1).find_map(|library| library.definition(name));
     }
     (address != 0).then_some(address)
 }
@@ -103,7 +107,7 @@ impl Object {
     }
 
     /// Lists the imports. This must be the executable, which is never unloaded.
-    pub(super) fn imports(&self) -> Result<Vec<Import>> {
+    pub(super) fn imports(&self) -> Result<impl Iterator<Item = Import>> {
         if IS_AARCH64 && self.dynamic_value(DT_AARCH64_PAC_PLT).is_some() {
             return Err(Error::CannotWrap("its GOT entries are signed; link it without -z pac-plt".into()));
         }
@@ -114,7 +118,7 @@ impl Object {
         };
         let relocations =
             self.relocations(DT_RELA, DT_RELASZ).iter().chain(self.relocations(DT_JMPREL, DT_PLTRELSZ));
-        let imports = relocations.filter_map(|relocation| {
+        Ok(relocations.filter_map(move |relocation| {
             let (index, kind) = ((relocation.info >> 32) as usize, relocation.info as u32);
             if !matches!(kind, R_GLOB_DAT | R_JUMP_SLOT) || relocation.addend != 0 {
                 return None;
@@ -126,8 +130,7 @@ impl Object {
             };
             let entry = self.base.wrapping_add(relocation.offset);
             (symbol.st_shndx == SHN_UNDEF).then_some(Import { name, entry, may_be_lazy: kind == R_JUMP_SLOT })
-        });
-        Ok(imports.collect())
+        }))
     }
 
     fn segments(&self, kind: u32, flags: u32) -> impl Iterator<Item = Range<usize>> {

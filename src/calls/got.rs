@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{io, ptr};
 
-use super::executable::{loaded_objects, resolve};
+use super::executable::{executable, resolve};
 use crate::{Error, Result};
 
 /// A replacement for an imported function.
@@ -34,12 +34,10 @@ pub(super) struct Patch {
 unsafe impl Send for Patch {}
 
 impl Patch {
+    /// Allocates little: each hole that this leaves in a postmaster's heap can cost every child a page fault.
     pub(super) fn plan(wrappers: &'static [Wrapper]) -> Result<Self> {
-        let objects = loaded_objects();
-        let [executable, libraries @ ..] = objects.as_slice() else {
-            return Err(Error::CannotWrap("the dynamic loader does not list it".into()));
-        };
-        let mut changes = Vec::new();
+        let executable = executable()?;
+        let mut changes = Vec::with_capacity(wrappers.len());
         for import in executable.imports()? {
             let Some(wrapper) =
                 wrappers.iter().find(|wrapper| wrapper.name.as_bytes() == import.name.to_bytes())
@@ -59,7 +57,7 @@ impl Patch {
                 // Zero is a weak import that nothing defines.
                 (before != 0 && before != wrapper.function as usize).then_some(before)
             } else if import.may_be_lazy {
-                resolve(import.name, executable, libraries)
+                resolve(import.name, &executable)
             } else {
                 // The address of the executable's own PLT stub, whose entry is wrapped instead.
                 None

@@ -19,22 +19,20 @@ pub(crate) use waits::{Host, end_wait, is_resuming};
 
 use crate::Result;
 
-enum Stage {
-    /// With the plan that [`check`] made. Making one reads all the executable's relocations, which a newly forked
-    /// process would have to fault in.
-    Unwrapped(Option<got::Patch>),
-    Wrapped,
+struct Stage {
+    /// The plan that [`check`] made. Making one reads all the executable's relocations, which a newly forked process
+    /// would have to fault in.
+    plan: Option<got::Patch>,
+    is_wrapped: bool,
 }
 
 /// Held while page protections are changed.
-static STAGE: Mutex<Stage> = Mutex::new(Stage::Unwrapped(None));
+static STAGE: Mutex<Stage> = Mutex::new(Stage { plan: None, is_wrapped: false });
 
 /// Tells whether [`wrap`] would work, and leaves the process as it was.
 pub(crate) fn check() -> Result<()> {
-    match &mut *STAGE.lock().unwrap_or_else(PoisonError::into_inner) {
-        Stage::Unwrapped(planned) => planned.insert(got::Patch::plan(wrappers::ALL)?).rehearse(),
-        Stage::Wrapped => Ok(()),
-    }
+    let mut stage = STAGE.lock().unwrap_or_else(PoisonError::into_inner);
+    if stage.is_wrapped { Ok(()) } else { stage.plan.insert(got::Patch::plan(wrappers::ALL)?).rehearse() }
 }
 
 /// Wraps this process's calls, all or none, and reports the waits of the calling thread.
@@ -43,12 +41,12 @@ pub(crate) fn check() -> Result<()> {
 /// its own wrapper over ours would become our original.
 pub(crate) fn wrap(host: Host) -> Result<()> {
     let mut stage = STAGE.lock().unwrap_or_else(PoisonError::into_inner);
-    match &*stage {
-        Stage::Unwrapped(Some(patch)) if patch.is_current() => patch.apply()?,
-        Stage::Unwrapped(_) => got::Patch::plan(wrappers::ALL)?.apply()?,
-        Stage::Wrapped => return Ok(()),
+    match &stage.plan {
+        _ if stage.is_wrapped => return Ok(()),
+        Some(patch) if patch.is_current() => patch.apply()?,
+        _ => got::Patch::plan(wrappers::ALL)?.apply()?,
     }
     waits::start(host);
-    *stage = Stage::Wrapped;
+    stage.is_wrapped = true;
     Ok(())
 }

@@ -13,8 +13,15 @@ pub(super) const PLACES: usize = 4096;
 
 type Entry = Option<(usize, Arc<dyn Any + Send + Sync>)>;
 
+/// The first places, which lie among the library's small variables. Most processes use no other.
+static FIRST: [RwLock<Entry>; 2] = [const { RwLock::new(None) }; _];
+#[unsafe(link_section = ".bss.handles")]
+static REST: [RwLock<Entry>; PLACES - 2] = [const { RwLock::new(None) }; _];
+
 /// Each place has its own lock, so that a fork in one thread cannot strand a lock that the child needs.
-static TABLE: [RwLock<Entry>; PLACES] = [const { RwLock::new(None) }; PLACES];
+fn entry_at(place: usize) -> &'static RwLock<Entry> {
+    FIRST.get(place).unwrap_or_else(|| &REST[place - FIRST.len()])
+}
 
 /// A C type whose handles stand for an `Object`.
 pub(super) trait Handle {
@@ -28,8 +35,8 @@ pub(super) fn new_token(place: usize) -> usize {
 }
 
 pub(super) fn open<H: Handle>(object: H::Object) -> CResult<*mut H> {
-    let free = TABLE.iter().enumerate().find_map(|(place, entry)| {
-        entry.try_write().ok().filter(|entry| entry.is_none()).map(|entry| (place, entry))
+    let free = (0..PLACES).find_map(|place| {
+        entry_at(place).try_write().ok().filter(|entry| entry.is_none()).map(|entry| (place, entry))
     });
     let (place, mut entry) = free.ok_or(WAITSCOPE_OUT_OF_MEMORY)?;
     let token = new_token(place);
@@ -38,7 +45,7 @@ pub(super) fn open<H: Handle>(object: H::Object) -> CResult<*mut H> {
 }
 
 pub(super) fn get<H: Handle>(handle: *const H) -> CResult<Arc<H::Object>> {
-    let entry = TABLE[handle.addr() % PLACES].read().map_err(|_| WAITSCOPE_INVALID_HANDLE)?;
+    let entry = entry_at(handle.addr() % PLACES).read().map_err(|_| WAITSCOPE_INVALID_HANDLE)?;
     let object =
         entry.as_ref().filter(|(token, _)| *token == handle.addr()).map(|(_, object)| object.clone());
     Ok(object.and_then(|object| object.downcast().ok()).ok_or(WAITSCOPE_INVALID_HANDLE)?)
@@ -56,6 +63,6 @@ where
 
 pub(super) fn close<H: Handle>(handle: *const H) -> CResult {
     let _dropped_after_the_lock = get(handle)?;
-    let mut entry = TABLE[handle.addr() % PLACES].write().map_err(|_| WAITSCOPE_INVALID_HANDLE)?;
+    let mut entry = entry_at(handle.addr() % PLACES).write().map_err(|_| WAITSCOPE_INVALID_HANDLE)?;
     Ok(entry.take_if(|(token, _)| *token == handle.addr()).map(drop).ok_or(WAITSCOPE_INVALID_HANDLE)?)
 }

@@ -49,7 +49,7 @@ pub unsafe extern "C" fn waitscope_segment_next_warning(
 ) -> waitscope_status {
     guard(|| {
         let Host(segment) = &*handles::get(segment)?;
-        crate::headroom::ensure()?;
+        crate::headroom::ensure_little()?;
         let (logged, warning) = next_to_log(segment).ok_or(WAITSCOPE_END)?;
         // SAFETY: the caller's promise.
         unsafe { write_text(format!("{}: {}", warning.kind, warning.message).as_bytes(), text, capacity) }?;

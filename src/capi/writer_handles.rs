@@ -37,6 +37,7 @@ pub(super) struct Entry {
 }
 
 /// Each thread writes its own entry at every call.
+#[unsafe(link_section = ".bss.writers")]
 static TABLE: [CachePadded<Entry>; PLACES] = [const {
     CachePadded::new(Entry {
         token: AtomicUsize::new(0),

@@ -1,0 +1,1 @@
+CREATE FUNCTION large_block_is_mapped() RETURNS bool AS 'large_block' LANGUAGE C;
