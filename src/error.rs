@@ -33,6 +33,8 @@ pub enum Error {
     Untrusted(PathBuf, &'static str),
     /// A data directory leads to no segment, for the reason given.
     NoSegment(PathBuf, String),
+    /// A directory has no history, for the reason given.
+    NoHistory(PathBuf, String),
     /// The segment is at its memory limit.
     Full,
     /// The file system that holds the segment has no room.
@@ -77,6 +79,7 @@ impl fmt::Display for Error {
             Self::Damaged(what) => write!(out, "the segment is damaged: {what}"),
             Self::Untrusted(path, why) => write!(out, "refusing to trust {path:?}: {why}"),
             Self::NoSegment(directory, why) => write!(out, "no segment for {directory:?}: {why}"),
+            Self::NoHistory(directory, why) => write!(out, "no history in {directory:?}: {why}"),
             Self::Full => write!(out, "the segment is at its memory limit; raise the limit"),
             Self::NoSpace => write!(out, "the file system that holds the segment is full; free some space"),
             Self::OutOfMemory => write!(out, "out of memory while reading the segment"),

@@ -20,6 +20,11 @@ pub fn ensure() -> Result<()> {
     probe(BYTES)
 }
 
+/// The same, for a step that takes up to so many bytes more.
+pub fn ensure_for(bytes: usize) -> Result<()> {
+    probe(BYTES + bytes)
+}
+
 /// The same for a few messages. A process that forks the server's others may use only this: once glibc has been
 /// given back 128 kB or more, it serves all blocks of that size differently, and so would in every child.
 pub fn ensure_little() -> Result<()> {

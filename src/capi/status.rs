@@ -132,7 +132,7 @@ fn status_of(error: &Error) -> waitscope_status {
         Error::NewerFormat(..) => WAITSCOPE_NEWER_FORMAT,
         Error::Damaged(_) => WAITSCOPE_DAMAGED,
         Error::Untrusted(..) => WAITSCOPE_UNTRUSTED,
-        Error::NoSegment(..) => WAITSCOPE_NO_SEGMENT,
+        Error::NoSegment(..) | Error::NoHistory(..) => WAITSCOPE_NO_SEGMENT,
         Error::Full => WAITSCOPE_FULL,
         Error::NoSpace => WAITSCOPE_NO_SPACE,
         Error::OutOfMemory => WAITSCOPE_OUT_OF_MEMORY,

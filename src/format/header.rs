@@ -97,6 +97,19 @@ pub struct Guarded {
     pub next_query_row: Word,
 }
 
+/// How far the history has been saved to disk. Only the thread that saves it writes here.
+#[repr(C)]
+#[cfg_attr(loom, derive(Default))]
+pub struct Saving {
+    /// The first positions in the history's log and in the blocker log that are not saved for good.
+    pub blocks: Word,
+    pub blockers: Word,
+    /// Since when the thread has been waiting for the disk, in ticks, or 0.
+    pub busy_since: Word,
+    /// Why the last attempt failed, as an `errno`, or 0.
+    pub failure: Word,
+}
+
 /// Gives a field cache lines of its own: x86-64 fetches them in pairs, and some of aarch64's are this long.
 #[repr(C, align(128))]
 #[cfg_attr(loom, derive(Default))]
@@ -131,6 +144,7 @@ pub struct Header {
     pub ticked_at: Word,
     /// A bit for each kind of warning that the host has logged.
     pub logged_warnings: Word,
+    pub saving: Apart<Saving>,
 }
 
 const _: () = assert!(cfg!(loom) || size_of::<Header>() == 4096);

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 
 use super::blockers::*;
 use super::cell::Cell;
-use super::header::{Guarded, Header, SharedFileId, SharedGeometry, SharedSetup, TableEntry};
+use super::header::{Guarded, Header, Saving, SharedFileId, SharedGeometry, SharedSetup, TableEntry};
 use super::mutex::RobustMutex;
 use super::published::Published;
 use super::record::{SharedRecord, SharedSubject};
@@ -30,12 +30,13 @@ frozen! {
         creation.max_bytes = 64, creation.reserved_bytes = 72, creation.file = 80, creation.data_directory = 104, epoch = 128,
         served = 136, full_reset = 144, tables = 256, host = 1536, monitor = 1664, heartbeat = 1728,
         lock = 1792, guarded = 1920, counters = 2048, counted_at = 2304, setup = 2816, ticked_at = 2856,
-        logged_warnings = 2864
+        logged_warnings = 2864, saving = 2944
     }
     SharedSetup: size == 40 {
         history_seconds = 0, max_queries = 8, lacks_robust_futexes = 16, knows_monotonic_offset = 24,
         monotonic_offset = 32
     }
+    Saving: size == 32 { blocks = 0, blockers = 8, busy_since = 16, failure = 24 }
     SharedFileId: size == 24 { device = 0, inode = 8, born_at = 16 }
     SharedFullReset: size == 32 { number = 0, at = 8, time = 16, fold = 24 }
     TableEntry: size == 40 { geometry = 0, length = 32 }
@@ -93,6 +94,7 @@ frozen! {
     SharedAnchor: size == 24 { ticks = 0, at = 8, scale = 16 }
     SharedPoint: size == 496 { at = 0, interval = 8, epoch = 16, cpu = 24, waits = 32 }
     SharedPointEvent: size == 16 { calls_above_event = 0, time = 8 }
+    SharedPiece: size == 248 { index = 0, words = 8 }
     BlockerRow: size == 1016 { until = 0, entry = 8 }
     SharedBlocking: size == 1000 {
         waiter = 0, episode = 408, start = 416, dbid = 424, subject = 432, blocker = 456, blocker_xid = 864,

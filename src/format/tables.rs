@@ -27,6 +27,7 @@ pub enum Wanted {
     Always(u64),
     Queries,
     HistorySeconds,
+    HistoryPieces,
 }
 
 /// What decides a table's capacity and its budget. `segment::plan` does the sums.
@@ -113,6 +114,7 @@ tables! {
     14 History: Stamped<Point>, chunk 64, Log { wanted: HistorySeconds, share: 8 };
     15 Blockers: BlockerRow, chunk 16, Log { wanted: Always(2048), share: 16 };
     16 BlockerDetails: Published<BlockingDetails>, chunk 16, Beside(Blockers);
+    17 HistoryLog: Stamped<Piece>, chunk 64, Log { wanted: HistoryPieces, share: 16 };
 }
 
 impl Table {
@@ -252,6 +254,14 @@ plain_struct! {
         cpu: Nanos,
         waits: [PointEvent; POINT_EVENTS],
     }
+}
+
+pub const PIECE_WORDS: usize = sized(30, 1);
+
+plain_struct! {
+    /// Some bytes of a block of history, and which of the block's pieces they are.
+    #[derive(Default)]
+    Piece / SharedPiece { index: u64, words: [u64; PIECE_WORDS] }
 }
 
 impl QueryKey {

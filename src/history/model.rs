@@ -5,6 +5,12 @@ use crate::load::QueryKey;
 use crate::model::{EventName, Text};
 use crate::units::{Nanos, SessionId, Timestamp};
 
+/// In nanoseconds.
+pub(crate) const SECOND: i64 = 1_000_000_000;
+pub(crate) const MINUTE: i64 = 60 * SECOND;
+pub(crate) const HOUR: i64 = 60 * MINUTE;
+pub(crate) const DAY: i64 = 24 * HOUR;
+
 /// Who did some work, as they were at the time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -23,6 +29,10 @@ pub struct Origin {
     pub application_name: Option<Text>,
     /// The client's address, or `local` for a socket.
     pub client_addr: Option<Text>,
+    /// Whether it stands for many small applications, whose names were not kept.
+    pub lost_application: bool,
+    /// The same for clients and their addresses.
+    pub lost_client: bool,
 }
 
 /// Which query some work was for.
@@ -102,9 +112,16 @@ pub struct Interval {
     /// Together they hold all of its active time.
     pub cells: Vec<Cell>,
     /// The time of the cells whose query is [`OTHER`] once more, by query and with no origin or session.
+    /// The smallest may be missing here too.
     pub small_queries: Vec<Cell>,
     pub event_latencies: Vec<EventLatency>,
     pub query_latencies: Vec<QueryLatency>,
+}
+
+impl Interval {
+    pub fn middle(&self) -> Timestamp {
+        Timestamp(self.start.0.midpoint(self.end.0))
+    }
 }
 
 /// Intervals that share their names. The collector gives one of these each second.

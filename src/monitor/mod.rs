@@ -11,6 +11,7 @@ use blockers::{PERIOD, Watcher};
 use checks::Checks;
 use history::Historian;
 
+use crate::history::recorder::Recorder;
 use crate::segment::Segment;
 use crate::units::{Nanos, Timestamp};
 use crate::{Error, Result};
@@ -20,6 +21,7 @@ pub struct Monitor {
     segment: Arc<Segment>,
     checks: Checks,
     historian: Historian,
+    pub recorder: Recorder,
     pub watcher: Watcher,
 }
 
@@ -32,7 +34,8 @@ impl Monitor {
             .lock(Nanos(0))
             .ok_or(Error::InvalidArgument("the segment already has a monitor"))?;
         let (checks, historian) = Default::default();
-        Ok(Self { checks, historian, watcher: Watcher::new(segment.clone()), segment })
+        let recorder = Recorder::new(segment.clone());
+        Ok(Self { checks, historian, recorder, watcher: Watcher::new(segment.clone()), segment })
     }
 
     /// Does what is due, and says how long to sleep.
@@ -60,6 +63,7 @@ impl Monitor {
 
 impl Drop for Monitor {
     fn drop(&mut self) {
+        self.recorder.close_minute();
         let mutex = &self.segment.header().monitor;
         mutex.unlock();
         if mutex.is_held() {

@@ -2,10 +2,23 @@
 
 pub mod sql_text;
 
+use std::io::{self, Read};
+use std::path::Path;
+
 use crate::units::WaitEvent;
 
 /// The folder of a data directory that holds the links to its segments. Base backups skip its contents.
 pub const LINK_DIRECTORY: &str = "pg_stat_tmp";
+
+/// What tells a cluster and its standbys from all others: the first field of its control file. 0 if it has none.
+pub fn system_identifier(data_directory: &Path) -> io::Result<u64> {
+    let mut field = [0; 8];
+    match std::fs::File::open(data_directory.join("global/pg_control")) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        opened => opened?.read_exact(&mut field)?,
+    }
+    Ok(u64::from_le_bytes(field))
+}
 
 /// The words of text that hold any identifier.
 pub const IDENTIFIER_WORDS: usize = 8;

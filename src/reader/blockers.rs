@@ -17,12 +17,17 @@ use crate::units::{Nanos, Ticks};
 const TRUSTED_FOR: Nanos = Nanos::from_millis(5000);
 
 pub(super) fn read(segment: &Segment) -> Result<Vec<BlockerEntry>> {
+    Ok(read_from(segment, 0)?.into_iter().map(|(_, entry)| entry).collect())
+}
+
+/// The entries from a position on, each with its own.
+pub fn read_from(segment: &Segment, first: u64) -> Result<Vec<(u64, BlockerEntry)>> {
     let legend = Legend::of(segment);
     let sessions: BTreeMap<_, _> = segment.sessions().map(|claim| (claim.id, claim)).collect();
     let has_monitor = !segment.is_copy && segment.header().monitor.is_held();
     let mut entries = Vec::new();
     entries.try_reserve_exact(segment.used(Table::Blockers))?;
-    for position in segment.log_positions(Table::Blockers) {
+    for position in segment.log_positions(Table::Blockers).filter(|&position| position >= first) {
         crate::headroom::ensure()?;
         let Some(row) = segment.log_row::<BlockerRow>(position) else { continue };
         let Some(entry) = row.entry.read(position) else { continue };
@@ -44,10 +49,11 @@ pub(super) fn read(segment: &Segment) -> Result<Vec<BlockerEntry>> {
             ..edge_of(&entry, &legend)
         };
         let entry = BlockerEntry { tuple: legend.names.tuple(&entry.subject), ..edge.into() };
-        entries.push(match details {
+        let entry = match details {
             Some(details) => with_details(entry, &details),
             None => entry,
-        });
+        };
+        entries.push((position, entry));
     }
     Ok(entries)
 }

@@ -2,7 +2,7 @@
 //!
 //! It writes nothing, takes no lock, and gives up rather than wait for a writer.
 
-mod blockers;
+pub(crate) mod blockers;
 pub(crate) mod census;
 pub(crate) mod cursor;
 mod history;

@@ -28,6 +28,15 @@ pub fn next_to_log(segment: &Segment) -> Option<(u64, Warning)> {
     })
 }
 
+/// Whether the thread that saves the history has been waiting for the disk for as long.
+pub fn is_disk_stalled(segment: &Segment) -> bool {
+    let since = Ticks(segment.header().saving.0.busy_since.get());
+    since.0 != 0
+        && !segment.is_copy
+        && segment.header().monitor.is_held()
+        && segment.clock.scale.between(since, segment.clock.now()) > MONITOR_SILENCE
+}
+
 struct Check<'a> {
     segment: &'a Segment,
     now: Ticks,

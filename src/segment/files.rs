@@ -193,6 +193,11 @@ impl Segment {
         (!path.is_empty()).then(|| std::ffi::OsString::from_vec(path).into())
     }
 
+    /// Whether a directory is still the one that the segment was made for.
+    pub fn serves(&self, directory: &Path) -> bool {
+        fs::metadata(directory).is_ok_and(|served| FileId::of(&served) == self.creation.data_directory)
+    }
+
     /// A sentence for each file of its data directory that is kept only because it is not understood.
     pub fn notices(&self) -> Vec<String> {
         let (Some(directory), Some(data_directory)) = (self.path.parent(), self.data_directory()) else {

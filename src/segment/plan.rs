@@ -82,6 +82,9 @@ fn shape(table: Table, config: &Config, max_bytes: u64) -> Shape {
                 Wanted::Always(rows) => rows,
                 Wanted::Queries => config.max_queries + FIRST_ROW as u64,
                 Wanted::HistorySeconds => config.history_seconds,
+                Wanted::HistoryPieces if config.history_seconds == 0 => 0,
+                // 4 kB a second, and enough to bridge a few minutes without the disk.
+                Wanted::HistoryPieces => config.history_seconds.max(256).saturating_mul(16),
             };
             let step = table.rows_per_chunk();
             let step_bytes: u64 = table.with_companions().map(|table| declared(table, step).bytes()).sum();

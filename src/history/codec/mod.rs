@@ -1,0 +1,14 @@
+//! History as bytes: the same blocks serve the segment's log, the files and saved windows.
+//! `docs/history-format.md` describes them for other tools.
+
+pub mod block;
+mod columns;
+mod incidents;
+mod intervals;
+mod names;
+mod series;
+
+pub use columns::Damage;
+pub use incidents::{Incident, decode_incidents, encode_incidents};
+pub use intervals::{Stretch, decode_intervals, encode_intervals};
+pub use names::{decode_late_names, decode_texts, encode_late_names, encode_texts};

@@ -1,0 +1,139 @@
+//! Moving intervals from one list of names to another, in which each name stands once.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::hash::Hash;
+
+use super::model::{Cell, ExecutionName, Interval, Names, OTHER, Origin, Place, Work};
+use crate::histogram::Distribution;
+use crate::load::QueryKey;
+use crate::model::EventName;
+use crate::units::SessionId;
+
+/// A list in which nothing stands twice.
+pub struct List<T> {
+    pub items: Vec<T>,
+    places: HashMap<T, Place>,
+}
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self { items: Vec::new(), places: HashMap::new() }
+    }
+}
+
+impl<T: Clone + Eq + Hash> List<T> {
+    pub fn place_of(&mut self, item: T) -> Place {
+        *self.places.entry(item).or_insert_with_key(|item| {
+            self.items.push(item.clone());
+            self.items.len() as Place - 1
+        })
+    }
+
+    /// What turns a place in `from` into one here. Only what is asked for is added.
+    fn translator<'a, F>(&'a mut self, from: &'a [F], item: fn(&F) -> T) -> impl FnMut(&mut Place) {
+        let mut known = vec![None; from.len()];
+        move |place| {
+            let at = *place as usize;
+            *place = known
+                .get_mut(at)
+                .map_or(OTHER, |it| *it.get_or_insert_with(|| self.place_of(item(&from[at]))));
+        }
+    }
+}
+
+/// Names being gathered. It keeps no texts.
+#[derive(Default)]
+pub struct Dictionary {
+    events: List<EventName>,
+    queries: List<Work>,
+    pub origins: List<Origin>,
+    sessions: List<(SessionId, u32)>,
+}
+
+impl Dictionary {
+    /// Makes an interval point here rather than to `names`.
+    pub fn adopt(&mut self, names: &Names, interval: &mut Interval) {
+        let mut event = self.events.translator(&names.events, Clone::clone);
+        let mut query = self.queries.translator(&names.queries, |query| query.0);
+        let mut origin = self.origins.translator(&names.origins, Clone::clone);
+        let mut session = self.sessions.translator(&names.sessions, Clone::clone);
+        for cell in interval.cells.iter_mut().chain(&mut interval.small_queries) {
+            event(&mut cell.event);
+            query(&mut cell.query);
+            origin(&mut cell.origin);
+            session(&mut cell.session);
+        }
+        for latency in &mut interval.event_latencies {
+            event(&mut latency.event);
+            origin(&mut latency.origin);
+        }
+        interval.query_latencies.iter_mut().for_each(|latency| query(&mut latency.query));
+    }
+
+    pub fn into_names(self) -> Names {
+        Names {
+            events: self.events.items,
+            queries: self.queries.items.into_iter().map(|work| (work, None)).collect(),
+            origins: self.origins.items,
+            sessions: self.sessions.items,
+        }
+    }
+}
+
+pub type LateNames = HashMap<ExecutionName, QueryKey>;
+
+/// Gives the unnamed executions the names that they got later. A query may then stand twice.
+pub fn name_late(names: &mut Names, late_names: &LateNames) {
+    for (work, _) in &mut names.queries {
+        if let Work::Unnamed(execution) = work
+            && let Some(&key) = late_names.get(execution)
+        {
+            *work = Work::Query(key);
+        }
+    }
+}
+
+/// Adds up the cells that have the same places, and orders them by query, origin, session and event.
+pub fn merge_cells(cells: &mut Vec<Cell>) {
+    let key = |cell: &Cell| (cell.query, cell.origin, cell.session, cell.event);
+    cells.sort_by_key(key);
+    cells.dedup_by(|next, kept| {
+        let is_same = key(next) == key(kept);
+        if is_same {
+            kept.time += next.time;
+            kept.calls = kept.calls.saturating_add(next.calls);
+            kept.errors = kept.errors.saturating_add(next.errors);
+        }
+        is_same
+    });
+}
+
+/// The same for all that an interval holds.
+pub fn merge_alike(interval: &mut Interval) {
+    merge_cells(&mut interval.cells);
+    merge_cells(&mut interval.small_queries);
+    let events = &mut interval.event_latencies;
+    merge_latencies(events, |it| ((it.event, it.origin, it.is_idle, it.is_in_transaction), &mut it.waits));
+    merge_latencies(&mut interval.query_latencies, |it| (it.query, &mut it.executions));
+}
+
+/// They are too large to sort.
+fn merge_latencies<T, K: Eq + Hash>(list: &mut Vec<T>, parts: impl Fn(&mut T) -> (K, &mut Distribution)) {
+    let (mut places, mut kept) = (HashMap::<K, usize>::with_capacity(list.len()), 0);
+    for at in 0..list.len() {
+        let (earlier, rest) = list.split_at_mut(at);
+        let (key, latencies) = parts(&mut rest[0]);
+        match places.entry(key) {
+            Entry::Occupied(first) => parts(&mut earlier[*first.get()]).1.merge(latencies),
+            Entry::Vacant(place) => {
+                place.insert(kept);
+                if kept != at {
+                    list.swap(kept, at);
+                }
+                kept += 1;
+            }
+        }
+    }
+    list.truncate(kept);
+}

@@ -1,0 +1,267 @@
+//! A window's intervals, each from the coarsest tier that will do.
+//!
+//! Tiers are joined by the numbers of their seconds, never by the wall clock. Each range of numbers is given to one
+//! tier, and what that lacks or holds too coarsely is handed on to the next, so no second can come twice.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::catalog::{Catalog, Entry, overlap};
+use crate::Result;
+use crate::history::codec::block::{Kind, Span};
+use crate::history::codec::{Stretch, decode_intervals};
+use crate::history::dictionary::{LateNames, name_late};
+use crate::history::model::{Batch, HOUR, MINUTE, SECOND, Work};
+use crate::load::QueryKey;
+use crate::model::Text;
+use crate::units::{Nanos, Timestamp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Latencies {
+    No,
+    /// Seconds from the disk have none.
+    WhereKept,
+    /// Whole minutes stand in for those seconds, even where they reach beyond the window.
+    Always,
+}
+
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    /// It holds the seconds whose middle it holds.
+    pub window: Range<Timestamp>,
+    /// No interval spans two steps, unless nothing finer is left.
+    pub step: Option<Nanos>,
+    /// Where steps count from.
+    pub origin: Timestamp,
+    pub latencies: Latencies,
+}
+
+/// What the intervals that a scan has given really cover.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Coverage {
+    /// From the earliest start to the latest end.
+    pub period: Option<Range<Timestamp>>,
+    /// A minute or an hour if such an interval had to be given though it spans two steps or an edge; else a second.
+    pub step: Nanos,
+    pub watched: Nanos,
+    pub damaged_blocks: u64,
+    /// Some intervals came from a tier that has no latencies.
+    pub lacks_latencies: bool,
+    /// Why the files on disk were left out.
+    pub unreadable: Option<Text>,
+}
+
+enum Task {
+    /// Find these seconds in this tier, by its place in [`Kind::TIERS`], or in those after it.
+    Find {
+        tier: usize,
+        run: u64,
+        numbers: Range<u64>,
+    },
+    /// Take these seconds from this block.
+    Read {
+        tier: usize,
+        entry: Entry,
+        numbers: Range<u64>,
+    },
+    Give(Part),
+}
+
+/// Intervals from one block.
+pub struct Part {
+    pub kind: Kind,
+    pub run: u64,
+    pub stretch: Stretch,
+}
+
+enum Verdict {
+    Skip,
+    Take,
+    TakeTooCoarse,
+    /// Leave it to this tier.
+    HandOn(usize),
+}
+
+pub struct Scan {
+    pub(super) catalog: Catalog,
+    wanted: Wanted,
+    /// The next is the last.
+    tasks: Vec<Task>,
+    late_names: Option<LateNames>,
+    coverage: Coverage,
+}
+
+fn length(kind: Kind) -> Nanos {
+    Nanos(match kind {
+        Kind::Hours => HOUR,
+        Kind::RecentMinute | Kind::Minutes => MINUTE,
+        _ => SECOND,
+    } as u64)
+}
+
+impl Scan {
+    pub(super) fn new(catalog: Catalog, wanted: Wanted) -> Self {
+        let runs = catalog.runs(&wanted.window).into_iter().rev();
+        let tasks = runs.map(|run| Task::Find { tier: 0, run, numbers: 0..u64::MAX }).collect();
+        let coverage = Coverage {
+            step: length(Kind::Seconds),
+            unreadable: catalog.unreadable.clone(),
+            ..Coverage::default()
+        };
+        Self { catalog, wanted, tasks, late_names: None, coverage }
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        Coverage { damaged_blocks: self.catalog.damaged_blocks(&self.wanted.window), ..self.coverage.clone() }
+    }
+
+    /// The texts of those of the queries that have one.
+    pub fn texts(&self, queries: &[QueryKey]) -> Result<HashMap<QueryKey, Text>> {
+        self.catalog.texts(&self.wanted.window, queries)
+    }
+
+    pub fn next_part(&mut self) -> Result<Option<Part>> {
+        while let Some(task) = self.tasks.pop() {
+            crate::headroom::ensure()?;
+            let next = match task {
+                Task::Find { tier, run, numbers } => self.plan(tier, run, numbers),
+                Task::Read { tier, entry, numbers } => self.read(tier, entry, numbers)?,
+                Task::Give(part) => return self.complete(part).map(Some),
+            };
+            self.tasks.try_reserve(next.len())?;
+            self.tasks.extend(next.into_iter().rev());
+        }
+        Ok(None)
+    }
+
+    fn plan(&self, tier: usize, run: u64, numbers: Range<u64>) -> Vec<Task> {
+        let Some(&kind) = Kind::TIERS.get(tier).filter(|_| !numbers.is_empty()) else { return Vec::new() };
+        let (mut tasks, mut left) = (Vec::new(), numbers);
+        for entry in self.catalog.tier(kind, run, &left, &self.wanted.window) {
+            let span = &self.catalog.head(entry).span;
+            let Some(numbers) = overlap(&span.numbers, &left) else { continue };
+            if left.start < numbers.start {
+                tasks.push(Task::Find { tier: tier + 1, run, numbers: left.start..numbers.start });
+            }
+            left.start = numbers.end;
+            if span.touches(&self.wanted.window) {
+                tasks.push(Task::Read { tier, entry, numbers });
+            }
+        }
+        tasks.push(Task::Find { tier: tier + 1, run, numbers: left });
+        tasks
+    }
+
+    fn read(&mut self, tier: usize, entry: Entry, numbers: Range<u64>) -> Result<Vec<Task>> {
+        let (kind, head) = (Kind::TIERS[tier], self.catalog.head(entry));
+        let run = head.run;
+        // The header of a block with one interval says all that the verdict needs.
+        if matches!(kind, Kind::Hours | Kind::RecentMinute)
+            && let Verdict::HandOn(tier) = self.judge(tier, run, &head.span, &numbers)
+        {
+            return Ok(vec![Task::Find { tier, run, numbers }]);
+        }
+        let with_latencies = self.wanted.latencies != Latencies::No;
+        crate::headroom::ensure_for((head.payload_bytes * 64).min(64 << 20))?;
+        let Some(Stretch { names, intervals }) =
+            self.catalog.read(entry, |it| decode_intervals(it, with_latencies))
+        else {
+            return Ok(vec![Task::Find { tier: tier + 1, run, numbers }]);
+        };
+        let mut tasks = Vec::new();
+        for (span, interval) in intervals {
+            let Some(wanted) = overlap(&span.numbers, &numbers) else { continue };
+            match self.judge(tier, run, &span, &wanted) {
+                Verdict::Skip => continue,
+                Verdict::HandOn(tier) => {
+                    tasks.push(Task::Find { tier, run, numbers: wanted });
+                    continue;
+                }
+                Verdict::TakeTooCoarse => self.coverage.step = self.coverage.step.max(length(kind)),
+                Verdict::Take => {}
+            }
+            match tasks.last_mut() {
+                Some(Task::Give(Part { stretch, .. }))
+                    if stretch.intervals.last().is_some_and(|it| it.0.numbers.end == wanted.start) =>
+                {
+                    stretch.intervals.push((span, interval))
+                }
+                _ => {
+                    let stretch = Stretch { names: names.clone(), intervals: vec![(span, interval)] };
+                    tasks.push(Task::Give(Part { kind, run, stretch }));
+                }
+            }
+        }
+        Ok(tasks)
+    }
+
+    fn judge(&self, tier: usize, run: u64, span: &Span, numbers: &Range<u64>) -> Verdict {
+        let Wanted { window, step, origin, .. } = &self.wanted;
+        if !span.touches(window) {
+            return Verdict::Skip;
+        }
+        if span.numbers != *numbers {
+            return Verdict::HandOn(tier + 1);
+        }
+        let step_of = |at: Timestamp| {
+            step.map(|step| (i128::from(at.0) - i128::from(origin.0)).div_euclid(step.0.max(1).into()))
+        };
+        if window.start <= span.first && span.last < window.end && step_of(span.first) == step_of(span.last) {
+            return Verdict::Take;
+        }
+        let finer = Kind::TIERS.partition_point(|&kind| length(kind) >= length(Kind::TIERS[tier]));
+        if self.can_replace(finer, run, span) { Verdict::HandOn(finer) } else { Verdict::TakeTooCoarse }
+    }
+
+    /// Whether the tiers from `finer` on have all of a span's seconds that may be in the window.
+    fn can_replace(&self, finer: usize, run: u64, span: &Span) -> bool {
+        let will_do = |kind: &&Kind| **kind != Kind::Seconds || self.wanted.latencies != Latencies::Always;
+        let period = span.first..span.last + Nanos(1);
+        let entries = Kind::TIERS[finer..].iter().filter(will_do);
+        let entries = entries.flat_map(|&kind| self.catalog.tier(kind, run, &span.numbers, &period));
+        let mut found: Vec<_> = entries.map(|entry| &self.catalog.head(entry).span).collect();
+        found.sort_by_key(|it| it.numbers.start);
+        let window = &self.wanted.window;
+        let (mut next, mut reached) = (span.numbers.start, span.first);
+        for it in &found {
+            // Seconds that are missing lie between their neighbours.
+            if it.numbers.start > next && overlap(&(reached..it.first), window).is_some() {
+                return false;
+            }
+            (next, reached) = (next.max(it.numbers.end), reached.max(it.last + Nanos(1)));
+        }
+        !found.is_empty() && (next >= span.numbers.end || reached + length(Kind::Seconds) > window.end)
+    }
+
+    fn complete(&mut self, mut part: Part) -> Result<Part> {
+        let Stretch { names, intervals } = &mut part.stretch;
+        if names.queries.iter().any(|(work, _)| matches!(work, Work::Unnamed(_))) {
+            let late_names = match self.late_names.take() {
+                Some(known) => known,
+                None => self.catalog.late_names(&self.wanted.window)?,
+            };
+            name_late(names, self.late_names.insert(late_names));
+        }
+        let coverage = &mut self.coverage;
+        coverage.lacks_latencies |= part.kind == Kind::Seconds;
+        for (_, interval) in intervals {
+            let period = coverage.period.get_or_insert(interval.start..interval.end);
+            *period = period.start.min(interval.start)..period.end.max(interval.end);
+            coverage.watched += interval.watched;
+        }
+        Ok(part)
+    }
+}
+
+/// Gives the intervals in the order in which they happened, with their late names and without texts.
+impl Iterator for Scan {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let batch = |Part { stretch: Stretch { names, intervals }, .. }| {
+            let intervals = intervals.into_iter().map(|(_, interval)| interval).collect();
+            Batch { names, intervals, late_names: Vec::new() }
+        };
+        self.next_part().transpose().map(|part| part.map(batch))
+    }
+}
