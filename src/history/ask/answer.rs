@@ -1,11 +1,17 @@
 //! An answer: intervals go in one at a time, and rows come out as soon as they are known.
 
+use std::collections::VecDeque;
+
 use super::coverage::Coverage;
-use super::naming::{Naming, Read};
-use super::source::Found;
+use super::texts::{Blank, Texts};
 use super::window::Window;
 use crate::Result;
+use crate::history::Store;
 use crate::history::model::{Interval, Names};
+use crate::history::read::scan::{Scan, Wanted};
+
+/// So many rows get their texts at once.
+const ROWS_AT_ONCE: usize = 2048;
 
 /// Makes rows of intervals. While it has a row to give, it is given nothing.
 pub(super) trait Summing<R>: Send {
@@ -17,11 +23,16 @@ pub(super) trait Summing<R>: Send {
     /// There are no more intervals.
     fn finish(&mut self, coverage: &mut Coverage) -> Result<()>;
 
+    /// Takes one short step of any work that is left after `finish`, and says whether there was some.
+    fn complete(&mut self, _: &mut Coverage) -> Result<bool> {
+        Ok(false)
+    }
+
     fn next_row(&mut self) -> Option<R>;
 
-    /// Takes one short step of any work that is left after `finish`, and says whether there was some.
-    fn complete(&mut self) -> Result<bool> {
-        Ok(false)
+    /// Where a row wants a query's text, which batches do not carry.
+    fn blank<'a>(&self, _: &'a mut R) -> Option<Blank<'a>> {
+        None
     }
 }
 
@@ -32,25 +43,38 @@ pub(crate) enum Progress<R> {
     End,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Scanning,
+    Completing,
+    Over,
+}
+
 /// The rows that answer a question. They are worked out as they are read, in bounded memory.
 pub struct Answer<R> {
-    /// `None` once it has given all.
-    batches: Option<Naming>,
+    scan: Scan,
     intervals: std::vec::IntoIter<Interval>,
-    /// `None` after a failure.
-    summing: Option<Box<dyn Summing<R>>>,
+    summing: Box<dyn Summing<R>>,
+    stage: Stage,
+    /// Rows that lack their texts.
+    made: Vec<R>,
+    texts: Texts,
+    ready: VecDeque<R>,
     coverage: Coverage,
 }
 
 impl<R> Answer<R> {
-    pub(super) fn new(asked: Window, batches: Naming, summing: impl Summing<R> + 'static) -> Self {
-        let coverage = Coverage { asked, ..Coverage::default() };
-        Self {
-            batches: Some(batches),
+    pub(super) fn new(store: &Store, wanted: Wanted, summing: impl Summing<R> + 'static) -> Result<Self> {
+        Ok(Self {
+            coverage: Coverage { asked: wanted.window.clone().into(), ..Coverage::default() },
+            scan: store.scan(wanted)?,
             intervals: Vec::new().into_iter(),
-            summing: Some(Box::new(summing)),
-            coverage,
-        }
+            summing: Box::new(summing),
+            stage: Stage::Scanning,
+            made: Vec::new(),
+            texts: Texts::default(),
+            ready: VecDeque::new(),
+        })
     }
 
     /// What the rows cover. It is complete once the last has been read.
@@ -66,43 +90,50 @@ impl<R> Answer<R> {
 
     /// Reads at most one batch, so that a caller can give up in between.
     pub(crate) fn advance(&mut self) -> Result<Progress<R>> {
-        self.step().inspect_err(|_| self.summing = None)
+        if self.ready.is_empty() && self.stage != Stage::Over {
+            self.work().inspect_err(|_| self.stage = Stage::Over)?;
+            return Ok(Progress::NotYet);
+        }
+        Ok(self.ready.pop_front().map_or(Progress::End, Progress::Row))
     }
 
-    fn step(&mut self) -> Result<Progress<R>> {
-        let Some(summing) = &mut self.summing else { return Ok(Progress::End) };
-        let Some(batches) = &mut self.batches else {
-            let is_working = summing.complete()?;
-            return Ok(if is_working {
-                Progress::NotYet
-            } else {
-                summing.next_row().map_or(Progress::End, Progress::Row)
-            });
-        };
-        loop {
-            if let Some(row) = summing.next_row() {
-                return Ok(Progress::Row(row));
-            }
-            let Some(interval) = self.intervals.next() else { break };
-            if self.coverage.asked.takes(Window::of(&interval)) {
-                self.coverage.add(&interval);
-                summing.add(interval, &mut self.coverage)?;
-            }
-        }
+    fn work(&mut self) -> Result<()> {
         crate::headroom::ensure()?;
-        match batches.read()? {
-            Read::Found(Found::Batch(batch)) => {
-                summing.begin(batch.names)?;
-                self.intervals = batch.intervals.into_iter();
-            }
-            Read::Found(Found::Damage) => self.coverage.damaged_blocks += 1,
-            Read::NotYet => {}
-            Read::End => {
-                self.batches = None;
-                summing.finish(&mut self.coverage)?;
+        while self.made.len() < ROWS_AT_ONCE {
+            if let Some(row) = self.summing.next_row() {
+                self.made.try_reserve(1)?;
+                self.made.push(row);
+            } else if let Some(interval) = self.intervals.next() {
+                self.coverage.add(Window::of(&interval), interval.watched);
+                self.summing.add(interval, &mut self.coverage)?;
+            } else if self.stage == Stage::Scanning {
+                return self.read_batch();
+            } else if self.summing.complete(&mut self.coverage)? {
+                return Ok(());
+            } else {
+                self.stage = Stage::Over;
+                break;
             }
         }
-        Ok(Progress::NotYet)
+        let blanks = self.made.iter_mut().filter_map(|row| self.summing.blank(row));
+        self.texts.fill(&self.scan, blanks.collect())?;
+        self.ready = std::mem::take(&mut self.made).into();
+        if self.stage == Stage::Over {
+            let found = self.scan.coverage();
+            self.coverage.damaged_blocks = self.coverage.damaged_blocks.max(found.damaged_blocks);
+            self.coverage.unreadable = found.unreadable;
+        }
+        Ok(())
+    }
+
+    fn read_batch(&mut self) -> Result<()> {
+        let Some(batch) = self.scan.next().transpose()? else {
+            self.stage = Stage::Completing;
+            return self.summing.finish(&mut self.coverage);
+        };
+        self.intervals = batch.intervals.into_iter();
+        crate::headroom::ensure()?;
+        self.summing.begin(batch.names)
     }
 }
 

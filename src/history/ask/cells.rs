@@ -2,14 +2,15 @@
 
 use super::answer::{Answer, Summing};
 use super::coverage::Coverage;
-use super::naming::Naming;
 use super::question::Question;
 use super::sieve::Sieve;
-use super::source::{Part, Source, Wanted};
 use super::steps::Steps;
+use super::texts::Blank;
 use super::window::{Period, SECOND, Window};
 use crate::Result;
+use crate::history::Store;
 use crate::history::model::{Cell, Interval, Names, Origin, Work};
+use crate::history::read::scan::{Latencies, Wanted};
 use crate::load::QueryKey;
 use crate::model::{EventName, Text};
 use crate::units::{Nanos, SessionId};
@@ -43,10 +44,9 @@ pub struct CellRow {
 impl Question {
     /// The cells that pass the filter, oldest first. They are the finest that are left or, with a
     /// [`step`](Self::step), the coarsest that fit it.
-    pub fn cells(&self, source: &impl Source) -> Result<Answer<CellRow>> {
-        self.check()?;
-        let window = self.window.in_whole_seconds();
-        let grain = self.step.map_or(SECOND, |step| Steps::new(step, self.align).grain());
+    pub fn cells(&self, store: &Store) -> Result<Answer<CellRow>> {
+        let Steps { length, align } = Steps::new(self.step.unwrap_or(SECOND), self.align);
+        let wanted = Wanted { step: Some(length), origin: align, ..self.wanted(Latencies::No)? };
         let summing = Cells {
             question: self.clone(),
             names: Names::default(),
@@ -54,11 +54,7 @@ impl Question {
             period: Period::default(),
             cells: Vec::new().into_iter(),
         };
-        Ok(Answer::new(
-            window,
-            Naming::new(source, Wanted { window, grain, part: Part::Cells }, true)?,
-            summing,
-        ))
+        Answer::new(store, wanted, summing)
     }
 }
 
@@ -104,5 +100,9 @@ impl Summing<CellRow> for Cells {
             errors,
             time,
         })
+    }
+
+    fn blank<'a>(&self, row: &'a mut CellRow) -> Option<Blank<'a>> {
+        Some(Blank { key: row.key?, window: row.period.window, text: &mut row.query })
     }
 }

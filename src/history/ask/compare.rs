@@ -10,9 +10,9 @@ use super::coverage::Coverage;
 use super::dimension::Dimension;
 use super::load::Group;
 use super::question::Question;
-use super::source::Source;
 use super::window::Window;
 use crate::Result;
+use crate::history::Store;
 use crate::model::{EventName, Text};
 use crate::units::Nanos;
 
@@ -112,7 +112,7 @@ struct Both {
 
 impl Question {
     /// Compares the window with another, usually an earlier one. Only the filter applies to it.
-    pub fn compare(&self, source: &impl Source, against: Window) -> Result<Comparison> {
+    pub fn compare(&self, store: &Store, against: Window) -> Result<Comparison> {
         // Executions are counted with `CPU*`, so the events are filtered afterwards.
         let filter = self.filter.without(&[Dimension::Type, Dimension::Event]);
         let group_by = vec![Dimension::Query, Dimension::Event];
@@ -126,7 +126,7 @@ impl Question {
                 step: None,
                 ..self.clone()
             };
-            let mut answer = question.load(source)?;
+            let mut answer = question.load(store)?;
             let mut total = Nanos(0);
             for row in answer.by_ref() {
                 let row = row?;

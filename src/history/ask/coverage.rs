@@ -1,7 +1,7 @@
 //! What an answer really covers.
 
 use super::window::{Period, SECOND, Window};
-use crate::history::model::Interval;
+use crate::model::Text;
 use crate::units::Nanos;
 
 const MAX_GAPS: usize = 1000;
@@ -14,12 +14,16 @@ pub struct Coverage {
     pub asked: Window,
     /// From the start of the first interval that was found to the end of the last. `None` if there was none.
     pub period: Option<Period>,
-    /// The step of the rows, which is longer than was asked for where only coarser sums are left.
+    /// The step of the rows.
     pub step: Option<Nanos>,
+    /// Whether that is longer than was asked for, because nothing finer is kept.
+    pub is_step_widened: bool,
     /// The first thousand stretches within the period that nobody watched, or that were damaged.
     pub gaps: Vec<Window>,
     /// The blocks that could not be read.
     pub damaged_blocks: u64,
+    /// Why the history's folder, or a file in it, could not be read.
+    pub unreadable: Option<Text>,
     /// The time that passed the filter.
     pub total: Nanos,
     /// Time in `<other>` that the filter could not see into. It is in no row, though some of it may belong there.
@@ -39,13 +43,12 @@ impl Coverage {
         self.period.map_or(Nanos(0), |period| period.window.length() - period.watched)
     }
 
-    pub(super) fn add(&mut self, interval: &Interval) {
-        let window = Window::of(interval);
+    pub(super) fn add(&mut self, window: Window, watched: Nanos) {
         let period = self.period.get_or_insert(Period { window, watched: Nanos(0) });
         let gap = Window { since: period.window.until, until: window.since };
         if gap.length().0 >= SECOND.0 / 2 && self.gaps.len() < MAX_GAPS {
             self.gaps.push(gap);
         }
-        *period = Period { window: period.window.joined(window), watched: period.watched + interval.watched };
+        *period = Period { window: period.window.joined(window), watched: period.watched + watched };
     }
 }

@@ -42,6 +42,9 @@ impl Dimension {
         Self::Session,
     ];
 
+    /// Those that the histograms of waits are kept by.
+    pub(super) const OF_WAITS: &'static [Self] = &[Self::Type, Self::Event, Self::BackendType];
+
     /// The name that users see.
     pub const fn name(self) -> &'static str {
         self.spellings()[0]
@@ -80,7 +83,7 @@ impl FromStr for Dimension {
         let is_it = |it: &Self| it.spellings().iter().any(|known| known.eq_ignore_ascii_case(name.trim()));
         Self::ALL.iter().copied().find(is_it).ok_or_else(|| {
             let names: Vec<_> = Self::ALL.iter().map(|it| it.name()).collect();
-            Error::BadQuestion(format!("{name:.64?} is no dimension; use one of {}", names.join(", ")))
+            Error::BadQuestion(format!("\"{name:.64}\" is no dimension; use one of {}", names.join(", ")))
         })
     }
 }

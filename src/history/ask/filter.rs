@@ -56,8 +56,8 @@ impl Filter {
             ),
             _ => (Some(Pattern::Text(value.to_owned())), ""),
         };
-        let refusal = |why| Error::BadQuestion(format!("the filter by {key} {why}"));
-        let pattern = pattern.ok_or_else(|| refusal(format!("takes {wanted}, not {value:.64?}")))?;
+        let refusal = |why| Error::BadQuestion(format!("the filter by {} {why}", key.trim()));
+        let pattern = pattern.ok_or_else(|| refusal(format!("takes {wanted}, not \"{value:.64}\"")))?;
         let patterns = self.0.entry(dimension).or_default();
         if patterns.len() == MAX_VALUES {
             return Err(refusal(format!("takes at most {MAX_VALUES} values")));
@@ -76,7 +76,8 @@ impl Filter {
         self.0.keys().copied()
     }
 
-    pub(super) fn without(&self, dimensions: &[Dimension]) -> Self {
+    /// The same, but with no values for these dimensions.
+    pub fn without(&self, dimensions: &[Dimension]) -> Self {
         let mut rest = self.clone();
         rest.0.retain(|dimension, _| !dimensions.contains(dimension));
         rest
@@ -111,6 +112,11 @@ impl Filter {
 
     /// Whether an origin passes the values for `database`, `user`, `application`, `client` and `backend_type`.
     pub fn admits_origin(&self, origin: &Origin) -> bool {
+        self.may_admit(origin) && !self.asks_what_is_lost(origin)
+    }
+
+    /// Whether it passes in all that it has kept.
+    pub(super) fn may_admit(&self, origin: &Origin) -> bool {
         fn shown(text: &Option<Text>) -> &str {
             text.as_deref().unwrap_or_default()
         }
@@ -118,13 +124,21 @@ impl Filter {
             "" => oid.is_none() && name.is_none(),
             _ => text == shown(name) || oid.is_some() && text.parse().ok() == oid,
         };
-        self.admits_text(Dimension::Database, |text| is_object(text, origin.dbid, &origin.datname))
-            && self.admits_text(Dimension::User, |text| is_object(text, origin.userid, &origin.usename))
-            && self.admits_text(Dimension::Application, |text| text == shown(&origin.application_name))
-            && self.admits_text(Dimension::Client, |text| text == shown(&origin.client_addr))
-            && self.admits_text(Dimension::BackendType, |text| {
-                text.eq_ignore_ascii_case(shown(&origin.backend_type))
+        self.admits_text(Dimension::Database, |it| is_object(it, origin.dbid, &origin.datname))
+            && self.admits_text(Dimension::User, |it| is_object(it, origin.userid, &origin.usename))
+            && self.admits_text(Dimension::Application, |it| {
+                origin.lost_application || it == shown(&origin.application_name)
             })
+            && self
+                .admits_text(Dimension::Client, |it| origin.lost_client || it == shown(&origin.client_addr))
+            && self.admits_text(Dimension::BackendType, |it| {
+                it.eq_ignore_ascii_case(shown(&origin.backend_type))
+            })
+    }
+
+    pub(super) fn asks_what_is_lost(&self, origin: &Origin) -> bool {
+        origin.lost_application && self.0.contains_key(&Dimension::Application)
+            || origin.lost_client && self.0.contains_key(&Dimension::Client)
     }
 
     /// Whether a session passes the values for `session` and `pid`.

@@ -32,6 +32,11 @@ impl Job {
             Work::Unnamed(_) => Self::Unnamed(text.clone()),
         }
     }
+
+    /// The text of executions that have nothing else to be known by.
+    pub fn own_text(&self) -> Option<Text> {
+        if let Self::Unnamed(text) = self { text.clone() } else { None }
+    }
 }
 
 /// What cells are told apart by. Each method gives `None` for what must go to `<other>`.
@@ -79,8 +84,8 @@ impl Sums {
 pub(super) struct Groups {
     sums: HashMap<Key, Sums>,
     pub events: Labels<EventName>,
-    /// Each with its text.
-    pub jobs: Labels<Job, Option<Text>>,
+    /// Each with a key that its text can be found by.
+    pub jobs: Labels<Job, QueryKey>,
     pub origins: Labels<Origin>,
     pub sessions: Labels<(SessionId, u32)>,
     /// Those of the current batch, and whether each is `CPU*`.
@@ -107,10 +112,9 @@ impl Groups {
         self.jobs.reserve(names.queries.len())?;
         self.job_ids = ByPlace::of(only(jobs, &names.queries), LOST, |(work, text)| {
             let Some(job) = grouping.job(Job::of(work, text)) else { return LOST };
-            let has_one_text = !matches!(job, Job::Query(QueryKey { queryid: None, .. }));
-            let (id, known) = self.jobs.add(job, text.as_ref().map_or(0, |text| text.len()));
-            if has_one_text && known.is_none() {
-                known.clone_from(text);
+            let (id, key) = self.jobs.add(job, text.as_ref().map_or(0, |text| text.len()));
+            if let Work::Query(own) = work {
+                *key = *own;
             }
             id
         })?;

@@ -5,14 +5,15 @@ use super::coverage::Coverage;
 use super::dimension::Dimension;
 use super::groups::{Grouping, Groups, Job, Key, Sums};
 use super::labels::LOST;
-use super::naming::Naming;
 use super::question::Question;
-use super::sieve::{ByPlace, Sieve, cells_of};
-use super::source::{Part, Source, Wanted};
+use super::sieve::{ByPlace, Sieve, prefer_queries};
 use super::steps::Steps;
+use super::texts::Blank;
 use super::window::{Period, Window};
 use crate::Result;
+use crate::history::Store;
 use crate::history::model::{Interval, Names, Origin, Work};
+use crate::history::read::scan::Latencies;
 use crate::load::QueryKey;
 use crate::model::{EventName, Text};
 use crate::units::{Nanos, SessionId};
@@ -69,21 +70,25 @@ pub struct LoadRow {
     pub run_queue: Option<Nanos>,
     /// The executions that finished, which count with their `CPU*`.
     pub(super) executions: u64,
+    /// What the query's text is found by.
+    key: QueryKey,
 }
 
 impl Question {
     /// The load, by [`group_by`](Self::group_by) and [`step`](Self::step). Steps come in order, and the groups of
     /// each from the heaviest down.
-    pub fn load(&self, source: &impl Source) -> Result<Answer<LoadRow>> {
-        self.check()?;
-        let window = self.window.in_whole_seconds();
+    pub fn load(&self, store: &Store) -> Result<Answer<LoadRow>> {
         let steps = self.step.map(|step| Steps::new(step, self.align));
-        let wanted = Wanted { window, grain: steps.map_or(Nanos(u64::MAX), Steps::grain), part: Part::Cells };
+        let mut wanted = self.wanted(Latencies::No)?;
+        if let Some(Steps { length, align }) = steps {
+            (wanted.step, wanted.origin) = (Some(length), align);
+        }
         let mentions = |is_it: fn(Dimension) -> bool| self.filters_by(is_it) || self.groups_by(is_it);
-        let needs_queries = mentions(|it| it == Dimension::Query);
         let summing = Load {
             question: self.clone(),
-            by_query: needs_queries && !mentions(Dimension::is_who) && self.roles.is_none(),
+            by_query: mentions(|it| it == Dimension::Query)
+                && !mentions(Dimension::is_who)
+                && self.roles.is_none(),
             steps,
             sieve: Sieve::default(),
             is_worker: ByPlace::default(),
@@ -92,7 +97,7 @@ impl Question {
             closed: (Period::default(), Vec::new().into_iter()),
             is_idle: false,
         };
-        Ok(Answer::new(window, Naming::new(source, wanted, needs_queries)?, summing))
+        Answer::new(store, wanted, summing)
     }
 
     fn groups_by(&self, is_it: impl Fn(Dimension) -> bool) -> bool {
@@ -126,6 +131,8 @@ impl Grouping for Question {
             usename: kept(Dimension::User, &origin.usename, origin.userid),
             application_name: kept(Dimension::Application, &origin.application_name, None),
             client_addr: kept(Dimension::Client, &origin.client_addr, None),
+            lost_application: origin.lost_application && self.group_by.contains(&Dimension::Application),
+            lost_client: origin.lost_client && self.group_by.contains(&Dimension::Client),
             ..Origin::default()
         })
     }
@@ -164,15 +171,18 @@ impl Load {
     }
 
     fn group(&self, key: Key) -> Group {
+        let origin = self.groups.origins.get(key.origin).map(|(it, ())| it.clone()).unwrap_or_default();
         let is_lost = |dimension: &Dimension| match dimension {
             Dimension::Type | Dimension::Event => key.event == LOST,
             Dimension::Query => key.job == LOST,
             Dimension::Session => key.session == LOST,
+            Dimension::Application if origin.lost_application => true,
+            Dimension::Client if origin.lost_client => true,
             _ => key.origin == LOST,
         };
+        let lost = self.question.group_by.iter().copied().filter(is_lost).collect();
         let event = self.groups.events.get(key.event).map(|(event, ())| event);
         let job = self.groups.jobs.get(key.job);
-        let origin = self.groups.origins.get(key.origin).map(|(it, ())| it.clone()).unwrap_or_default();
         let session = self.groups.sessions.get(key.session).map(|(&session, ())| session);
         let by_event = self.question.group_by.contains(&Dimension::Event);
         Group {
@@ -180,7 +190,7 @@ impl Load {
             wait_event: event.filter(|_| by_event).map(|event| event.name.clone()),
             in_statement: job.map(|(job, _)| *job != Job::Background),
             queryid: job.and_then(|(job, _)| if let Job::Query(key) = job { key.queryid } else { None }),
-            query: job.and_then(|(_, text)| text.clone()),
+            query: job.and_then(|(job, _)| job.own_text()),
             datname: origin.datname,
             usename: origin.usename,
             application_name: origin.application_name,
@@ -188,7 +198,7 @@ impl Load {
             backend_type: origin.backend_type,
             session_id: session.map(|(id, _)| id),
             pid: session.map(|(_, pid)| pid),
-            lost: self.question.group_by.iter().copied().filter(is_lost).collect(),
+            lost,
         }
     }
 }
@@ -201,16 +211,21 @@ impl Summing<LoadRow> for Load {
         self.groups.begin(&names, &self.question, MAX_GROUPS)
     }
 
-    fn add(&mut self, interval: Interval, coverage: &mut Coverage) -> Result<()> {
+    fn add(&mut self, mut interval: Interval, coverage: &mut Coverage) -> Result<()> {
         if let Some(steps) = &mut self.steps {
             let window = steps.place(Window::of(&interval));
             coverage.step = Some(steps.length);
-            if let Some(period) = self.open.take_if(|open| open.window != window) {
+            coverage.is_step_widened = coverage.step != self.question.step;
+            if let Some(period) = self.open.take_if(|open| !open.window.overlaps(window)) {
                 self.close(period)?;
             }
-            self.open.get_or_insert(Period { window, watched: Nanos(0) }).watched += interval.watched;
+            let open = self.open.get_or_insert(Period { window, watched: Nanos(0) });
+            *open = Period { window: open.window.joined(window), watched: open.watched + interval.watched };
         }
-        for cell in cells_of(&interval, self.by_query) {
+        if self.by_query {
+            prefer_queries(&mut interval, |_| true)?;
+        }
+        for cell in &interval.cells {
             if self.sieve.verdict(cell).tally(cell.time, coverage) {
                 let (key, sums) = self.groups.place(cell);
                 let executions = if self.is_worker.at(cell.query) { 0 } else { sums.executions };
@@ -232,7 +247,12 @@ impl Summing<LoadRow> for Load {
         let (key, sums) = self.closed.1.next()?;
         let is_cpu = self.groups.events.get(key.event).is_some_and(|(event, ())| event.is_cpu());
         let calls = (!is_cpu).then_some(sums.waits);
-        let Sums { time, executions, .. } = sums;
-        Some(LoadRow { period, group: self.group(key), time, calls, executions, ..LoadRow::default() })
+        let (Sums { time, executions, .. }, group) = (sums, self.group(key));
+        let key = self.groups.jobs.get(key.job).map(|(_, &key)| key).unwrap_or_default();
+        Some(LoadRow { period, group, time, calls, executions, key, ..LoadRow::default() })
+    }
+
+    fn blank<'a>(&self, row: &'a mut LoadRow) -> Option<Blank<'a>> {
+        Some(Blank { key: row.key, window: row.period.window, text: &mut row.group.query })
     }
 }

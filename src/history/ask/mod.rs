@@ -1,7 +1,7 @@
-//! Asking history: a [`Question`] goes to a [`Source`], and its [`Answer`] is rows and what they cover.
+//! Asking history: a [`Question`] goes to a [`Store`](super::Store), and its [`Answer`] is rows and what they cover.
 //!
 //! ```text
-//! source ─ naming ─ answer ─ sieve ─ groups ─ load, queries, waits, cells ─ compare
+//! scan ─ sieve ─ groups ─ load, queries, waits, cells ─ texts ─ answer
 //! ```
 //!
 //! Batches stream through. Names are looked at once for each batch, and cells are summed by numbers alone.
@@ -13,18 +13,22 @@ mod coverage;
 mod dimension;
 mod filter;
 mod groups;
+mod histograms;
 mod labels;
 mod load;
-mod naming;
 mod queries;
 mod question;
+mod save;
 mod sieve;
-mod source;
 mod steps;
+#[cfg(all(test, not(loom)))]
+mod tests;
+mod texts;
 mod waits;
 mod window;
 
 pub use answer::Answer;
+pub(crate) use answer::Progress;
 pub use cells::CellRow;
 pub use compare::{Comparison, LoadChange};
 pub use coverage::Coverage;
@@ -33,6 +37,5 @@ pub use filter::Filter;
 pub use load::{Group, LoadRow};
 pub use queries::QueryTotals;
 pub use question::Question;
-pub use source::{Found, Part, Scanned, Source, Wanted};
 pub use waits::WindowTotals;
 pub use window::{Period, Window};

@@ -11,15 +11,17 @@ use super::answer::{Answer, Progress, Summing};
 use super::coverage::Coverage;
 use super::dimension::Dimension;
 use super::groups::{Grouping, Groups, Job, Key, Sums};
+use super::histograms::{Histogram, Histograms};
 use super::labels::LOST;
-use super::naming::Naming;
 use super::question::Question;
-use super::sieve::{ByPlace, Sieve, Verdict, cells_of};
-use super::source::{Part, Source, Wanted};
+use super::sieve::{ByPlace, Sieve, Verdict, prefer_queries};
+use super::texts::Blank;
 use super::window::{Period, Window};
 use crate::Result;
 use crate::histogram::Distribution;
-use crate::history::model::{Cell, Interval, Names, Origin, Work};
+use crate::history::Store;
+use crate::history::model::{Cell, Interval, Names, OTHER, Origin, Work};
+use crate::history::read::scan::{Latencies, Wanted};
 use crate::load::QueryKey;
 use crate::model::{EventName, Query, QueryWait, Text};
 use crate::units::Nanos;
@@ -56,12 +58,9 @@ pub struct QueryTotals {
 
 impl Question {
     /// Each query's figures, the heaviest first. A filter by event narrows the times, and not the executions.
-    pub fn queries(&self, source: &impl Source) -> Result<Answer<QueryTotals>> {
-        self.check()?;
-        let window = self.window.in_whole_seconds();
-        let wanted = Wanted { window, grain: Nanos(u64::MAX), part: Part::Cells };
+    pub fn queries(&self, store: &Store) -> Result<Answer<QueryTotals>> {
         let summing = Queries {
-            source: source.clone(),
+            store: store.clone(),
             by_key: !self
                 .filters_by(|it| it.is_who() && !matches!(it, Dimension::Database | Dimension::User)),
             grouping: ByKey(self.clone()),
@@ -71,7 +70,7 @@ impl Question {
             groups: Groups::default(),
             stage: Stage::Summing,
         };
-        Ok(Answer::new(window, Naming::new(source, wanted, true)?, summing))
+        Answer::new(store, self.wanted(Latencies::No)?, summing)
     }
 }
 
@@ -151,12 +150,12 @@ enum Kind {
 
 enum Stage {
     Summing,
-    Timing(Vec<QueryTotals>, Answer<(QueryKey, Box<Distribution>)>, HashMap<QueryKey, usize>),
+    Timing(Vec<QueryTotals>, Box<Answer<Histogram>>, HashMap<QueryKey, usize>),
     Giving(std::vec::IntoIter<QueryTotals>),
 }
 
-struct Queries<S> {
-    source: S,
+struct Queries {
+    store: Store,
     /// Whether a query's key tells all that the filter asks of an origin.
     by_key: bool,
     grouping: ByKey,
@@ -167,16 +166,22 @@ struct Queries<S> {
     stage: Stage,
 }
 
-impl<S> Queries<S> {
+impl Queries {
+    /// The verdict on whose a cell is.
+    fn who(&self, cell: &Cell) -> Verdict {
+        match self.kinds.at(cell.query) {
+            Kind::Named(Some(verdict)) if cell.origin == OTHER => verdict,
+            _ => self.sieve.origins.at(cell.origin).max(self.sieve.sessions.at(cell.session)),
+        }
+    }
+
     fn add_cell(&mut self, cell: &Cell, coverage: &mut Coverage) -> Result<()> {
         let (mut key, mut sums) = self.groups.place(cell);
         let kind = self.kinds.at(cell.query);
-        let who = match kind {
-            Kind::Background => return Ok(()),
-            Kind::Named(Some(verdict)) if key.origin == LOST => verdict,
-            _ => self.sieve.origins.at(cell.origin).max(self.sieve.sessions.at(cell.session)),
-        };
-        let whose = who.max(self.sieve.queries.at(cell.query));
+        if matches!(kind, Kind::Background) {
+            return Ok(());
+        }
+        let whose = self.who(cell).max(self.sieve.queries.at(cell.query));
         if !matches!(kind, Kind::Unnamed) {
             key.origin = LOST;
         }
@@ -210,7 +215,7 @@ impl<S> Queries<S> {
             }
             let at = *places.entry(self.row_of(group)).or_insert_with_key(|&(key, _)| {
                 let QueryKey { queryid, dbid, userid, worker, other } = key;
-                let text = self.groups.jobs.get(group.job).and_then(|(_, text)| text.clone());
+                let text = self.groups.jobs.get(group.job).and_then(|(job, _)| job.own_text());
                 let query = Query { dbid, userid, queryid, worker, other, text, ..Query::default() };
                 let Origin { datname, usename, .. } = self.known.origin(dbid, userid);
                 rows.push(QueryTotals { query, datname, usename, period, ..QueryTotals::default() });
@@ -242,7 +247,7 @@ fn add_event(row: &mut QueryTotals, event: EventName, sums: Sums) {
     (wait.calls, wait.total) = (wait.calls.saturating_add(sums.waits), wait.total + sums.time);
 }
 
-impl<S: Source> Summing<QueryTotals> for Queries<S> {
+impl Summing<QueryTotals> for Queries {
     fn begin(&mut self, names: Names) -> Result<()> {
         let question = &self.grouping.0;
         names.origins.iter().try_for_each(|origin| self.known.learn(origin))?;
@@ -255,8 +260,11 @@ impl<S: Source> Summing<QueryTotals> for Queries<S> {
         self.groups.begin(&names, &self.grouping, MAX_GROUPS)
     }
 
-    fn add(&mut self, interval: Interval, coverage: &mut Coverage) -> Result<()> {
-        cells_of(&interval, self.by_key).try_for_each(|cell| self.add_cell(cell, coverage))
+    fn add(&mut self, mut interval: Interval, coverage: &mut Coverage) -> Result<()> {
+        if self.by_key {
+            prefer_queries(&mut interval, |cell| self.who(cell) == Verdict::Passes)?;
+        }
+        interval.cells.iter().try_for_each(|cell| self.add_cell(cell, coverage))
     }
 
     fn finish(&mut self, coverage: &mut Coverage) -> Result<()> {
@@ -270,15 +278,14 @@ impl<S: Source> Summing<QueryTotals> for Queries<S> {
         let has_own = |it: &Query| !it.other && (it.queryid.is_some() || it.text.is_none());
         let timed = rows.iter().enumerate().filter(|(_, row)| has_own(&row.query)).take(MAX_HISTOGRAMS);
         let places: HashMap<_, _> = timed.map(|(at, row)| (QueryKey::of(&row.query), at)).collect();
-        let latencies =
-            Latencies { sums: places.keys().map(|&key| (key, None)).collect(), ..Latencies::default() };
-        let wanted = Wanted { window, grain: Nanos(u64::MAX), part: Part::QueryLatencies };
-        let answer = Answer::new(window, Naming::new(&self.source, wanted, false)?, latencies);
+        let histograms = Histograms::of(places.keys().copied());
+        let wanted = Wanted { window: window.into(), ..self.grouping.0.wanted(Latencies::Always)? };
+        let answer = Box::new(Answer::new(&self.store, wanted, histograms)?);
         self.stage = Stage::Timing(rows, answer, places);
         Ok(())
     }
 
-    fn complete(&mut self) -> Result<bool> {
+    fn complete(&mut self, coverage: &mut Coverage) -> Result<bool> {
         let Stage::Timing(rows, answer, places) = &mut self.stage else { return Ok(false) };
         match answer.advance()? {
             Progress::NotYet => {}
@@ -290,7 +297,10 @@ impl<S: Source> Summing<QueryTotals> for Queries<S> {
                     row.latency_window = answer.coverage().period.map(|period| period.window);
                 }
             }
-            Progress::End => self.stage = Stage::Giving(std::mem::take(rows).into_iter()),
+            Progress::End => {
+                coverage.damaged_blocks = answer.coverage().damaged_blocks;
+                self.stage = Stage::Giving(std::mem::take(rows).into_iter());
+            }
         }
         Ok(true)
     }
@@ -298,44 +308,8 @@ impl<S: Source> Summing<QueryTotals> for Queries<S> {
     fn next_row(&mut self) -> Option<QueryTotals> {
         if let Stage::Giving(rows) = &mut self.stage { rows.next() } else { None }
     }
-}
 
-/// Sums the histograms of the queries that it starts with.
-#[derive(Default)]
-struct Latencies {
-    sums: HashMap<QueryKey, Option<Box<Distribution>>>,
-    names: Names,
-    done: Vec<(QueryKey, Box<Distribution>)>,
-}
-
-impl Summing<(QueryKey, Box<Distribution>)> for Latencies {
-    fn begin(&mut self, names: Names) -> Result<()> {
-        self.names = names;
-        Ok(())
-    }
-
-    fn add(&mut self, interval: Interval, _: &mut Coverage) -> Result<()> {
-        for latency in &interval.query_latencies {
-            let Some((Work::Query(key), _)) = self.names.queries.get(latency.query as usize) else {
-                continue;
-            };
-            match self.sums.get_mut(key) {
-                Some(Some(sum)) => sum.merge(&latency.executions),
-                Some(none) => {
-                    *none = Some(Box::write(crate::headroom::empty_box()?, latency.executions.clone()))
-                }
-                None => {}
-            }
-        }
-        Ok(())
-    }
-
-    fn finish(&mut self, _: &mut Coverage) -> Result<()> {
-        self.done = self.sums.drain().filter_map(|(key, sum)| Some((key, sum?))).collect();
-        Ok(())
-    }
-
-    fn next_row(&mut self) -> Option<(QueryKey, Box<Distribution>)> {
-        self.done.pop()
+    fn blank<'a>(&self, row: &'a mut QueryTotals) -> Option<Blank<'a>> {
+        Some(Blank { key: QueryKey::of(&row.query), window: row.period?.window, text: &mut row.query.text })
     }
 }

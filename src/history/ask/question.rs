@@ -3,6 +3,7 @@
 use super::dimension::Dimension;
 use super::filter::Filter;
 use super::window::Window;
+use crate::history::read::scan::{Latencies, Wanted};
 use crate::units::{Nanos, Timestamp};
 use crate::{Error, Result};
 
@@ -29,6 +30,26 @@ impl Question {
     pub fn new(window: Window) -> Self {
         let (filter, align) = (Filter::default(), Timestamp(0));
         Self { window, filter, group_by: Vec::new(), step: None, align, roles: None }
+    }
+
+    pub(crate) fn only_roles(&mut self, roles: &[u32]) -> Result<()> {
+        let mut sorted = Vec::new();
+        sorted.try_reserve_exact(roles.len())?;
+        sorted.extend(roles);
+        sorted.sort_unstable();
+        self.roles = Some(sorted);
+        Ok(())
+    }
+
+    /// What to ask of a store, if no intervals need be told apart.
+    pub(super) fn wanted(&self, latencies: Latencies) -> Result<Wanted> {
+        self.check()?;
+        Ok(Wanted {
+            window: self.window.in_whole_seconds().into(),
+            step: None,
+            origin: self.align,
+            latencies,
+        })
     }
 
     pub(crate) fn check(&self) -> Result<()> {

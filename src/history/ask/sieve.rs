@@ -1,5 +1,7 @@
 //! Which cells of a batch pass a question's filter, and may be shown to whoever asks.
 
+use foldhash::HashMap;
+
 use super::coverage::Coverage;
 use super::dimension::Dimension;
 use super::question::Question;
@@ -83,7 +85,8 @@ impl Sieve {
                 Work::Background | Work::Unnamed(_) => Verdict::of(filter.admits_query(None)),
             })?,
             origins: ByPlace::of(&names.origins, lost_origin, |it| {
-                Verdict::of(question.may_show(it.userid) && filter.admits_origin(it))
+                let kept = if filter.asks_what_is_lost(it) { Verdict::Unseen } else { Verdict::Passes };
+                Verdict::of(question.may_show(it.userid) && filter.may_admit(it)).max(kept)
             })?,
             sessions: ByPlace::of(&names.sessions, lost(|it| it == Dimension::Session), |&(id, pid)| {
                 Verdict::of(filter.admits_session(id, pid))
@@ -97,9 +100,30 @@ impl Sieve {
     }
 }
 
-/// Cells that hold all of an interval's time once. `by_query` prefers those that keep their query to those that
-/// keep their origin.
-pub(super) fn cells_of(interval: &Interval, by_query: bool) -> impl Iterator<Item = &Cell> {
-    let small = if by_query { interval.small_queries.as_slice() } else { &[] };
-    interval.cells.iter().filter(move |cell| small.is_empty() || cell.query != OTHER).chain(small)
+/// Of the cells that `counts`, replaces those that have lost their query with the small queries, which have lost their
+/// origin instead. What those do not list stays as it was, in one cell for each event.
+pub(super) fn prefer_queries(interval: &mut Interval, counts: impl Fn(&Cell) -> bool) -> Result<()> {
+    let Interval { cells, small_queries, .. } = interval;
+    small_queries.retain(&counts);
+    if small_queries.is_empty() {
+        return Ok(());
+    }
+    let mut rest = HashMap::<Place, Cell>::default();
+    for cell in cells.extract_if(.., |cell| cell.query == OTHER && counts(cell)) {
+        let sum = rest.entry(cell.event).or_insert(Cell { calls: 0, errors: 0, time: Nanos(0), ..cell });
+        sum.calls = sum.calls.saturating_add(cell.calls);
+        sum.errors = sum.errors.saturating_add(cell.errors);
+        sum.time += cell.time;
+    }
+    for listed in &*small_queries {
+        rest.entry(listed.event).and_modify(|sum| {
+            sum.calls = sum.calls.saturating_sub(listed.calls);
+            sum.errors = sum.errors.saturating_sub(listed.errors);
+            sum.time = sum.time - listed.time;
+        });
+    }
+    cells.try_reserve(small_queries.len() + rest.len())?;
+    cells.append(small_queries);
+    cells.extend(rest.into_values().filter(|sum| sum.time.0 != 0 || sum.calls != 0));
+    Ok(())
 }

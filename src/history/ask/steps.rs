@@ -1,19 +1,17 @@
 //! Which step an interval belongs to.
 
 use super::window::{SECOND, Window};
+use crate::history::model::{HOUR, MINUTE};
 use crate::units::{Nanos, Timestamp};
 
-/// The lengths of the intervals that history is kept in.
-const GRAINS: [Nanos; 3] = [SECOND, Nanos(60 * SECOND.0), Nanos(3600 * SECOND.0)];
-
-/// A worker that was held up makes an interval that is longer than its grain, by no more than this.
+/// A worker that was held up makes a second longer, by no more than this.
 const SLACK: Nanos = Nanos(15 * SECOND.0);
 
 /// Steps of one length, of which one starts at `align`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Steps {
     pub length: Nanos,
-    align: Timestamp,
+    pub align: Timestamp,
 }
 
 impl Steps {
@@ -21,26 +19,28 @@ impl Steps {
         Self { length, align }.in_whole(SECOND)
     }
 
-    /// The longest intervals that none of the steps cuts through.
-    pub fn grain(self) -> Nanos {
-        let fits =
-            |grain: &Nanos| self.length.0.is_multiple_of(grain.0) && self.align.0 % grain.0 as i64 == 0;
-        GRAINS.into_iter().rfind(fits).unwrap_or(SECOND)
-    }
-
-    /// The step of an interval. If that is too coarse for the steps, they are widened from here on: history only
-    /// gets finer towards the present, so this is nearly always at the first interval.
+    /// The step that holds an interval's middle, stretched to hold all of it.
+    ///
+    /// A minute or an hour that does not fit is all that is left of its time, and the steps are widened from there
+    /// on. History only gets finer towards the present, so that is nearly always from the start.
     pub fn place(&mut self, interval: Window) -> Window {
-        let grain = GRAINS.into_iter().find(|&grain| interval.length() <= grain + SLACK);
-        *self = self.in_whole(grain.unwrap_or(GRAINS[GRAINS.len() - 1]));
-        let middle = interval.middle();
-        let into = (i128::from(middle.0) - i128::from(self.align.0)).rem_euclid(self.length.0.into());
-        let since = middle - Nanos(into as u64);
-        let step = Window { since, until: since + self.length };
         let half = Nanos(SECOND.0 / 2);
         let rounded =
             Window { since: interval.since + half, until: interval.until - half }.in_whole_seconds();
+        for (grain, finer) in [(MINUTE as u64, SECOND.0), (HOUR as u64, MINUTE as u64)] {
+            let step = self.around(interval.middle());
+            if interval.length() > Nanos(finer) + SLACK && step.joined(rounded) != step {
+                *self = self.in_whole(Nanos(grain));
+            }
+        }
+        let step = self.around(interval.middle());
         if interval.length() > self.length + SECOND { step.joined(rounded) } else { step }
+    }
+
+    fn around(self, moment: Timestamp) -> Window {
+        let into = (i128::from(moment.0) - i128::from(self.align.0)).rem_euclid(self.length.0.into());
+        let since = moment - Nanos(into as u64);
+        Window { since, until: since + self.length }
     }
 
     fn in_whole(self, grain: Nanos) -> Self {

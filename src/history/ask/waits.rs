@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use super::answer::{Answer, Summing};
 use super::coverage::Coverage;
 use super::dimension::Dimension;
-use super::naming::Naming;
 use super::question::Question;
-use super::sieve::{Sieve, Verdict};
-use super::source::{Part, Source, Wanted};
+use super::sieve::Sieve;
 use super::window::Period;
 use crate::Result;
 use crate::histogram::Distribution;
+use crate::history::Store;
 use crate::history::model::{Interval, Names};
+use crate::history::read::scan::Latencies;
 use crate::model::{EventName, EventStats, IdleInTransaction, Text, Totals};
 use crate::units::Nanos;
 
@@ -34,14 +34,8 @@ pub struct WindowTotals {
 impl Question {
     /// The waits that finished, idle ones included, for each type of process. They are kept by event and type
     /// alone, so any other filter is refused.
-    pub fn waits(&self, source: &impl Source) -> Result<Answer<WindowTotals>> {
-        self.check()?;
-        self.filter.only_by(
-            &[Dimension::Type, Dimension::Event, Dimension::BackendType],
-            "the histograms of waits",
-        )?;
-        let window = self.window.in_whole_seconds();
-        let wanted = Wanted { window, grain: Nanos(u64::MAX), part: Part::EventLatencies };
+    pub fn waits(&self, store: &Store) -> Result<Answer<WindowTotals>> {
+        self.filter.only_by(Dimension::OF_WAITS, "the histograms of waits")?;
         let summing = Waits {
             question: self.clone(),
             names: Names::default(),
@@ -49,7 +43,7 @@ impl Question {
             sums: BTreeMap::new(),
             period: None,
         };
-        Ok(Answer::new(window, Naming::new(source, wanted, false)?, summing))
+        Answer::new(store, self.wanted(Latencies::Always)?, summing)
     }
 }
 
@@ -78,8 +72,7 @@ impl Summing<WindowTotals> for Waits {
 
     fn add(&mut self, interval: Interval, coverage: &mut Coverage) -> Result<()> {
         for latency in &interval.event_latencies {
-            let verdict: Verdict =
-                self.sieve.events.at(latency.event).max(self.sieve.origins.at(latency.origin));
+            let verdict = self.sieve.events.at(latency.event).max(self.sieve.origins.at(latency.origin));
             if !verdict.tally(latency.waits.total, coverage) {
                 continue;
             }

@@ -1,9 +1,11 @@
 //! Stretches of time.
 
-use crate::history::model::Interval;
+use std::ops::Range;
+
+use crate::history::model::{self, Interval};
 use crate::units::{Nanos, Timestamp};
 
-pub(super) const SECOND: Nanos = Nanos(1_000_000_000);
+pub(super) const SECOND: Nanos = Nanos(model::SECOND as u64);
 
 /// The time from `since` up to, but not including, `until`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,16 +44,25 @@ impl Window {
         self.since + Nanos(self.length().0 / 2)
     }
 
+    pub(super) fn overlaps(self, other: Self) -> bool {
+        self.since < other.until && other.since < self.until
+    }
+
     /// The shortest window that holds both.
     pub(super) fn joined(self, other: Self) -> Self {
         Self { since: self.since.min(other.since), until: self.until.max(other.until) }
     }
+}
 
-    /// Whether an interval counts in this window. A second that straddles an edge counts on one side only, and
-    /// a longer interval on both: its time cannot be divided.
-    pub(super) fn takes(self, interval: Self) -> bool {
-        let overlap = self.until.min(interval.until).since(self.since.max(interval.since));
-        overlap > SECOND || (self.since..self.until).contains(&interval.middle())
+impl From<Range<Timestamp>> for Window {
+    fn from(range: Range<Timestamp>) -> Self {
+        Self { since: range.start, until: range.end }
+    }
+}
+
+impl From<Window> for Range<Timestamp> {
+    fn from(window: Window) -> Self {
+        window.since..window.until
     }
 }
 

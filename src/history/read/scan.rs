@@ -115,9 +115,9 @@ impl Scan {
         Coverage { damaged_blocks: self.catalog.damaged_blocks(&self.wanted.window), ..self.coverage.clone() }
     }
 
-    /// The texts of those of the queries that have one.
-    pub fn texts(&self, queries: &[QueryKey]) -> Result<HashMap<QueryKey, Text>> {
-        self.catalog.texts(&self.wanted.window, queries)
+    /// The texts of those of the queries that have one. Each ran at some time `during` this.
+    pub fn texts(&self, during: &Range<Timestamp>, queries: &[QueryKey]) -> Result<HashMap<QueryKey, Text>> {
+        self.catalog.texts(during, queries)
     }
 
     pub fn next_part(&mut self) -> Result<Option<Part>> {
