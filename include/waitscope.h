@@ -79,6 +79,21 @@
 #define WAITSCOPE_VIEW_WARNINGS 10
 
 /**
+ * `waitscope_load`, for `waitscope_history_ask`.
+ */
+#define WAITSCOPE_VIEW_LOAD 11
+
+/**
+ * `waitscope_queries_between`, for `waitscope_history_ask`. It takes no grouping and no step.
+ */
+#define WAITSCOPE_VIEW_QUERIES_BETWEEN 12
+
+/**
+ * `waitscope_waits_between`, likewise. It can be filtered by `type`, `event` and `backend_type` only.
+ */
+#define WAITSCOPE_VIEW_WAITS_BETWEEN 13
+
+/**
  * A finished wait.
  */
 #define WAITSCOPE_RECORD_WAIT 0
@@ -452,6 +467,10 @@ typedef enum waitscope_status {
    */
   WAITSCOPE_NEW_QUERY = 2,
   /**
+   * No failure: some work was done, and there is no row yet. Call again.
+   */
+  WAITSCOPE_NOT_YET = 3,
+  /**
    * A pointer is NULL, or a value is out of range.
    */
   WAITSCOPE_INVALID_ARGUMENT = 10,
@@ -480,7 +499,7 @@ typedef enum waitscope_status {
    */
   WAITSCOPE_UNTRUSTED = 16,
   /**
-   * The data directory leads to no segment.
+   * The data directory leads to no segment, or a directory to no history.
    */
   WAITSCOPE_NO_SEGMENT = 17,
   /**
@@ -524,10 +543,21 @@ typedef enum waitscope_status {
 typedef struct waitscope_cursor waitscope_cursor;
 
 /**
+ * The history of one cluster. Each question sees what is there at that moment, and takes no lock. Any thread may
+ * use it.
+ */
+typedef struct waitscope_history waitscope_history;
+
+/**
  * Writes a segment's history, blocker log and clock anchors, and folds its dead sessions. A segment has one at
  * a time, until the thread that opened it closes it or dies. Collection does not depend on it.
  */
 typedef struct waitscope_monitor waitscope_monitor;
+
+/**
+ * A window, and what is wanted of it, for `waitscope_history_ask`. One thread at a time may use it.
+ */
+typedef struct waitscope_question waitscope_question;
 
 /**
  * A segment that is open for reading. It writes nothing, takes no lock, and never waits for a writer. Any
@@ -583,6 +613,48 @@ typedef struct waitscope_calls_config {
    */
   size_t multi_call_event_count;
 } waitscope_calls_config;
+
+/**
+ * What the rows of an answer cover, and what they lack. Times are nanoseconds since 1970.
+ */
+typedef struct waitscope_coverage {
+  /**
+   * `sizeof(waitscope_coverage)`, set by the caller.
+   */
+  size_t size;
+  /**
+   * The start of the period that was found. It is before the window where only coarser sums are left.
+   */
+  int64_t since_ns;
+  /**
+   * Its end. Both are 0 if nothing was found.
+   */
+  int64_t until_ns;
+  /**
+   * How much of the period was watched.
+   */
+  uint64_t watched_ns;
+  /**
+   * The step of the rows, which is longer than was asked for where nothing finer is kept. 0 if there is none.
+   */
+  uint64_t step_ns;
+  /**
+   * The time that passed the filter.
+   */
+  uint64_t total_ns;
+  /**
+   * Time in `<other>` that the filter could not see into. It is in no row, though some of it may belong there.
+   */
+  uint64_t unseen_ns;
+  /**
+   * The blocks that could not be read.
+   */
+  uint64_t damaged_blocks;
+  /**
+   * Why files of history could not be read, or NULL. It is valid until the rows are closed.
+   */
+  const char *unreadable;
+} waitscope_coverage;
 
 /**
  * One record. This struct never grows. Skip a record whose kind is no `WAITSCOPE_RECORD_` constant: it holds
@@ -1169,6 +1241,29 @@ bool waitscope_calls_resuming(void);
 void waitscope_calls_end_wait(void);
 
 /**
+ * Says what rows from `waitscope_history_ask` cover. It is complete once the status of the rows is `WAITSCOPE_END`.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_rows_coverage(struct waitscope_rows *rows,
+                                              struct waitscope_coverage *coverage);
+
+/**
+ * Gives one of the first thousand stretches within that period that nobody watched, or that were damaged. They
+ * count from 0; past the last, the status is `WAITSCOPE_END`.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_rows_gap(struct waitscope_rows *rows,
+                                         size_t number,
+                                         int64_t *since_ns,
+                                         int64_t *until_ns);
+
+/**
  * Opens a cursor before the first record that the session wrote.
  *
  * # Safety
@@ -1287,6 +1382,55 @@ enum waitscope_status waitscope_execution_take_slow(struct waitscope_writer *wri
                                                     struct waitscope_slow_execution *execution);
 
 /**
+ * Opens the history in a reader's segment, joined to that on its data directory's disk.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_history_open(struct waitscope_reader *reader,
+                                             struct waitscope_history **history);
+
+/**
+ * Opens a data directory's history, whether or not its server runs. With none, the status is
+ * `WAITSCOPE_NO_SEGMENT`.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_history_open_data_directory(const char *data_directory,
+                                                            struct waitscope_history **history);
+
+/**
+ * Opens a folder of history files, such as a copy from another machine. With none in it, the status is
+ * `WAITSCOPE_NO_SEGMENT`.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_history_open_folder(const char *folder, struct waitscope_history **history);
+
+/**
+ * Closes the history. Rows that were opened through it stay usable.
+ */
+enum waitscope_status waitscope_history_close(struct waitscope_history *history);
+
+/**
+ * Reads a `WAITSCOPE_VIEW_` that is about a window. The rows are worked out as they are read, in bounded memory,
+ * and no longer need the question. A filter, a grouping or a step that the view cannot apply is refused.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_history_ask(struct waitscope_history *history,
+                                            uint32_t view,
+                                            struct waitscope_question *question,
+                                            struct waitscope_rows **rows);
+
+/**
  * Becomes the segment's monitor.
  *
  * # Safety
@@ -1349,6 +1493,63 @@ enum waitscope_status waitscope_monitor_report(struct waitscope_monitor *monitor
  */
 enum waitscope_status waitscope_monitor_set_lock_manager(struct waitscope_monitor *monitor,
                                                          const struct waitscope_lock_manager *manager);
+
+/**
+ * Makes a question about everything from `since_ns` up to `until_ns`, which are nanoseconds since 1970.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_question_open(int64_t since_ns,
+                                              int64_t until_ns,
+                                              struct waitscope_question **question);
+
+/**
+ * Frees the question.
+ */
+enum waitscope_status waitscope_question_close(struct waitscope_question *question);
+
+/**
+ * Tells the load apart by one more dimension: `type`, `event`, `query`, `database`, `user`, `application`,
+ * `client`, `backend_type` or `session`.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_question_group_by(struct waitscope_question *question, const char *dimension);
+
+/**
+ * Keeps only the work that has this value in a dimension, or in `pid`. Several values for one dimension are
+ * alternatives. The empty value stands for work that has no query id, database and so on.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_question_filter(struct waitscope_question *question,
+                                                const char *dimension,
+                                                const char *value);
+
+/**
+ * Divides the load into steps of a second or more, of which one starts at `align_ns`, such as a local midnight.
+ */
+enum waitscope_status waitscope_question_set_step(struct waitscope_question *question,
+                                                  uint64_t step_ns,
+                                                  int64_t align_ns);
+
+/**
+ * Leaves all work but that of these roles out of the rows and the coverage. Work whose role is not known is left
+ * out too.
+ *
+ * # Safety
+ *
+ * `roles` is NULL, or points to `count` of them.
+ */
+enum waitscope_status waitscope_question_only_roles(struct waitscope_question *question,
+                                                    const uint32_t *roles,
+                                                    size_t count);
 
 /**
  * Opens a segment's file, read-only.
@@ -1441,6 +1642,12 @@ enum waitscope_status waitscope_rows_find_column(struct waitscope_rows *rows,
  * Moves to the first or the next row. After the last, the status is `WAITSCOPE_END`.
  */
 enum waitscope_status waitscope_rows_next(struct waitscope_rows *rows);
+
+/**
+ * The same, but after a short while without a row the status is `WAITSCOPE_NOT_YET`. So a caller can give up on a
+ * long answer from history, by closing the rows.
+ */
+enum waitscope_status waitscope_rows_try_next(struct waitscope_rows *rows);
 
 /**
  * Gives one value of the current row.

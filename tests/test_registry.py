@@ -51,7 +51,8 @@ def views(module_cluster):
 
 def test_each_sql_object_has_the_declared_columns_and_types(views, cluster):
     for name, columns in views.items():
-        place = name if cluster.value("SELECT to_regclass(%s)", name) else f"{name}(NULL)"
+        required = cluster.column("SELECT pronargs - pronargdefaults FROM pg_proc WHERE proname = %s", name)
+        place = f"{name}({', '.join(['NULL'] * required[0])})" if required else name
         given = cluster.observer.connection.execute(f"SELECT * FROM {place}").description
         declared = [(column.name.decode(), column.type.decode()) for column in columns]
         assert [(column.name, column.type_display) for column in given] == declared, name

@@ -63,3 +63,37 @@ CREATE VIEW waitscope_warnings AS SELECT * FROM waitscope_read_warnings();
 COMMENT ON FUNCTION waitscope_read_warnings IS 'The rows of waitscope_warnings.';
 COMMENT ON VIEW waitscope_warnings IS 'Each way in which the figures are incomplete, and what to do. Ordinarily empty.';
 GRANT SELECT ON waitscope_warnings TO PUBLIC;
+
+-- A window ends at the start of the statement, not of the transaction, so that asking again shows what is new.
+
+CREATE FUNCTION waitscope_load(
+    since timestamptz DEFAULT statement_timestamp() - interval '1 hour', until timestamptz DEFAULT statement_timestamp(),
+    group_by text[] DEFAULT '{event}', step interval DEFAULT NULL, filter jsonb DEFAULT NULL,
+    OUT at timestamptz, OUT interval_ms float8, OUT wait_event_type text, OUT wait_event text,
+    OUT queryid int8, OUT query text, OUT datname text, OUT usename text, OUT application_name text,
+    OUT client_addr text, OUT backend_type text, OUT session_id int8, OUT pid int4, OUT other bool,
+    OUT calls int8, OUT total_ms float8, OUT active_sessions float8, OUT on_cpu_ms float8, OUT run_queue_ms float8,
+    OUT in_statement bool, OUT started_at timestamptz)
+RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_load_1_1' LANGUAGE C PARALLEL RESTRICTED;
+COMMENT ON FUNCTION waitscope_load IS 'Who spent how long on what in a window, by any dimensions and in any steps.';
+
+CREATE FUNCTION waitscope_queries_between(
+    since timestamptz DEFAULT statement_timestamp() - interval '1 hour', until timestamptz DEFAULT statement_timestamp(),
+    filter jsonb DEFAULT NULL,
+    OUT dbid oid, OUT datname text, OUT userid oid, OUT usename text, OUT queryid int8, OUT query text,
+    OUT executions int8, OUT errors int8, OUT total_ms float8, OUT wait_ms float8, OUT on_cpu_ms float8,
+    OUT run_queue_ms float8, OUT p50_ms float8, OUT p95_ms float8, OUT p99_ms float8, OUT max_ms float8,
+    OUT worker bool, OUT other bool, OUT started_at timestamptz, OUT at timestamptz, OUT interval_ms float8,
+    OUT quantiles_since timestamptz, OUT quantiles_until timestamptz, OUT quantiles_of int8)
+RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_queries_between_1_1' LANGUAGE C PARALLEL RESTRICTED;
+COMMENT ON FUNCTION waitscope_queries_between IS 'Each query''s executions, errors, time and latency in a window.';
+
+CREATE FUNCTION waitscope_waits_between(
+    since timestamptz DEFAULT statement_timestamp() - interval '1 hour', until timestamptz DEFAULT statement_timestamp(),
+    OUT backend_type text, OUT wait_event_type text, OUT wait_event text,
+    OUT calls int8, OUT total_ms float8, OUT max_ms float8, OUT p50_ms float8, OUT p95_ms float8,
+    OUT p99_ms float8, OUT histogram int8[], OUT idle_calls int8, OUT idle_ms float8,
+    OUT idle_in_transaction_calls int8, OUT idle_in_transaction_ms float8,
+    OUT started_at timestamptz, OUT at timestamptz, OUT interval_ms float8)
+RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_waits_between_1_1' LANGUAGE C PARALLEL RESTRICTED ROWS 100;
+COMMENT ON FUNCTION waitscope_waits_between IS 'The waits that finished in a window, by backend type and event. For pg_read_all_stats.';

@@ -19,7 +19,7 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
-#include "extension.h"
+#include "views.h"
 
 /* Where an attribute of the result comes from. */
 typedef struct ViewColumn
@@ -35,6 +35,7 @@ typedef struct ViewScan
 	ViewColumn *columns;		/* one for each attribute */
 	waitscope_rows *rows;		/* NULL if there are none that the user may see */
 	MemoryContextCallback closer;
+	WsQuestion *question;		/* for a view of a window, if the user may see any of it */
 	bool		sees_session;	/* may the user see the one session asked for? */
 } ViewScan;
 
@@ -89,6 +90,7 @@ may_see(const ViewScan *scan, uint32 audience, size_t role_column)
 	switch (audience)
 	{
 		case WAITSCOPE_AUDIENCE_EVERYONE:
+		case WAITSCOPE_AUDIENCE_SUMMED_ROLES:	/* the question names the user's roles */
 			return true;
 		case WAITSCOPE_AUDIENCE_STATISTICS:
 			return may_see_role(InvalidOid);
@@ -133,7 +135,7 @@ to_datum(const waitscope_value *value, Form_pg_attribute attribute)
 	if (type == TIDOID && given == WAITSCOPE_TYPE_TEXT)
 		return DirectFunctionCall1(tidin, CStringGetDatum(value->text));
 	if (type == TIMESTAMPTZOID && given == WAITSCOPE_TYPE_TIME)
-		return TimestampTzGetDatum(value->integer / 1000 - WS_UNIX_TO_POSTGRES_USECS);
+		return TimestampTzGetDatum(ws_timestamp_of(value->integer));
 	if (type == INT8ARRAYOID && given == WAITSCOPE_TYPE_COUNTS)
 		return counts_to_array(value);
 	ereport(ERROR,
@@ -233,11 +235,20 @@ find_column(uint32 view, const char *name, size_t first)
 			 errhint("Restart the server if waitscope has been upgraded since it started.")));
 }
 
+static void
+close_scan(void *scan)
+{
+	if (((ViewScan *) scan)->rows != NULL)
+		waitscope_rows_close(((ViewScan *) scan)->rows);
+}
+
 static ViewScan *
 begin_scan(uint32 view, TupleDesc descriptor)
 {
 	ViewScan   *scan = palloc0(sizeof(ViewScan));
 
+	scan->closer = (MemoryContextCallback) {.func = close_scan,.arg = scan};
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, &scan->closer);
 	scan->view = view;
 	scan->declared.size = sizeof(scan->declared);
 	ws_check(waitscope_view_describe(view, &scan->declared));
@@ -245,12 +256,6 @@ begin_scan(uint32 view, TupleDesc descriptor)
 	for (int i = 0; i < descriptor->natts; i++)
 		scan->columns[i] = find_column(view, NameStr(TupleDescAttr(descriptor, i)->attname), i);
 	return scan;
-}
-
-static void
-close_scan(void *scan)
-{
-	waitscope_rows_close(((ViewScan *) scan)->rows);
 }
 
 /* Leaves the scan without rows if there is nothing that the user may see. */
@@ -272,11 +277,27 @@ open_rows(ViewScan *scan, FunctionCallInfo fcinfo)
 		return;
 	ws_publish_custom_names();
 	status = waitscope_rows_open(reader(), scan->view, session_id, &scan->rows);
-	if (status == WAITSCOPE_NO_SUCH_SESSION || status == WAITSCOPE_NO_RING)
+	if (status != WAITSCOPE_NO_SUCH_SESSION && status != WAITSCOPE_NO_RING)
+		ws_check(status);
+}
+
+/* The same for a view of a window.  Bad arguments are refused, whoever gives them. */
+static void
+ask_history(ViewScan *scan, FunctionCallInfo fcinfo)
+{
+	WsQuestion *question = ws_question_of(fcinfo, may_see_role(InvalidOid));
+	waitscope_history *history;
+	waitscope_status status;
+
+	if (!may_see(scan, scan->declared.audience, 0))
 		return;
+	scan->question = question;
+	if (ws_segment == NULL)
+		return;
+	ws_check(waitscope_history_open(reader(), &history));
+	status = waitscope_history_ask(history, scan->view, question->handle, &scan->rows);
+	waitscope_history_close(history);
 	ws_check(status);
-	scan->closer = (MemoryContextCallback) {.func = close_scan,.arg = scan};
-	MemoryContextRegisterResetCallback(CurrentMemoryContext, &scan->closer);
 }
 
 static bool
@@ -287,7 +308,9 @@ next_row(const ViewScan *scan)
 		waitscope_status status;
 
 		CHECK_FOR_INTERRUPTS();
-		status = waitscope_rows_next(scan->rows);
+		status = waitscope_rows_try_next(scan->rows);
+		if (status == WAITSCOPE_NOT_YET)
+			continue;
 		if (status == WAITSCOPE_NO_SUCH_SESSION)
 			ereport(WARNING, (errmsg("waitscope: the orphan was freed while it was read, so its rows are incomplete")));
 		if (status == WAITSCOPE_END || status == WAITSCOPE_NO_SUCH_SESSION)
@@ -299,7 +322,7 @@ next_row(const ViewScan *scan)
 }
 
 static Datum
-read_view(FunctionCallInfo fcinfo, uint32 view)
+read_view(FunctionCallInfo fcinfo, uint32 view, void (*open) (ViewScan *, FunctionCallInfo))
 {
 	FuncCallContext *call;
 	ViewScan   *scan;
@@ -315,7 +338,7 @@ read_view(FunctionCallInfo fcinfo, uint32 view)
 			elog(ERROR, "return type must be a row type");
 		BlessTupleDesc(call->tuple_desc);
 		call->user_fctx = begin_scan(view, call->tuple_desc);
-		open_rows(call->user_fctx, fcinfo);
+		open(call->user_fctx, fcinfo);
 		MemoryContextSwitchTo(caller);
 	}
 	call = SRF_PERCALL_SETUP();
@@ -329,13 +352,17 @@ read_view(FunctionCallInfo fcinfo, uint32 view)
 
 		SRF_RETURN_NEXT(call, row);
 	}
+	if (scan->question != NULL)
+		ws_report_coverage(scan->question, scan->rows);
 	SRF_RETURN_DONE(call);
 }
 
-#define VIEW_FUNCTION(name, view) \
+#define ROWS_FUNCTION(name, view, open) \
 	PG_FUNCTION_INFO_V1(name); \
-	Datum name(PG_FUNCTION_ARGS) { return read_view(fcinfo, view); } \
+	Datum name(PG_FUNCTION_ARGS) { return read_view(fcinfo, view, open); } \
 	extern int no_such_variable
+#define VIEW_FUNCTION(name, view) ROWS_FUNCTION(name, view, open_rows)
+#define WINDOW_FUNCTION(name, view) ROWS_FUNCTION(name, view, ask_history)
 
 VIEW_FUNCTION(waitscope_info_1_0, WAITSCOPE_VIEW_INFO);
 VIEW_FUNCTION(waitscope_sessions_1_0, WAITSCOPE_VIEW_SESSIONS);
@@ -347,3 +374,6 @@ VIEW_FUNCTION(waitscope_query_waits_1_0, WAITSCOPE_VIEW_QUERY_WAITS);
 VIEW_FUNCTION(waitscope_history_1_0, WAITSCOPE_VIEW_HISTORY);
 VIEW_FUNCTION(waitscope_blockers_1_0, WAITSCOPE_VIEW_BLOCKERS);
 VIEW_FUNCTION(waitscope_warnings_1_1, WAITSCOPE_VIEW_WARNINGS);
+WINDOW_FUNCTION(waitscope_load_1_1, WAITSCOPE_VIEW_LOAD);
+WINDOW_FUNCTION(waitscope_queries_between_1_1, WAITSCOPE_VIEW_QUERIES_BETWEEN);
+WINDOW_FUNCTION(waitscope_waits_between_1_1, WAITSCOPE_VIEW_WAITS_BETWEEN);

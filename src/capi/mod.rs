@@ -16,11 +16,14 @@ macro_rules! same_codes {
 
 mod boundary;
 mod calls;
+mod coverage;
 mod cursor;
 mod execution;
 mod handles;
+mod history;
 mod monitor;
 mod pointers;
+mod question;
 mod reader;
 mod rows;
 mod segment;

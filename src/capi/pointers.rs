@@ -8,8 +8,11 @@ use std::ptr::NonNull;
 
 use super::status::CResult;
 use crate::Error;
+use crate::format::plain::readable;
+use crate::model::Text;
 
 const NULL: Error = Error::InvalidArgument("a pointer that is needed is NULL");
+const MAX_UTF8_BYTES: usize = 1024;
 
 /// A place for a result. It is checked before the work, and written only once that has succeeded.
 pub(super) struct Output<T>(NonNull<T>);
@@ -91,6 +94,17 @@ pub(super) unsafe fn optional_text<'a>(text: *const c_char) -> Option<&'a [u8]> 
 pub(super) unsafe fn text<'a>(text: *const c_char) -> &'a [u8] {
     // SAFETY: passed on from the caller.
     unsafe { optional_text(text) }.unwrap_or_default()
+}
+
+/// Text that is needed. What is not UTF-8 is spelled as the rows spell it.
+pub(super) unsafe fn utf8(text: *const c_char) -> CResult<Text> {
+    // SAFETY: passed on from the caller.
+    let bytes = unsafe { optional_text(text) }.ok_or(NULL)?;
+    if bytes.len() > MAX_UTF8_BYTES {
+        return Err(Error::InvalidArgument("a name or a value is longer than 1,024 bytes").into());
+    }
+    crate::headroom::ensure()?;
+    Ok(readable(bytes))
 }
 
 pub(super) unsafe fn optional_path<'a>(path: *const c_char) -> Option<&'a Path> {

@@ -7,11 +7,14 @@ use super::boundary::guard;
 use super::handles::{self, Handle};
 use super::pointers::{Output, SizedOutput, text};
 use super::reader::waitscope_reader;
-use super::status::waitscope_status::{self, WAITSCOPE_END};
+use super::status::CResult;
+use super::status::waitscope_status::{self, WAITSCOPE_END, WAITSCOPE_NOT_YET};
+use crate::history::{Coverage, Progress};
 use crate::rows::Value;
-use crate::rows::registry::{self, Request, Stream};
+use crate::rows::registry::{self, Request, View};
+use crate::rows::stream::Stream;
 use crate::units::SessionId;
-use crate::{Error, Reader, Result};
+use crate::{Error, Result};
 
 /// One reading of a view. Its columns are those of the SQL object of the same name; later releases may add
 /// more, so find them by name. One thread at a time may use it.
@@ -53,9 +56,11 @@ pub struct waitscope_value {
 
 pub(super) struct Rows {
     names: Vec<CString>,
-    source: Stream,
+    source: Box<dyn Stream>,
     /// The current row, with each text as C wants it.
     current: Vec<(Value, Option<CString>)>,
+    /// The coverage's, once it has been asked for.
+    unreadable: Option<CString>,
 }
 
 impl Handle for waitscope_rows {
@@ -63,14 +68,36 @@ impl Handle for waitscope_rows {
 }
 
 impl Rows {
-    fn open(reader: &Reader, view: u32, id: SessionId) -> Result<Self> {
+    pub fn new(view: &View, source: Box<dyn Stream>) -> Self {
+        let names = view.fields.iter().filter_map(|field| CString::new(field.name).ok()).collect();
+        Self { names, source, current: Vec::new(), unreadable: None }
+    }
+
+    /// Takes one short step, and says whether that came to a row.
+    fn advance(&mut self) -> CResult<bool> {
+        self.current.clear();
         crate::headroom::ensure()?;
-        let view = registry::view(view)?;
-        Ok(Self {
-            names: view.fields.iter().filter_map(|field| CString::new(field.name).ok()).collect(),
-            source: (view.read)(reader, &Request { session: id })?,
-            current: Vec::new(),
-        })
+        let values = match self.source.advance()? {
+            Progress::Row(values) => values,
+            Progress::NotYet => return Ok(false),
+            Progress::End => return Err(WAITSCOPE_END.into()),
+        };
+        self.current.extend(values.into_iter().map(|value| {
+            let text = if let Value::Text(text) = &value { CString::new(text.as_bytes()).ok() } else { None };
+            (value, text)
+        }));
+        Ok(true)
+    }
+
+    pub fn coverage(&self) -> Result<&Coverage> {
+        self.source.coverage().ok_or(Error::InvalidArgument("only rows from history have a coverage"))
+    }
+
+    pub fn unreadable(&mut self) -> Result<*const c_char> {
+        if self.unreadable.is_none() {
+            self.unreadable = self.coverage()?.unreadable.as_ref().and_then(|why| CString::new(&**why).ok());
+        }
+        Ok(self.unreadable.as_ref().map_or(std::ptr::null(), |why| why.as_ptr()))
     }
 }
 
@@ -92,7 +119,10 @@ pub unsafe extern "C" fn waitscope_rows_open(
         let reader = handles::get(reader)?;
         // SAFETY: the caller's promise.
         let output = unsafe { Output::new(rows) }?;
-        output.write(handles::open(Mutex::new(Rows::open(&reader, view, SessionId(session_id))?))?)
+        crate::headroom::ensure()?;
+        let view = registry::view(view)?;
+        let source = view.read(&reader, &Request { session: SessionId(session_id) })?;
+        output.write(handles::open(Mutex::new(Rows::new(&view, source)))?)
     })
 }
 
@@ -146,17 +176,17 @@ pub unsafe extern "C" fn waitscope_rows_find_column(
 pub extern "C" fn waitscope_rows_next(rows: *mut waitscope_rows) -> waitscope_status {
     guard(|| {
         handles::with(rows, |rows| {
-            rows.current.clear();
-            crate::headroom::ensure()?;
-            let values = rows.source.next().ok_or(WAITSCOPE_END)??;
-            rows.current.extend(values.into_iter().map(|value| {
-                let text =
-                    if let Value::Text(text) = &value { CString::new(text.as_bytes()).ok() } else { None };
-                (value, text)
-            }));
+            while !rows.advance()? {}
             Ok(())
         })
     })
+}
+
+/// The same, but after a short while without a row the status is `WAITSCOPE_NOT_YET`. So a caller can give up on a
+/// long answer from history, by closing the rows.
+#[unsafe(no_mangle)]
+pub extern "C" fn waitscope_rows_try_next(rows: *mut waitscope_rows) -> waitscope_status {
+    guard(|| handles::with(rows, |rows| if rows.advance()? { Ok(()) } else { Err(WAITSCOPE_NOT_YET.into()) }))
 }
 
 /// Gives one value of the current row.

@@ -17,6 +17,8 @@ pub enum waitscope_status {
     WAITSCOPE_END = 1,
     /// No failure: the query has no row, or no text, yet. Call `waitscope_execution_add_query`.
     WAITSCOPE_NEW_QUERY = 2,
+    /// No failure: some work was done, and there is no row yet. Call again.
+    WAITSCOPE_NOT_YET = 3,
     /// A pointer is NULL, or a value is out of range.
     WAITSCOPE_INVALID_ARGUMENT = 10,
     /// The handle is NULL, closed or of another type; or it is a writer of another thread or process.
@@ -31,7 +33,7 @@ pub enum waitscope_status {
     WAITSCOPE_DAMAGED = 15,
     /// The file or link may have been put there by someone else.
     WAITSCOPE_UNTRUSTED = 16,
-    /// The data directory leads to no segment.
+    /// The data directory leads to no segment, or a directory to no history.
     WAITSCOPE_NO_SEGMENT = 17,
     /// The segment is at its memory limit.
     WAITSCOPE_FULL = 18,
@@ -57,6 +59,7 @@ const MESSAGES: &[(waitscope_status, &CStr)] = &[
     (WAITSCOPE_OK, c"success"),
     (WAITSCOPE_END, c"nothing more to read"),
     (WAITSCOPE_NEW_QUERY, c"the query is new"),
+    (WAITSCOPE_NOT_YET, c"no row yet"),
     (WAITSCOPE_INVALID_ARGUMENT, c"an argument is NULL or out of range"),
     (WAITSCOPE_INVALID_HANDLE, c"the handle is NULL, closed, of another type, or another thread's"),
     (WAITSCOPE_IO_ERROR, c"an operation on a file failed"),
@@ -109,7 +112,9 @@ impl Failure {
         // A message that does not fit is cut short.
         let mut room = &mut text[..LAST_ERROR_BYTES - 1];
         let status = match self {
-            Self::Status(status @ (WAITSCOPE_END | WAITSCOPE_NEW_QUERY)) => return status,
+            Self::Status(status @ (WAITSCOPE_END | WAITSCOPE_NEW_QUERY | WAITSCOPE_NOT_YET)) => {
+                return status;
+            }
             Self::Status(status) => {
                 let _ = room.write_all(message(status as i32).to_bytes());
                 status

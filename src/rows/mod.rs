@@ -10,6 +10,7 @@ mod info;
 mod queries;
 pub(crate) mod registry;
 mod sessions;
+pub(crate) mod stream;
 mod trace;
 mod value;
 mod waits;

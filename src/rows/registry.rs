@@ -3,8 +3,10 @@
 use super::declaration::{Audience, Declared, Field};
 use super::history::HistoryRow;
 use super::queries::QueryWaits;
-use super::value::Value;
-use super::waits::{ClusterWaits, SessionWaits};
+use super::stream::{Answered, Listed, Stream};
+use super::waits::{ClusterWaits, SessionWaits, WindowWaits};
+use super::windows::WindowQuery;
+use crate::history::{Question, Store};
 use crate::model::{Executions, Session};
 use crate::reader::{Overview, Reader};
 use crate::units::SessionId;
@@ -30,6 +32,12 @@ pub const WAITSCOPE_VIEW_HISTORY: u32 = 8;
 pub const WAITSCOPE_VIEW_BLOCKERS: u32 = 9;
 /// `waitscope_warnings`.
 pub const WAITSCOPE_VIEW_WARNINGS: u32 = 10;
+/// `waitscope_load`, for `waitscope_history_ask`.
+pub const WAITSCOPE_VIEW_LOAD: u32 = 11;
+/// `waitscope_queries_between`, for `waitscope_history_ask`. It takes no grouping and no step.
+pub const WAITSCOPE_VIEW_QUERIES_BETWEEN: u32 = 12;
+/// `waitscope_waits_between`, likewise. It can be filtered by `type`, `event` and `backend_type` only.
+pub const WAITSCOPE_VIEW_WAITS_BETWEEN: u32 = 13;
 
 /// The view with this number.
 pub(crate) fn view(number: u32) -> Result<View> {
@@ -63,6 +71,15 @@ pub(crate) fn view(number: u32) -> Result<View> {
         }),
         WAITSCOPE_VIEW_BLOCKERS => View::new("blockers", |reader, _| Ok(all(reader.blocker_entries()?))),
         WAITSCOPE_VIEW_WARNINGS => View::new("warnings", |reader, _| Ok(all(reader.warnings()?))),
+        WAITSCOPE_VIEW_LOAD => View::of_window("load", |store, question| {
+            Ok(Answered::new(question.load(store)?, |row| vec![row]))
+        }),
+        WAITSCOPE_VIEW_QUERIES_BETWEEN => View::of_window("queries_between", |store, question| {
+            Ok(Answered::new(undivided(question)?.queries(store)?, |totals| vec![WindowQuery(totals)]))
+        }),
+        WAITSCOPE_VIEW_WAITS_BETWEEN => View::of_window("waits_between", |store, question| {
+            Ok(Answered::new(undivided(question)?.waits(store)?, |totals| WindowWaits::of(&totals).collect()))
+        }),
         _ => return Err(Error::InvalidArgument("the view is no WAITSCOPE_VIEW_ constant")),
     })
 }
@@ -73,10 +90,13 @@ pub(crate) struct Request {
     pub session: SessionId,
 }
 
-/// The values of one row after another.
-pub(crate) type Stream = Box<dyn Iterator<Item = Result<Vec<Value>>> + Send>;
+type Reading = Result<Box<dyn Stream>>;
+type Read<From, Asked> = Box<dyn Fn(&From, &Asked) -> Reading>;
 
-type Read = dyn Fn(&Reader, &Request) -> Result<Stream>;
+enum Source {
+    Segment(Read<Reader, Request>),
+    History(Read<Store, Question>),
+}
 
 /// A kind of row, and how to read it.
 pub(crate) struct View {
@@ -84,7 +104,7 @@ pub(crate) struct View {
     pub name: &'static str,
     pub fields: &'static [Field],
     pub audience: Audience,
-    pub read: Box<Read>,
+    source: Source,
 }
 
 impl View {
@@ -93,16 +113,46 @@ impl View {
     where
         I: Iterator<Item = Result<R>> + Send + 'static,
     {
-        let read = Box::new(move |reader: &Reader, request: &Request| -> Result<Stream> {
-            Ok(Box::new(read(reader, request)?.map(|row| Ok(row?.values().collect()))))
-        });
-        Self { name, fields: R::FIELDS, audience: R::AUDIENCE, read }
+        let source =
+            Source::Segment(Box::new(move |reader, request| Ok(Box::new(Listed(read(reader, request)?)))));
+        Self { name, fields: R::FIELDS, audience: R::AUDIENCE, source }
+    }
+
+    fn of_window<T: Send + 'static, R: Declared + Send>(
+        name: &'static str,
+        ask: fn(&Store, &Question) -> Result<Answered<T, R>>,
+    ) -> Self {
+        let source = Source::History(Box::new(move |store, question| Ok(Box::new(ask(store, question)?))));
+        Self { name, fields: R::FIELDS, audience: R::AUDIENCE, source }
+    }
+
+    pub fn read(&self, reader: &Reader, request: &Request) -> Reading {
+        match &self.source {
+            Source::Segment(read) => read(reader, request),
+            Source::History(_) => {
+                Err(Error::InvalidArgument("this view needs a window; use waitscope_history_ask"))
+            }
+        }
+    }
+
+    pub fn ask(&self, store: &Store, question: &Question) -> Reading {
+        match &self.source {
+            Source::History(ask) => ask(store, question),
+            Source::Segment(_) => {
+                Err(Error::InvalidArgument("this view has no window; use waitscope_rows_open"))
+            }
+        }
     }
 
     /// The number of the column with this name.
     pub fn column(&self, name: &[u8]) -> Option<usize> {
         self.fields.iter().position(|field| field.name.as_bytes() == name)
     }
+}
+
+fn undivided(question: &Question) -> Result<&Question> {
+    let is_whole = question.group_by.is_empty() && question.step.is_none();
+    is_whole.then_some(question).ok_or(Error::InvalidArgument("only the load takes a grouping or a step"))
 }
 
 fn all<R>(rows: impl IntoIterator<Item = R>) -> impl Iterator<Item = Result<R>> {
