@@ -12,4 +12,5 @@ mod sum;
 pub(crate) mod thin;
 
 pub use ask::*;
+pub use model::Origin;
 pub use read::store::Store;

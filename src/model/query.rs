@@ -40,6 +40,11 @@ pub struct Query {
 }
 
 impl Query {
+    /// Stands in place of what was too small to keep.
+    pub(crate) const OTHER: &str = "<other>";
+    /// Stands for the text of the executions that had no id.
+    pub(crate) const NO_ID: &str = "<no query id>";
+
     /// The time that the executions took.
     pub fn elapsed(&self) -> Nanos {
         self.cpu + self.waits.iter().map(|wait| wait.total).sum()

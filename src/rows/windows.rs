@@ -2,8 +2,18 @@
 
 use super::declaration::{Audience, row};
 use super::value::Value;
-use crate::history::{CellRow, LoadChange, LoadRow, QueryTotals};
+use crate::history::{CellRow, Dimension, Group, LoadChange, LoadRow, QueryTotals};
+use crate::model::{Query, Text};
 use crate::units::Nanos;
+
+fn or_other(group: &Group, dimension: Dimension, name: &Option<Text>) -> Option<Text> {
+    if group.lost.contains(&dimension) { Some(Query::OTHER.into()) } else { name.clone() }
+}
+
+fn query_text(group: &Group) -> Option<Text> {
+    let lacks_id = group.in_statement == Some(true) && group.queryid.is_none();
+    if lacks_id { Some(Query::NO_ID.into()) } else { or_other(group, Dimension::Query, &group.query) }
+}
 
 row!(LoadRow, Audience::SummedRoles, |row| {
     "at": Time => row.period.window.until,
@@ -11,12 +21,12 @@ row!(LoadRow, Audience::SummedRoles, |row| {
     "wait_event_type": Text => row.group.wait_event_type.clone(),
     "wait_event": Text => row.group.wait_event.clone(),
     "queryid": Int8 => row.group.queryid.map(Value::QueryId),
-    "query": Text => row.group.query.clone(),
-    "datname": Text => row.group.datname.clone(),
-    "usename": Text => row.group.usename.clone(),
-    "application_name": Text => row.group.application_name.clone(),
-    "client_addr": Text => row.group.client_addr.clone(),
-    "backend_type": Text => row.group.backend_type.clone(),
+    "query": Text => query_text(&row.group),
+    "datname": Text => or_other(&row.group, Dimension::Database, &row.group.datname),
+    "usename": Text => or_other(&row.group, Dimension::User, &row.group.usename),
+    "application_name": Text => or_other(&row.group, Dimension::Application, &row.group.application_name),
+    "client_addr": Text => or_other(&row.group, Dimension::Client, &row.group.client_addr),
+    "backend_type": Text => or_other(&row.group, Dimension::BackendType, &row.group.backend_type),
     "session_id": Int8 => row.group.session_id,
     "pid": Int4 => row.group.pid,
     "other": Bool => !row.group.lost.is_empty(),
@@ -103,7 +113,7 @@ row!(CellRow, Audience::Statistics, |row| {
 
 row!(LoadChange, Audience::Statistics, |row| {
     "queryid": Int8 => row.group.queryid.map(Value::QueryId),
-    "query": Text => row.group.query.clone(),
+    "query": Text => query_text(&row.group),
     "in_statement": Bool => row.group.in_statement,
     "other": Bool => !row.group.lost.is_empty(),
     "wait_event_type": Text => row.group.wait_event_type.clone(),

@@ -131,10 +131,9 @@ impl Question {
             for row in answer.by_ref() {
                 let row = row?;
                 let rate = |count: u64| ratio(count as f64, row.period.watched.seconds()).unwrap_or(0.0);
-                let Group { wait_event_type, wait_event, queryid, query, .. } = row.group.clone();
-                let text = query.clone().filter(|_| queryid.is_none());
+                let Group { wait_event_type, wait_event, query, .. } = row.group.clone();
                 let identity =
-                    Group { wait_event_type: None, wait_event: None, query: text, ..row.group.clone() };
+                    Group { wait_event_type: None, wait_event: None, query: None, ..row.group.clone() };
                 let both = queries.entry(identity).or_default();
                 (both.text, both.ran[side]) = (query.or(both.text.take()), true);
                 both.execution_rate[side] += rate(row.executions);

@@ -9,7 +9,7 @@ use super::sieve::ByPlace;
 use crate::Result;
 use crate::history::model::{Cell, Names, Origin, Work};
 use crate::load::QueryKey;
-use crate::model::{EventName, Text};
+use crate::model::EventName;
 use crate::units::{Nanos, SessionId};
 
 /// With more memory than this in labels, or more groups than are allowed, the lightest go to `<other>`.
@@ -20,22 +20,17 @@ const MAX_LABEL_BYTES: usize = 16 << 20;
 pub(super) enum Job {
     Background,
     Query(QueryKey),
-    /// Executions that never got a name, told apart by their text.
-    Unnamed(Option<Text>),
+    /// Executions that have yet to get a name, and so have a database and a role only in their origin.
+    Unnamed,
 }
 
 impl Job {
-    pub fn of(work: &Work, text: &Option<Text>) -> Self {
+    pub fn of(work: &Work) -> Self {
         match work {
             Work::Background => Self::Background,
             Work::Query(key) => Self::Query(*key),
-            Work::Unnamed(_) => Self::Unnamed(text.clone()),
+            Work::Unnamed(_) => Self::Unnamed,
         }
-    }
-
-    /// The text of executions that have nothing else to be known by.
-    pub fn own_text(&self) -> Option<Text> {
-        if let Self::Unnamed(text) = self { text.clone() } else { None }
     }
 }
 
@@ -110,9 +105,9 @@ impl Groups {
             (if events { self.events.add(grouping.event(event), 64).0 } else { LOST }, event.is_cpu())
         })?;
         self.jobs.reserve(names.queries.len())?;
-        self.job_ids = ByPlace::of(only(jobs, &names.queries), LOST, |(work, text)| {
-            let Some(job) = grouping.job(Job::of(work, text)) else { return LOST };
-            let (id, key) = self.jobs.add(job, text.as_ref().map_or(0, |text| text.len()));
+        self.job_ids = ByPlace::of(only(jobs, &names.queries), LOST, |(work, _)| {
+            let Some(job) = grouping.job(Job::of(work)) else { return LOST };
+            let (id, key) = self.jobs.add(job, 0);
             if let Work::Query(own) = work {
                 *key = *own;
             }

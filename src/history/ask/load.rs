@@ -32,7 +32,7 @@ pub struct Group {
     pub in_statement: Option<bool>,
     /// The query's id.
     pub queryid: Option<i64>,
-    /// Its text. Statements that ended before they had an id have only this.
+    /// Its text.
     pub query: Option<Text>,
     /// The database's name, or its number if that is all that is known.
     pub datname: Option<Text>,
@@ -115,7 +115,7 @@ impl Grouping for Question {
         match job {
             Job::Query(key) if key.other || !self.may_show(key.userid) => None,
             Job::Query(key) => Some(Job::Query(QueryKey { queryid: key.queryid, ..QueryKey::default() })),
-            Job::Unnamed(None) => Some(Job::Query(QueryKey::default())),
+            Job::Unnamed => Some(Job::Query(QueryKey::default())),
             job => Some(job),
         }
     }
@@ -190,7 +190,7 @@ impl Load {
             wait_event: event.filter(|_| by_event).map(|event| event.name.clone()),
             in_statement: job.map(|(job, _)| *job != Job::Background),
             queryid: job.and_then(|(job, _)| if let Job::Query(key) = job { key.queryid } else { None }),
-            query: job.and_then(|(job, _)| job.own_text()),
+            query: None,
             datname: origin.datname,
             usename: origin.usename,
             application_name: origin.application_name,

@@ -194,14 +194,14 @@ impl Queries {
         self.groups.add(key, sums)
     }
 
-    /// The row that a group belongs to: its key, and for one with no name its text.
-    fn row_of(&self, group: Key) -> (QueryKey, Option<Text>) {
+    /// The row that a group belongs to.
+    fn row_of(&self, group: Key) -> QueryKey {
         let origin = self.groups.origins.get(group.origin).map(|(origin, ())| origin);
         let (dbid, userid) = origin.map_or((None, None), |origin| (origin.dbid, origin.userid));
         match self.groups.jobs.get(group.job) {
-            Some((Job::Query(key), _)) => (*key, None),
-            Some((Job::Unnamed(text), _)) => (QueryKey { dbid, userid, ..QueryKey::default() }, text.clone()),
-            _ => (QueryKey { other: true, ..QueryKey::default() }, None),
+            Some((Job::Query(key), _)) => *key,
+            Some((Job::Unnamed, _)) => QueryKey { dbid, userid, ..QueryKey::default() },
+            _ => QueryKey { other: true, ..QueryKey::default() },
         }
     }
 
@@ -213,9 +213,9 @@ impl Queries {
                 places.try_reserve(1000)?;
                 crate::headroom::ensure()?;
             }
-            let at = *places.entry(self.row_of(group)).or_insert_with_key(|&(key, _)| {
+            let at = *places.entry(self.row_of(group)).or_insert_with_key(|&key| {
                 let QueryKey { queryid, dbid, userid, worker, other } = key;
-                let text = self.groups.jobs.get(group.job).and_then(|(job, _)| job.own_text());
+                let text = queryid.is_none().then(|| if other { Query::OTHER } else { Query::NO_ID }.into());
                 let query = Query { dbid, userid, queryid, worker, other, text, ..Query::default() };
                 let Origin { datname, usename, .. } = self.known.origin(dbid, userid);
                 rows.push(QueryTotals { query, datname, usename, period, ..QueryTotals::default() });
@@ -274,9 +274,8 @@ impl Summing<QueryTotals> for Queries {
             self.stage = Stage::Giving(rows.into_iter());
             return Ok(());
         };
-        // A row with a text and no id is only a part of what has its key, and `<other>` is not the same everywhere.
-        let has_own = |it: &Query| !it.other && (it.queryid.is_some() || it.text.is_none());
-        let timed = rows.iter().enumerate().filter(|(_, row)| has_own(&row.query)).take(MAX_HISTOGRAMS);
+        // `<other>` is not the same queries everywhere.
+        let timed = rows.iter().enumerate().filter(|(_, row)| !row.query.other).take(MAX_HISTOGRAMS);
         let places: HashMap<_, _> = timed.map(|(at, row)| (QueryKey::of(&row.query), at)).collect();
         let histograms = Histograms::of(places.keys().copied());
         let wanted = Wanted { window: window.into(), ..self.grouping.0.wanted(Latencies::Always)? };

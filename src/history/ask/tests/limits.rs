@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_flood_of_sessions_goes_to_other_and_the_heavy_ones_keep_their_sums() {
-    const MINUTES: u32 = 60;
+    const MINUTES: u32 = 70;
     const EACH: u32 = 4000;
     let (mut made, mut names) = (Made::default(), names());
     for minute in 0..MINUTES {
@@ -36,7 +36,7 @@ fn a_flood_of_sessions_goes_to_other_and_the_heavy_ones_keep_their_sums() {
     let of = |id| rows.iter().find(|row| row.group.session_id == id).unwrap();
     assert_eq!(
         (of(Some(SessionId(0))).time, &of(None).group.lost[..]),
-        (seconds(60), &[Dimension::Session][..])
+        (seconds(MINUTES.into()), &[Dimension::Session][..])
     );
     assert!(of(Some(SessionId(1))).time >= seconds(1));
 }

@@ -183,7 +183,7 @@ fn a_filtered_save_answers_as_the_filter_did() {
 fn work_with_no_query_is_not_other() {
     let mut names = names();
     let unnamed = Work::Unnamed(crate::history::model::ExecutionName { started_at: at(0), pid: 7 });
-    names.queries[0] = (unnamed, Some("LOCK orders".into()));
+    names.queries[0] = (unnamed, None);
     names.queries[1].0 = Work::Query(QueryKey { queryid: None, ..key(1) });
     names.queries[2].0 = Work::Query(QueryKey { other: true, ..QueryKey::default() });
     let lost = Cell { query: OTHER, ..cell(CPU, 0, 0, 1) };
@@ -194,15 +194,13 @@ fn work_with_no_query_is_not_other() {
     let shown = rows
         .iter()
         .map(|it| (it.group.in_statement, it.group.query.as_deref(), it.group.lost.len(), it.time.millis()));
-    let expected = [
-        (Some(false), None, 0, 50.0),
-        (Some(true), Some("LOCK orders"), 0, 40.0),
-        (Some(true), None, 0, 30.0),
-        (None, None, 1, 21.0),
-    ];
+    let expected = [(Some(true), None, 0, 70.0), (Some(false), None, 0, 50.0), (None, None, 1, 21.0)];
     assert_eq!(shown.collect::<Vec<_>>(), expected);
     let first = &queries(&ask(&[], &[]), &store).0[0];
-    assert_eq!((first.query.text.as_deref(), first.usename.as_deref()), (Some("LOCK orders"), Some("role0")));
+    assert_eq!(
+        (first.query.text.as_deref(), first.usename.as_deref()),
+        (Some("<no query id>"), Some("role0"))
+    );
 }
 
 #[test]
