@@ -748,6 +748,29 @@ typedef struct waitscope_slow_execution {
 } waitscope_slow_execution;
 
 /**
+ * Where history is kept on disk, and how much of it.
+ */
+typedef struct waitscope_history_config {
+  /**
+   * `sizeof(waitscope_history_config)`.
+   */
+  size_t size;
+  /**
+   * Absolute, or from the segment's data directory. NULL or empty is `pg_stat_tmp/waitscope.history`. Several
+   * clusters may share one.
+   */
+  const char *directory;
+  /**
+   * Older files are removed. With 0, all are, and nothing is written.
+   */
+  uint64_t retention_seconds;
+  /**
+   * The most that the files take together. At least 1 MB.
+   */
+  uint64_t max_bytes;
+} waitscope_history_config;
+
+/**
  * Somebody that keeps a session waiting. What is 0 or NULL shows as null.
  */
 typedef struct waitscope_blocker {
@@ -1441,7 +1464,19 @@ enum waitscope_status waitscope_monitor_open(struct waitscope_segment *segment,
                                              struct waitscope_monitor **monitor);
 
 /**
- * Closes the monitor.
+ * Has history and the blocker log saved to disk, by a thread that blocks all signals and never calls the host. The
+ * segment must have a data directory. Call it again to change the limits, but not the directory. It does not touch the
+ * disk: what goes wrong there is the warning `history_not_saved`.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_monitor_keep_history(struct waitscope_monitor *monitor,
+                                                     const struct waitscope_history_config *config);
+
+/**
+ * Closes the monitor. If it keeps history on disk, this waits up to 2 s for the rest to be written.
  */
 enum waitscope_status waitscope_monitor_close(struct waitscope_monitor *monitor);
 

@@ -71,7 +71,7 @@ def test_a_crash_restart_keeps_the_segment_and_a_clean_shutdown_removes_it(clust
         cluster.close_clients()
         cluster.stop(mode)
         assert files(cluster) == set()
-        assert list((cluster.datadir / "pg_stat_tmp").glob("waitscope*")) == []
+        assert not any(path.is_symlink() for path in (cluster.datadir / "pg_stat_tmp").iterdir())
         cluster.start()
 
 

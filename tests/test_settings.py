@@ -63,6 +63,9 @@ def test_defaults_and_who_sets_them(cluster):
         "log_min_duration": ("-1", "ms", "superuser"),
         "blockers_after": ("100", "ms", "sighup"),
         "history": ("3600", "s", "postmaster"),
+        "retention": ("2592000", "s", "sighup"),
+        "max_disk": ("1024", "MB", "sighup"),
+        "history_directory": ("pg_stat_tmp/waitscope.history", None, "postmaster"),
     }
     assert 0 < cluster.value("SELECT max_memory_bytes FROM waitscope_info") <= 256 * 2**20
 

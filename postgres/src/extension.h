@@ -82,6 +82,9 @@ extern bool ws_query_text;
 extern int	ws_log_min_duration;
 extern int	ws_blockers_after;
 extern int	ws_history_seconds;
+extern int	ws_retention_seconds;
+extern int	ws_max_disk_mb;
+extern char *ws_history_directory;
 
 /* They run before their variable changes, and must not fail. */
 typedef struct WsAssignHooks

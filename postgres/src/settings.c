@@ -6,6 +6,7 @@
 
 #include <limits.h>
 
+#include "datatype/timestamp.h"
 #include "utils/guc.h"
 
 #include "extension.h"
@@ -24,6 +25,9 @@ bool		ws_query_text = true;
 int			ws_log_min_duration = -1;
 int			ws_blockers_after = 100;
 int			ws_history_seconds = 3600;
+int			ws_retention_seconds = 30 * SECS_PER_DAY;
+int			ws_max_disk_mb = 1024;
+char	   *ws_history_directory = NULL;
 
 static const struct config_enum_entry capture_options[] = {
 	{"off", WAITSCOPE_LEVEL_OFF, false},
@@ -54,6 +58,17 @@ check_max_memory(int *kb, void **extra, GucSource source)
 	if (*kb == -1 || *kb >= MB)
 		return true;
 	GUC_check_errdetail("It must be at least 1MB, or -1 to choose by the free space.");
+	return false;
+}
+
+/* A bare number of days would be taken for seconds, and remove all that is kept. */
+static bool
+check_retention(int *seconds, void **extra, GucSource source)
+{
+	if (*seconds == 0 || *seconds >= SECS_PER_HOUR)
+		return true;
+	GUC_check_errdetail("It must be at least 1h, or 0 to keep nothing on disk.");
+	GUC_check_errhint("Give a unit, as in '30d'.");
 	return false;
 }
 
@@ -111,10 +126,25 @@ ws_define_settings(WsAssignHooks assign)
 							&ws_blockers_after, ws_blockers_after, -1, INT_MAX,
 							PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL, NULL);
 	DefineCustomIntVariable("waitscope.history",
-							"Sets how much load history is kept.",
-							"0 keeps none.",
+							"Sets how much load history is kept in memory.",
+							"0 keeps none, and writes none to disk.",
 							&ws_history_seconds, ws_history_seconds, 0, 7 * 24 * 3600,
 							PGC_POSTMASTER, GUC_UNIT_S, NULL, NULL, NULL);
+	DefineCustomIntVariable("waitscope.retention",
+							"Sets how long history is kept on disk.",
+							"0 writes nothing, and removes what is there.",
+							&ws_retention_seconds, ws_retention_seconds, 0, 3660 * SECS_PER_DAY,
+							PGC_SIGHUP, GUC_UNIT_S, check_retention, NULL, NULL);
+	DefineCustomIntVariable("waitscope.max_disk",
+							"Sets the most that history may take on disk.",
+							"Past that, the oldest is removed.",
+							&ws_max_disk_mb, ws_max_disk_mb, 1, INT_MAX,
+							PGC_SIGHUP, GUC_UNIT_MB, NULL, NULL, NULL);
+	DefineCustomStringVariable("waitscope.history_directory",
+							   "Sets the directory for history on disk.",
+							   "A relative path is in the data directory. Base backups skip the default.",
+							   &ws_history_directory, "pg_stat_tmp/waitscope.history",
+							   PGC_POSTMASTER, GUC_SUPERUSER_ONLY, NULL, NULL, NULL);
 
 #if PG_VERSION_NUM >= 150000
 	MarkGUCPrefixReserved("waitscope");

@@ -3,7 +3,8 @@
  *	  The background worker, which drives the library's monitor.
  *
  * It connects to no database, so it takes no connection slot, runs during
- * recovery, and is never waited for by a signal barrier.
+ * recovery, and is never waited for by a signal barrier.  The library saves
+ * history from a thread of its own, so the worker never waits for the disk.
  */
 #include "postgres.h"
 
@@ -25,6 +26,21 @@
 bool		ws_worker_has_slot = false;
 
 PGDLLEXPORT void waitscope_worker_main(Datum arg);
+
+static void
+apply_settings(waitscope_monitor *monitor)
+{
+	waitscope_history_config config = {
+		.size = sizeof(config),
+		.directory = ws_history_directory,
+		.retention_seconds = ws_retention_seconds,
+		.max_bytes = (uint64) ws_max_disk_mb * 1024 * 1024,
+	};
+
+	ws_publish_query_ids();
+	if (waitscope_monitor_keep_history(monitor, &config) != WAITSCOPE_OK)
+		ereport(LOG, (errmsg("waitscope could not keep history on disk: %s", waitscope_last_error())));
+}
 
 /* Returns how many milliseconds to sleep. */
 static long
@@ -61,7 +77,7 @@ waitscope_worker_main(Datum arg)
 	ws_check(waitscope_monitor_open(ws_segment, &monitor));
 	ws_blockers_start(monitor);
 	MemoryContextSwitchTo(AllocSetContextCreate(TopMemoryContext, "waitscope worker", ALLOCSET_DEFAULT_SIZES));
-	ws_publish_query_ids();
+	apply_settings(monitor);
 
 	while (!ShutdownRequestPending)
 	{
@@ -72,7 +88,7 @@ waitscope_worker_main(Datum arg)
 		{
 			ConfigReloadPending = false;
 			ProcessConfigFile(PGC_SIGHUP);
-			ws_publish_query_ids();
+			apply_settings(monitor);
 		}
 		sleep_ms = do_chores(monitor);
 		MemoryContextReset(CurrentMemoryContext);

@@ -5,13 +5,15 @@ use std::sync::Mutex;
 
 use super::boundary::guard;
 use super::handles::{self, Handle};
-use super::pointers::{Output, read_sized, slice, text};
+use super::pointers::{Output, optional_path, read_sized, slice, text};
 use super::segment::waitscope_segment;
 use super::status::CResult;
 use super::status::waitscope_status::{self, WAITSCOPE_END, WAITSCOPE_OK};
 use crate::Error;
 use crate::format::plain::{Label, ShortStatement};
 use crate::format::record::Subject;
+use crate::history::folder::default_directory;
+use crate::history::write::limits::Limits;
 use crate::monitor::Monitor;
 use crate::monitor::blockers::host::{
     Description, LockCopy, LockManager, Lookup, Process, waitscope_lock_member,
@@ -44,7 +46,51 @@ pub unsafe extern "C" fn waitscope_monitor_open(
     })
 }
 
-/// Closes the monitor.
+/// Where history is kept on disk, and how much of it.
+#[repr(C)]
+pub struct waitscope_history_config {
+    /// `sizeof(waitscope_history_config)`.
+    pub size: usize,
+    /// Absolute, or from the segment's data directory. NULL or empty is `pg_stat_tmp/waitscope.history`. Several
+    /// clusters may share one.
+    pub directory: *const c_char,
+    /// Older files are removed. With 0, all are, and nothing is written.
+    pub retention_seconds: u64,
+    /// The most that the files take together. At least 1 MB.
+    pub max_bytes: u64,
+}
+
+/// Has history and the blocker log saved to disk, by a thread that blocks all signals and never calls the host. The
+/// segment must have a data directory. Call it again to change the limits, but not the directory. It does not touch the
+/// disk: what goes wrong there is the warning `history_not_saved`.
+///
+/// # Safety
+///
+/// Pointers are NULL or valid.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_monitor_keep_history(
+    monitor: *mut waitscope_monitor,
+    config: *const waitscope_history_config,
+) -> waitscope_status {
+    guard(|| {
+        crate::headroom::ensure()?;
+        handles::with(monitor, |monitor| {
+            // SAFETY: the caller's promise, here and below.
+            let waitscope_history_config { directory, retention_seconds, max_bytes, .. } =
+                unsafe { read_sized(config) }?;
+            // SAFETY: as above.
+            let directory = unsafe { optional_path(directory) }.filter(|path| !path.as_os_str().is_empty());
+            if max_bytes < 1 << 20 {
+                return Err(Error::InvalidArgument("history's limit on disk must be at least 1 MB").into());
+            }
+            let limits =
+                Limits { retention: Nanos::from_millis(retention_seconds.saturating_mul(1000)), max_bytes };
+            Ok(monitor.keep_history(directory.unwrap_or(&default_directory()), limits)?)
+        })
+    })
+}
+
+/// Closes the monitor. If it keeps history on disk, this waits up to 2 s for the rest to be written.
 #[unsafe(no_mangle)]
 pub extern "C" fn waitscope_monitor_close(monitor: *mut waitscope_monitor) -> waitscope_status {
     guard(|| handles::close(monitor))

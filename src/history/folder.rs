@@ -21,8 +21,19 @@ pub fn default_directory() -> PathBuf {
     Path::new(LINK_DIRECTORY).join("waitscope.history")
 }
 
-pub fn link(data_directory: &Path) -> PathBuf {
+fn link(data_directory: &Path) -> PathBuf {
     data_directory.join(LINK_DIRECTORY).join("waitscope.history_directory")
+}
+
+/// Lets readers find the history directory, with the server running or not.
+pub fn announce(data_directory: &Path, directory: &Path) -> io::Result<()> {
+    let (link, directory) = (link(data_directory), data_directory.join(directory));
+    let target = (directory != data_directory.join(default_directory())).then_some(directory);
+    if fs::read_link(&link).ok() == target {
+        return Ok(());
+    }
+    let _ = fs::remove_file(&link);
+    target.map_or(Ok(()), |target| std::os::unix::fs::symlink(target, link))
 }
 
 /// The device is left out, since its number may change at a reboot.

@@ -59,6 +59,11 @@ pub fn heads(segment: &Segment, from: u64) -> impl Iterator<Item = (u64, Head)> 
     })
 }
 
+/// The number that the next second gets.
+pub fn next_second(segment: &Segment) -> u64 {
+    heads(segment, 0).map(|(_, head)| head.span.numbers.end).max().unwrap_or(0)
+}
+
 /// A block, unless it has been overwritten since.
 pub fn read(segment: &Segment, position: u64, head: &Head) -> Option<Block> {
     let mut bytes = Vec::new();

@@ -10,6 +10,7 @@ pub(crate) mod read;
 pub(crate) mod recorder;
 mod sum;
 pub(crate) mod thin;
+pub(crate) mod write;
 
 pub use ask::*;
 pub use model::Origin;

@@ -34,11 +34,9 @@ pub struct OpenMinute {
 }
 
 impl OpenMinute {
-    /// Finds it in the log, as a monitor that died left it. Also gives the number of the next second.
-    pub fn recover(segment: &Segment) -> (Self, u64) {
+    /// Finds it in the log, as a monitor that died left it.
+    pub fn recover(segment: &Segment) -> Self {
         let heads: Vec<_> = log::heads(segment, 0).collect();
-        let tiers = heads.iter().filter(|(_, head)| head.kind.is_some_and(Kind::is_tier));
-        let next_second = tiers.map(|(_, head)| head.span.numbers.end).max().unwrap_or(0);
         let open = heads.rsplit(|(_, head)| head.kind == Some(Kind::RecentMinute)).next().unwrap_or_default();
         let mut minute = Self::default();
         for block in open.iter().filter_map(|(position, head)| log::read(segment, *position, head)) {
@@ -54,7 +52,7 @@ impl OpenMinute {
                 }
             }
         }
-        (minute, next_second)
+        minute
     }
 
     fn admits(&self, next: &Span) -> bool {
@@ -98,7 +96,7 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(segment: Arc<Segment>) -> Self {
-        let (minute, next_second) = OpenMinute::recover(&segment);
+        let (minute, next_second) = (OpenMinute::recover(&segment), log::next_second(&segment));
         Self { segment, next_second, minute, told: Told::default(), remainder: 0 }
     }
 

@@ -135,6 +135,8 @@ pub(crate) enum LaterCounter {
     ClockDistrusted = 25,
     /// The earlier segments that are still kept because they cannot be read.
     UnreadableSegments = 26,
+    /// Times that history could not be saved to disk.
+    DiskOutages = 31,
 }
 
 /// All that a segment says of itself.

@@ -63,6 +63,7 @@ pub enum Kind {
     ClockDistrusted,
     HistoryShortened,
     HistoryGaps,
+    HistoryNotSaved,
     BlockerLookupsFailing,
     QueryIdsOff,
     MaxQueriesCut,
@@ -85,6 +86,7 @@ named!(Kind {
     ClockDistrusted => "clock_distrusted",
     HistoryShortened => "history_shortened",
     HistoryGaps => "history_gaps",
+    HistoryNotSaved => "history_not_saved",
     BlockerLookupsFailing => "blocker_lookups_failing",
     QueryIdsOff => "query_ids_off",
     MaxQueriesCut => "max_queries_cut",
@@ -150,6 +152,12 @@ impl Kind {
                 &[History],
                 "The history leaves out times when the background worker was not running, as during a crash \
                  restart. Do not take a gap for a quiet server; the server's log may say what happened.",
+            ),
+            Self::HistoryNotSaved => (
+                &[History, Blockers],
+                "While the disk is full, read-only or slow, history waits in memory, and what that cannot hold \
+                 becomes a gap. See that waitscope.history_directory is the server's own to write to, and that \
+                 its file system has over 1 GB or 5% free; or set waitscope.retention = 0.",
             ),
             Self::BlockerLookupsFailing => (
                 &[Blockers],

@@ -5,6 +5,7 @@ pub mod blockers;
 pub(crate) mod checks;
 mod history;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use blockers::{PERIOD, Watcher};
@@ -12,6 +13,8 @@ use checks::Checks;
 use history::Historian;
 
 use crate::history::recorder::Recorder;
+use crate::history::write::keeper::Keeper;
+use crate::history::write::limits::Limits;
 use crate::segment::Segment;
 use crate::units::{Nanos, Timestamp};
 use crate::{Error, Result};
@@ -22,6 +25,7 @@ pub struct Monitor {
     checks: Checks,
     historian: Historian,
     pub recorder: Recorder,
+    keeper: Option<Keeper>,
     pub watcher: Watcher,
 }
 
@@ -35,7 +39,29 @@ impl Monitor {
             .ok_or(Error::InvalidArgument("the segment already has a monitor"))?;
         let (checks, historian) = Default::default();
         let recorder = Recorder::new(segment.clone());
-        Ok(Self { checks, historian, recorder, watcher: Watcher::new(segment.clone()), segment })
+        Ok(Self {
+            checks,
+            historian,
+            recorder,
+            keeper: None,
+            watcher: Watcher::new(segment.clone()),
+            segment,
+        })
+    }
+
+    /// Has history saved to disk from now on, or changes the limits.
+    pub fn keep_history(&mut self, directory: &Path, limits: Limits) -> Result<()> {
+        match &self.keeper {
+            Some(keeper) if keeper.directory == directory => keeper.set_limits(limits),
+            Some(_) => return Err(Error::InvalidArgument("a monitor's history directory cannot change")),
+            None if self.segment.data_directory().is_none() => {
+                return Err(Error::InvalidArgument(
+                    "only a segment with a data directory has history on disk",
+                ));
+            }
+            None => self.keeper = Keeper::start(self.segment.clone(), directory.into(), limits),
+        }
+        Ok(())
     }
 
     /// Does what is due, and says how long to sleep.
@@ -56,6 +82,7 @@ impl Monitor {
             segment.header().heartbeat.set(now.0);
         }
         self.historian.tick(segment);
+        self.keeper.iter_mut().for_each(Keeper::tick);
         let next_wait = self.watcher.look(blockers_after).unwrap_or(PERIOD);
         next_wait.min(Nanos(PERIOD.0 - Timestamp::now().0 as u64 % PERIOD.0))
     }
@@ -64,6 +91,7 @@ impl Monitor {
 impl Drop for Monitor {
     fn drop(&mut self) {
         self.recorder.close_minute();
+        self.keeper = None;
         let mutex = &self.segment.header().monitor;
         mutex.unlock();
         if mutex.is_held() {

@@ -14,7 +14,7 @@ pub const LINK_DIRECTORY: &str = "pg_stat_tmp";
 pub fn system_identifier(data_directory: &Path) -> io::Result<u64> {
     let mut field = [0; 8];
     match std::fs::File::open(data_directory.join("global/pg_control")) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        Err(error) if error.raw_os_error() == Some(libc::ENOENT) => {}
         opened => opened?.read_exact(&mut field)?,
     }
     Ok(u64::from_le_bytes(field))

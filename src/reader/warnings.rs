@@ -72,6 +72,7 @@ impl Check<'_> {
                 (gaps != 0).then(|| kind.warning(gaps, None))
             }
             Kind::HistoryGaps => counted_later(LaterCounter::HistoryLapses),
+            Kind::HistoryNotSaved => self.history_not_saved(),
             Kind::BlockerLookupsFailing => counted_later(LaterCounter::LookupOutages),
             Kind::QueryIdsOff => standing(self.property(Property::QueryIds).as_deref() == Some("off")),
             Kind::MaxQueriesCut => self.max_queries_cut(),
@@ -134,6 +135,21 @@ impl Check<'_> {
         }
         let first = stalls.span().map_or(seen, |[first, _]| first);
         let warning = Kind::WorkerStopped.warning(stalls.get().saturating_add(1), None);
+        Some(self.dated(warning, [first, self.now], true))
+    }
+
+    fn history_not_saved(&self) -> Option<Warning> {
+        let (kind, saving) = (Kind::HistoryNotSaved, &self.segment.header().saving.0);
+        let outages = self.segment.later_counter(LaterCounter::DiskOutages);
+        let (count, detail) = match saving.failure.get() as i32 {
+            _ if is_disk_stalled(self.segment) => {
+                (outages.get().saturating_add(1), "it does not answer".into())
+            }
+            0 => return self.counted(kind, outages),
+            errno => (outages.get(), std::io::Error::from_raw_os_error(errno).to_string()),
+        };
+        let first = outages.span().map_or(Ticks(saving.busy_since.get()), |[first, _]| first);
+        let warning = kind.warning(count, Some(format!("History is not being saved to disk: {detail}")));
         Some(self.dated(warning, [first, self.now], true))
     }
 

@@ -13,7 +13,7 @@ use crate::model::Text;
 
 /// The most that a payload's columns inflate to together.
 const MAX_INFLATED_BYTES: usize = 16 << 20;
-const MAX_STRINGS: usize = 1 << 16;
+const MAX_STRINGS: usize = 1 << 18;
 /// Deflate's tables cost more than it would save on a shorter column.
 const SHORTEST_DEFLATED: usize = 48;
 

@@ -3,7 +3,7 @@
 use super::block::{Block, Kind, Span};
 use super::columns::{Damage, Decoded, Draft, Payload, Table, from_flags, to_flags};
 use super::names;
-use super::series::{self, CellFigures, Key, LatencyFigures};
+use super::series::{self, CellFigures, Figures, Key, LatencyFigures};
 use crate::history::model::{Cell, EventLatency, Interval, Names, OTHER, Place, QueryLatency};
 use crate::units::{Nanos, Timestamp};
 
@@ -22,6 +22,15 @@ fn stored(place: Place) -> u64 {
 
 fn place<T>(stored: u64, list: &[T]) -> Decoded<Place> {
     (stored <= list.len() as u64).then(|| (stored as Place).checked_sub(1).unwrap_or(OTHER)).ok_or(Damage)
+}
+
+/// Whether one block can hold these. A cell brings at most one name to each list.
+pub fn has_room_for<'a>(intervals: impl Iterator<Item = &'a Interval> + Clone) -> bool {
+    let all = |count: fn(&Interval) -> usize| intervals.clone().map(count).sum::<usize>();
+    all(|_| 1) <= MAX_INTERVALS
+        && all(|it| it.cells.len() + it.small_queries.len()) <= names::MAX_NAMES - 2 * LatencyFigures::MOST
+        && all(|it| it.event_latencies.len()) <= LatencyFigures::MOST
+        && all(|it| it.query_latencies.len()) <= LatencyFigures::MOST
 }
 
 pub fn encode_intervals(kind: Kind, run: u64, Stretch { names, intervals }: &Stretch) -> Block {

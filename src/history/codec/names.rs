@@ -9,7 +9,7 @@ use crate::model::{EventName, Text};
 use crate::units::{SessionId, Timestamp};
 
 /// The most rows in each of these tables.
-const MAX_NAMES: usize = 1 << 17;
+pub const MAX_NAMES: usize = 1 << 17;
 
 const BACKGROUND: u64 = 0;
 const UNNAMED: u64 = 1;

@@ -1,0 +1,141 @@
+//! Bringing the files up to date with a segment, one step at a time.
+//!
+//! The segment says how far it has been saved only once that is on the disk. After a failure or a death the rest is
+//! saved again, and a reader takes each second once however often it finds it.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::files::{Files, reading_group};
+use super::follower::Follower;
+use super::limits::Limits;
+use super::pack::pack_minutes;
+use crate::history::codec::block::{Block, Kind};
+use crate::history::codec::decode_intervals;
+use crate::history::folder::{self, FileName};
+use crate::history::log;
+use crate::history::read::shelf::Shelf;
+use crate::history::recorder::OpenMinute;
+use crate::load::QueryKey;
+use crate::segment::Segment;
+use crate::segment::files::{Generation, open_generation};
+use crate::units::Timestamp;
+use crate::{Error, headroom};
+
+/// More than is allocated to save a minute, and to pack an hour.
+const MINUTE_BYTES: usize = 8 << 20;
+const HOUR_BYTES: usize = 48 << 20;
+
+pub struct Saver {
+    files: Files,
+    follower: Follower,
+    /// The segment of the run before, if that did not end cleanly and has more than the files do.
+    inherited: Option<Follower>,
+    /// The queries whose texts are in the current file of texts.
+    filed: HashSet<QueryKey>,
+}
+
+impl Saver {
+    /// A relative `directory` is in the segment's data directory.
+    pub fn open(segment: Arc<Segment>, directory: &Path) -> io::Result<Self> {
+        let data_directory = segment.data_directory().ok_or(io::ErrorKind::NotFound)?;
+        folder::announce(&data_directory, directory)?;
+        let folder = data_directory.join(directory).join(folder::own_name(&data_directory)?);
+        let group = fs::metadata(&segment.path).ok().as_ref().and_then(reading_group);
+        let files = Files::new(folder, fs::metadata(&data_directory)?.uid(), group);
+        let previous = open_generation(&data_directory, Generation::Previous).ok();
+        let names = files.list()?;
+        let inherited = previous.filter(|it| log::next_second(it) > seconds_saved(&files, &names, it));
+        let inherited = inherited.map(|segment| Follower::new(Arc::new(segment)));
+        Ok(Self { files, follower: Follower::new(segment), inherited, filed: HashSet::new() })
+    }
+
+    fn is_off(&self, limits: &Limits) -> bool {
+        limits.retention.0 == 0 || log::capacity_bytes(&self.follower.segment) == 0
+    }
+
+    /// Saves the next minute, if one has ended, and says so.
+    pub fn save_minute(&mut self, limits: &Limits, now: Timestamp) -> io::Result<bool> {
+        if self.is_off(limits) {
+            return Ok(false);
+        }
+        headroom::ensure_for(MINUTE_BYTES)?;
+        let is_own = self.inherited.is_none();
+        let follower = self.inherited.as_mut().unwrap_or(&mut self.follower);
+        let whole = follower.next_minute();
+        let is_whole = whole.is_some();
+        if is_own && !is_whole && !follower.has_many_incidents() {
+            return Ok(false);
+        }
+        let mut blocks = follower.take_incidents(now)?;
+        let cut_short = || OpenMinute::recover(&follower.segment).close(&follower.segment);
+        if let Some(minute) = if is_own { whole } else { whole.or_else(cut_short) } {
+            if self.files.file_for(Kind::Texts, minute.head.run, minute.head.span.last).is_none() {
+                self.filed.clear();
+            }
+            blocks.append(&mut follower.take_blocks(minute, &mut self.filed));
+        }
+        let has_expired = |block: &Block| {
+            block.head.kind.is_none_or(|it| limits.has_expired(it, block.head.span.last, now))
+        };
+        blocks.retain(|block| !has_expired(block));
+        self.files.append(&blocks, limits)?;
+        if is_own {
+            let saving = &follower.segment.header().saving.0;
+            saving.blockers.set(follower.first_blocker);
+            if is_whole {
+                saving.blocks.set(follower.position);
+            }
+        } else if !is_whole {
+            self.inherited = None;
+        }
+        Ok(true)
+    }
+
+    /// Removes what is beyond the limits, and fails unless more could be written. Then packs a file of recent minutes
+    /// that is no longer added to, if there is one, and says so.
+    pub fn tidy(&mut self, limits: &Limits, now: Timestamp) -> io::Result<bool> {
+        self.files.remove_expired(limits, now)?;
+        self.files.make_room(limits, 0)?;
+        if self.is_off(limits) {
+            return Ok(false);
+        }
+        self.files.open_folder(1)?;
+        let is_due = |name: &FileName| name.kind == Kind::RecentMinute && !self.files.is_current(name);
+        // One that cannot be opened is left to expire.
+        let can_open = |name: &FileName| folder::open(&self.files.folder.join(name.spelled())).is_ok();
+        let Some(name) = self.files.list()?.into_iter().filter(is_due).find(can_open) else {
+            return Ok(false);
+        };
+        headroom::ensure_for(HOUR_BYTES)?;
+        let shelf = Shelf::of_file(&self.files.folder, &name);
+        let blocks = shelf.index().heads.iter().filter_map(|(place, head)| shelf.read(*place, head).ok()?);
+        let minutes = blocks.filter_map(|block| decode_intervals(&block, true).ok());
+        self.files.append(&pack_minutes(name.run, minutes), limits)?;
+        self.files.remove(&name).map(|()| true)
+    }
+}
+
+/// The number after the last of a segment's seconds that is in the files.
+fn seconds_saved(files: &Files, names: &[FileName], segment: &Segment) -> u64 {
+    let newest =
+        |&kind: &Kind| names.iter().rfind(|it| (it.kind, it.run) == (kind, segment.creation.segment_id));
+    let end = |name| Some(Shelf::of_file(&files.folder, name).index().heads.last()?.1.span.numbers.end);
+    [Kind::Hours, Kind::RecentMinute].iter().filter_map(newest).filter_map(end).max().unwrap_or(0)
+}
+
+/// A failure to save is kept as an `errno`.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Io { source, .. } => source,
+            Error::OutOfMemory => Self::from_raw_os_error(libc::ENOMEM),
+            Error::Untrusted(..) => Self::from_raw_os_error(libc::EPERM),
+            other => Self::other(other),
+        }
+    }
+}
