@@ -6,6 +6,7 @@
 //! commands                  one function to a command
 //! top, report, metrics      the commands that are large enough for a folder
 //! args                      the options, and the help
+//! answers                   the rows of a window, and what their reader should be told
 //! analysis                  what several commands work out from the model; `waitscope::load` compares readings
 //! source                    a segment or a saved file, and how one is found
 //! saved                     the format of saved files
@@ -17,6 +18,7 @@
 #![forbid(unsafe_code)]
 
 mod analysis;
+mod answers;
 mod args;
 mod commands;
 mod metrics;

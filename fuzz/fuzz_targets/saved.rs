@@ -3,6 +3,7 @@
 
 #![no_main]
 
+use waitscope::history::{Question, Window};
 use waitscope::model::Executions;
 use waitscope::rows::{ClusterWaits, HistoryRow, QueryWaits, Row, SessionWaits};
 use waitscope_cli::saved::Saved;
@@ -45,7 +46,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         }
     }
     show(saved.snapshot.totals.iter().flat_map(ClusterWaits::of));
-    show(saved.queries.iter().flat_map(QueryWaits::of));
+    show(saved.queries.iter().flat_map(|totals| QueryWaits::of(&totals.query)));
+    show(saved.queries.iter().cloned());
+    if let Ok(store) = saved.store() {
+        show(Question::new(Window::ALL).cells(&store).into_iter().flatten().flatten().take(1000));
+    }
     show(saved.history.iter().flat_map(HistoryRow::of));
     show(saved.blockers);
     show(saved.snapshot.sessions);

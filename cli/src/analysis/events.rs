@@ -1,36 +1,11 @@
-//! Statistics by event: choosing them, adding them up, and drawing their histograms.
+//! Statistics by event: adding them up, and drawing their histograms.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::str::FromStr;
 
 use waitscope::Nanos;
 use waitscope::histogram::{self, Distribution};
 use waitscope::model::{EventName, EventStats, Totals};
-
-/// `name`, `type:name` or `type:*`, in any letter case.
-#[derive(Clone, Debug)]
-pub struct EventPattern(pub String);
-
-impl FromStr for EventPattern {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if text.trim().is_empty() {
-            Err("name an event, such as WALSync")
-        } else {
-            Ok(Self(text.trim().into()))
-        }
-    }
-}
-
-impl EventPattern {
-    pub fn matches(&self, event: &EventName) -> bool {
-        let same = |typed: &str, name: &str| typed.to_lowercase() == name.to_lowercase();
-        let qualified = |(class, name)| same(class, &event.class) && (name == "*" || same(name, &event.name));
-        same(&self.0, &event.name) || self.0.split_once(':').is_some_and(qualified)
-    }
-}
 
 /// One distribution for each event.
 pub fn merged<'a>(waits: impl IntoIterator<Item = &'a EventStats>) -> BTreeMap<EventName, Distribution> {
@@ -75,14 +50,7 @@ pub fn bars(stats: &Distribution, most: usize) -> Vec<Bar> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::samples::{event, waits};
-
-    #[test]
-    fn a_pattern_ignores_case_and_may_name_the_type() {
-        let matches = |typed: &str| typed.parse::<EventPattern>().unwrap().matches(&event("IO:WalSync"));
-        assert!(["WALSync", "walsync", "io:WALSYNC", "IO:*"].into_iter().all(matches));
-        assert!(!["wal", "Lock:WalSync", "IO"].into_iter().any(matches));
-    }
+    use crate::samples::waits;
 
     #[test]
     fn joined_bars_lose_no_wait() {

@@ -4,9 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use waitscope::history::{Dimension, Filter};
 use waitscope::model::{EventName, Execution, Executions, Session, Text, TraceEntry};
 use waitscope::{Nanos, Timestamp};
 
+use super::parties::Party;
 use super::queries::{Texts, title};
 use crate::output::console::Progress;
 use crate::source::Source;
@@ -143,11 +145,18 @@ pub fn each<'a>(
     Ok(())
 }
 
-/// The `limit` slowest of the `wanted` executions, slowest first, and how many were wanted. A parallel
+/// What executions can be filtered by. One passes a filter by event if it had that event.
+pub const DIMENSIONS: [Dimension; 8] = {
+    use Dimension::*;
+    [Type, Event, Query, Database, User, Application, BackendType, Session]
+};
+
+/// The `limit` slowest of the `wanted` executions that pass, slowest first, and how many were wanted. A parallel
 /// worker's time is its leader's, so workers are left out of any list of several sessions.
 pub fn slowest<'a>(
     source: &Source,
     sessions: &'a [Session],
+    filter: &Filter,
     limit: usize,
     wanted: impl Fn(&Execution) -> bool,
 ) -> Result<(Vec<Explained<'a>>, u64)> {
@@ -159,6 +168,12 @@ pub fn slowest<'a>(
             continue;
         }
         each(source, session, &wanted, |one| {
+            let has_event = one.parts.iter().any(|part| filter.admits_event(&part.event));
+            if !has_event
+                || Party::of_session(session).running(one.execution.queryid).passes(filter) != Some(true)
+            {
+                return;
+            }
             found += 1;
             kept.insert((Reverse(one.execution.elapsed), one.execution.started_at, found), one);
             if kept.len() > limit {

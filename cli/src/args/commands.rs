@@ -16,7 +16,8 @@ macro_rules! examples {
 #[derive(Parser)]
 #[command(name = "waitscope", version, after_help = examples!(
     "top -D /var/lib/postgresql/15/main",
-    "waits --interval 10s",
+    "load --last 10m --by query,application",
+    "diff --last 1h --against 1d",
     "blockers --at 03:10",
     "sessions --previous",
     "report -o incident.html",
@@ -33,6 +34,13 @@ pub enum Command {
     /// Watch the load, and its events, queries and sessions, live
     #[command(after_help = examples!("top", "top --interval 5s --idle"))]
     Top(Top),
+    /// Rank the load of a window, by default the last hour, by event, query, application or more
+    #[command(after_help = examples!(
+        "load --last 10m",
+        "load --at 03:10 --by query,user,application,client",
+        "load --since yesterday --event Lock --by query -n 3",
+    ))]
+    Load(Load),
     /// Describe the segment, and count all that it has lost
     #[command(after_help = examples!("info", "info --format json"))]
     Info(Layout),
@@ -47,16 +55,17 @@ pub enum Command {
         "waits --pid 4242",
         "waits --interval 10s --no-idle",
         "waits --event walsync --histogram",
+        "waits --last 1h --backend-type checkpointer",
     ))]
     Waits(Waits),
     /// Show where each query's time went
-    #[command(after_help = examples!("queries --limit 10", "queries --format csv"))]
+    #[command(after_help = examples!("queries --limit 10", "queries --last 10m --application api", "queries --csv"))]
     Queries(Queries),
-    /// Show the load of each second: active sessions by event
-    #[command(after_help = examples!("history --since 10m", "history --since 03:00 --until 03:20 --step 1m"))]
+    /// Show the load over time: active sessions by event, or by anything else
+    #[command(after_help = examples!("history --since 10m", "history --last 1d --by application", "history --since 03:00 --until 03:20 --step 1m"))]
     History(History),
     /// Show who blocked whom
-    #[command(after_help = examples!("blockers --since 1h", "blockers --at 03:10"))]
+    #[command(after_help = examples!("blockers --since 1h", "blockers --at 03:10", "blockers --last 1d --user app"))]
     Blockers(Blockers),
     /// List each wait and marker in one session's ring
     #[command(after_help = examples!("trace 4242 --follow", "trace --session 17 --format csv"))]
@@ -67,19 +76,20 @@ pub enum Command {
     /// Show where one execution's time went
     #[command(after_help = examples!("explain --pid 4242", "explain --session 17 --execution 3"))]
     Explain(Explain),
-    /// Copy everything to a file that every command reads with --file
-    #[command(after_help = examples!("save incident.waitscope", "slow --file incident.waitscope"))]
+    /// Copy the segment and a window of history to a file that every command reads with --file
+    #[command(after_help = examples!("save incident.waitscope", "save --last 1d incident.waitscope", "slow --file incident.waitscope"))]
     Save(Save),
-    /// Compare two saved files by event and by query, per execution
-    #[command(after_help = examples!("diff before.waitscope after.waitscope"))]
+    /// Say what changed, and why: between a window and an earlier one, or between two saved files
+    #[command(after_help = examples!("diff --last 1h", "diff --since 03:00 --until 04:00 --against 1d", "diff before.waitscope after.waitscope"))]
     Diff(Diff),
     /// Write one HTML page that needs nothing else
     #[command(after_help = examples!("report -o incident.html", "report --since 03:00 -o incident.html"))]
     Report(Report),
-    /// Write a timeline for Perfetto, or folded stacks for a flame graph
+    /// Write a timeline for Perfetto, folded stacks for a flame graph, or a window as Parquet
     #[command(after_help = examples!(
         "export --format perfetto -o timeline.json",
         "export --format folded | flamegraph.pl --countname ns > waits.svg",
+        "export --format parquet --last 1d -o load.parquet",
     ))]
     Export(Export),
     /// Print metrics in Prometheus's text format, once

@@ -1,11 +1,13 @@
 //! The commands and their options. The doc comments in this folder are the text of `--help`.
 
 mod commands;
+mod filters;
 mod options;
 mod usage;
 mod window;
 
 pub use commands::{Arguments, Command};
+pub use filters::Filters;
 pub use options::*;
 pub use usage::WrongUsage;
-pub use window::with_times_joined;
+pub use window::{Window, with_times_joined};

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, ValueHint, value_parser};
 use waitscope::Nanos;
+use waitscope::history::Dimension;
 
+use super::filters::{Filters, dimension};
 use super::window::Window;
-use crate::analysis::events::EventPattern;
 use crate::output::Layout;
 use crate::source::{OneSession, Selector};
 use crate::when;
@@ -32,21 +33,40 @@ pub struct Sessions {
 }
 
 #[derive(Args)]
-pub struct Waits {
+pub struct Load {
+    /// Group by these: type, event, query, database, user, application, client, backend_type, session
+    #[arg(long, aliases = ["group-by", "group_by"], value_name = "DIMENSION", value_delimiter = ',')]
+    #[arg(value_parser = dimension, default_value = "event")]
+    pub by: Vec<Dimension>,
+    /// Only so many lines, of the heaviest [a table has 20]
+    #[arg(short = 'n', long, alias = "top", value_name = "N")]
+    pub limit: Option<usize>,
     #[command(flatten)]
-    pub session: Selector,
-    /// Only this event, in any letter case: WALSync, IO:WALSync or 'IO:*'
-    #[arg(long, value_name = "NAME")]
-    pub event: Option<EventPattern>,
-    /// Draw the distribution of that event's durations
+    pub window: Window,
+    #[command(flatten)]
+    pub filters: Filters,
+    #[command(flatten)]
+    pub layout: Layout,
+}
+
+#[derive(Args)]
+pub struct Waits {
+    /// Draw the distribution of the durations of --event
     #[arg(long, requires = "event")]
     pub histogram: bool,
     /// Wait this long, and show only the waits that finished meanwhile
-    #[arg(long, value_name = "DURATION", value_parser = when::interval)]
+    #[arg(long, value_name = "DURATION", value_parser = when::interval, conflicts_with = "Window")]
     pub interval: Option<Duration>,
     /// Leave out idle clients and the main loops of background processes
     #[arg(long)]
     pub no_idle: bool,
+    /// Only so many rows, of those with the most time
+    #[arg(short = 'n', long, alias = "top", value_name = "N")]
+    pub limit: Option<usize>,
+    #[command(flatten)]
+    pub window: Window,
+    #[command(flatten)]
+    pub filters: Filters,
     #[command(flatten)]
     pub layout: Layout,
 }
@@ -57,16 +77,29 @@ pub struct Queries {
     #[arg(short = 'n', long, alias = "top", value_name = "N")]
     pub limit: Option<usize>,
     #[command(flatten)]
+    pub window: Window,
+    #[command(flatten)]
+    pub filters: Filters,
+    #[command(flatten)]
     pub layout: Layout,
 }
 
 #[derive(Args)]
 pub struct History {
-    #[command(flatten)]
-    pub window: Window,
+    /// Group by these, as `load` does [by event, in the columns of waitscope_history, if left out]
+    #[arg(long, aliases = ["group-by", "group_by"], value_name = "DIMENSION", value_delimiter = ',')]
+    #[arg(value_parser = dimension)]
+    pub by: Vec<Dimension>,
     /// Average over steps of this length
     #[arg(long, value_name = "DURATION", value_parser = when::duration)]
     pub step: Option<Nanos>,
+    /// Only so many groups or events, of the heaviest
+    #[arg(short = 'n', long, alias = "top", value_name = "N")]
+    pub limit: Option<usize>,
+    #[command(flatten)]
+    pub window: Window,
+    #[command(flatten)]
+    pub filters: Filters,
     #[command(flatten)]
     pub layout: Layout,
 }
@@ -75,6 +108,8 @@ pub struct History {
 pub struct Blockers {
     #[command(flatten)]
     pub window: Window,
+    #[command(flatten)]
+    pub filters: Filters,
     #[command(flatten)]
     pub layout: Layout,
 }
@@ -99,9 +134,9 @@ pub struct Slow {
     #[arg(short = 'n', long, alias = "top", default_value = "100", value_name = "N")]
     pub limit: usize,
     #[command(flatten)]
-    pub session: Selector,
-    #[command(flatten)]
     pub window: Window,
+    #[command(flatten)]
+    pub filters: Filters,
     #[command(flatten)]
     pub layout: Layout,
 }
@@ -122,16 +157,31 @@ pub struct Save {
     /// The file to write, or - for standard output
     #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub output: PathBuf,
+    #[command(flatten)]
+    pub window: Window,
+    #[command(flatten)]
+    pub filters: Filters,
 }
 
 #[derive(Args)]
 pub struct Diff {
-    /// The earlier saved file
-    #[arg(value_hint = ValueHint::FilePath)]
-    pub before: PathBuf,
+    /// The earlier of two saved files, in place of a window
+    #[arg(value_hint = ValueHint::FilePath, requires = "after")]
+    #[arg(conflicts_with_all = ["Window", "Filters", "against", "limit"])]
+    pub before: Option<PathBuf>,
     /// The later one
     #[arg(value_hint = ValueHint::FilePath)]
-    pub after: PathBuf,
+    pub after: Option<PathBuf>,
+    /// Compare the window with the one so much earlier: 1h, 1d, 1w [the one just before, if left out]
+    #[arg(long, value_name = "DURATION", value_parser = when::length)]
+    pub against: Option<Nanos>,
+    /// Only so many, of those that changed most [a table has 10 queries]
+    #[arg(short = 'n', long, alias = "top", value_name = "N")]
+    pub limit: Option<usize>,
+    #[command(flatten)]
+    pub window: Window,
+    #[command(flatten)]
+    pub filters: Filters,
     #[command(flatten)]
     pub layout: Layout,
 }
@@ -143,14 +193,18 @@ pub struct Report {
     pub output: PathBuf,
     #[command(flatten)]
     pub window: Window,
+    #[command(flatten)]
+    pub filters: Filters,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum ExportFormat {
     /// Trace Event JSON: a track for each session, with waits inside executions
     Perfetto,
     /// query;type;event and its nanoseconds, a line each
     Folded,
+    /// The cells of a window, for DuckDB and pandas
+    Parquet,
 }
 
 #[derive(Args)]
@@ -161,8 +215,13 @@ pub struct Export {
     /// The file to write, or - for standard output
     #[arg(short, long, default_value = "-", value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub output: PathBuf,
+    /// For parquet: the coarsest cells that fit this step, such as 1m [the finest, if left out]
+    #[arg(long, value_name = "DURATION", value_parser = when::length)]
+    pub step: Option<Nanos>,
     #[command(flatten)]
-    pub session: Selector,
+    pub window: Window,
+    #[command(flatten)]
+    pub filters: Filters,
 }
 
 #[derive(Args)]

@@ -27,6 +27,10 @@ pub struct Window {
 }
 
 impl Window {
+    pub fn is_given(&self) -> bool {
+        self.since.is_some() || self.until.is_some() || self.last.is_some() || self.at.is_some()
+    }
+
     /// The span that these options name, seen from the moment `now`. An end that they leave out is open.
     pub fn span(&self, now: Timestamp) -> Result<Span, WrongUsage> {
         let clock = Clock::local(now);

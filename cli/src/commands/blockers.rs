@@ -6,29 +6,21 @@ use anyhow::Result;
 use waitscope::model::{BlockerEntry, Text, Topic};
 
 use crate::analysis::blocking;
+use crate::answers;
 use crate::args::Blockers;
-use crate::output::console::{self, Ink, note};
-use crate::output::{Format, human, text};
+use crate::output::console::{self, Ink};
+use crate::output::{human, text};
 use crate::source::Source;
-use crate::source::warnings::warn;
 
 pub fn run(source: &Source, options: &Blockers) -> Result<()> {
-    let info = super::look(source, &options.layout)?.snapshot.info;
-    let span = options.window.span(info.at)?;
-    warn(source, &info, &[Topic::Blockers], span)?;
-    let mut entries = source.blockers()?;
-    let oldest = entries.iter().map(|entry| entry.edge.started_at).min();
-    entries.retain(|entry| blocking::reaches_into(entry, span));
-    if entries.is_empty() && options.layout.format == Format::Table {
-        note(match oldest {
-            None => blocking::NONE_ON_RECORD.into(),
-            Some(oldest) => format!(
-                "no lock wait is on record for that time; the oldest on record began at {}",
-                human::moment(oldest)
-            ),
-        });
+    let inquiry = super::inquire(source, &options.window, &options.filters, Topic::Blockers)?;
+    let answer = answers::blockers::within(&inquiry)?;
+    if options.layout.is_brief() {
+        draw(&answer.rows)?;
+    } else {
+        options.layout.print(&[], answer.rows)?;
     }
-    if options.layout.is_brief() { draw(&entries) } else { Ok(options.layout.print(&[], entries)?) }
+    super::conclude(&answer.notes)
 }
 
 fn draw(entries: &[BlockerEntry]) -> Result<()> {

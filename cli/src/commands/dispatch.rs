@@ -6,7 +6,8 @@ use anyhow::{Result, bail};
 use clap::CommandFactory;
 
 use super::{
-    blockers, diff, explain, export, history, queries, save, sessions, slow, trace, waits, warnings,
+    blockers, diff, diff_files, explain, export, history, load, queries, save, sessions, slow, trace, waits,
+    warnings,
 };
 use crate::args::{Arguments, Command, WrongUsage};
 use crate::output::Layout;
@@ -20,24 +21,35 @@ pub fn run(Arguments { command, place }: Arguments) -> Result<()> {
         bail!(WrongUsage(conflict.into()));
     }
     match command {
+        Command::Load(options) => load::run(&place.open_history()?, &options),
         Command::Info(layout) => info(&place.open()?, &layout),
         Command::Warnings(layout) => warnings::run(&place.open()?, &layout),
         Command::Sessions(options) => sessions::run(&place.open()?, &options),
-        Command::Waits(options) => waits::run(&place.open()?, &options),
-        Command::Queries(options) => queries::run(&place.open()?, &options),
-        Command::History(options) => history::run(&place.open()?, &options),
-        Command::Blockers(options) => blockers::run(&place.open()?, &options),
+        Command::Waits(options) => waits::run(&place.open_history()?, &options),
+        Command::Queries(options) => queries::run(&place.open_history()?, &options),
+        Command::History(options) => history::run(&place.open_history()?, &options),
+        Command::Blockers(options) => blockers::run(&place.open_history()?, &options),
         Command::Trace(options) => trace::run(&place.open()?, &options),
         Command::Slow(options) => slow::run(&place.open()?, &options),
         Command::Explain(options) => explain::run(&place.open()?, &options),
-        Command::Save(options) => save::run(&place.open()?, &options),
-        Command::Export(options) => export::run(&place.open()?, &options),
-        Command::Report(options) => report::run(&place.open()?, &options),
+        Command::Save(options) => save::run(&place.open_history()?, &options),
+        Command::Export(options) => export::run(&place.open_history()?, &options),
+        Command::Report(options) => report::run(&place.open_history()?, &options),
         Command::Metrics(options) => metrics::print(&place, &options),
         Command::Serve(options) => metrics::serve(place, &options),
         Command::Top(options) => top::run(place, &options),
-        Command::Diff(options) if place == Place::default() => diff::run(&options),
-        Command::Diff(_) => bail!(WrongUsage("diff reads only the two files that it is given".into())),
+        Command::Diff(options) => match options.before.as_ref().zip(options.after.as_ref()) {
+            None if !options.window.is_given() => {
+                bail!(WrongUsage(
+                    "name a window, as in `waitscope diff --last 1h`, or two saved files".into()
+                ))
+            }
+            None => diff::run(&place.open_history()?, &options),
+            Some((before, after)) if place == Place::default() => {
+                diff_files::run([before, after], &options.layout)
+            }
+            Some(_) => bail!(WrongUsage("diff reads only the two files that it is given".into())),
+        },
         Command::Completions { shell } => completions(shell),
     }
 }

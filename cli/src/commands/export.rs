@@ -1,24 +1,36 @@
-//! `waitscope export`. Traces are streamed, so memory does not grow with them.
+//! `waitscope export`. Traces and cells are streamed, so memory does not grow with them.
 
 use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::{Result, bail};
+use waitscope::history::CellRow;
 use waitscope::model::{EventName, Executions, Session, Snapshot, Topic, TraceEntry, TraceKind};
+use waitscope::rows::{Declared, Row};
 use waitscope::{Nanos, Timestamp};
 
 use crate::analysis::executions;
 use crate::analysis::queries::{self, Texts};
-use crate::args::{Export, ExportFormat};
+use crate::args::{Export, ExportFormat, WrongUsage};
 use crate::output::console::Progress;
-use crate::output::{file, human, text};
+use crate::output::{file, human, parquet, text};
 use crate::source::warnings::{since_reset, warn};
 use crate::source::{self, Source};
 use crate::when::Span;
 
 pub fn run(source: &Source, options: &Export) -> Result<()> {
+    if options.format == ExportFormat::Parquet {
+        return cells(source, options);
+    }
+    let (session, filter) = options.filters.split_session()?;
+    if options.window.is_given() || options.step.is_some() || !filter.is_empty() {
+        bail!(WrongUsage(
+            "only --format parquet takes a window, a step, or any filter but --pid and --session".into()
+        ));
+    }
+    source.require_segment()?;
     let snapshot = source.snapshot()?;
-    let chosen = options.session.find(&snapshot)?;
+    let chosen = session.find(&snapshot)?;
     match (options.format, chosen) {
         (ExportFormat::Folded, None) => {
             warn(source, &snapshot.info, &[Topic::Queries], since_reset(&snapshot.info))?
@@ -28,7 +40,7 @@ pub fn run(source: &Source, options: &Export) -> Result<()> {
     if let Some(session) = chosen.filter(|session| !session.has_ring) {
         return Err(source::no_ring(session));
     }
-    let sessions = options.session.among(&snapshot)?;
+    let sessions = session.among(&snapshot)?;
     if matches!(options.format, ExportFormat::Perfetto) && !sessions.iter().any(|session| session.has_ring) {
         bail!("no session has a trace to export. Only sessions with waitscope.capture = 'trace' keep one");
     }
@@ -36,8 +48,26 @@ pub fn run(source: &Source, options: &Export) -> Result<()> {
     let progress = if file::is_terminal(&options.output) { Progress::hidden() } else { Progress::new() };
     file::write(&options.output, file::PRIVATE, |out| match options.format {
         ExportFormat::Perfetto => timeline(source, &snapshot, sessions, progress, out),
-        ExportFormat::Folded => folded(source, chosen, out),
+        _ => folded(source, chosen, out),
     })
+}
+
+fn cells(source: &Source, options: &Export) -> Result<()> {
+    if file::is_terminal(&options.output) {
+        bail!(WrongUsage("Parquet is binary; name a file with -o, or redirect the output".into()));
+    }
+    let mut inquiry = super::inquire(source, &options.window, &options.filters, Topic::History)?;
+    inquiry.question.step = options.step;
+    let (mut answer, mut progress) = (inquiry.question.cells(&inquiry.store)?, Progress::new());
+    let rows = answer.by_ref().enumerate().map(move |(done, cell)| {
+        let cell = cell?;
+        if done.is_multiple_of(4096) {
+            progress.show(format_args!("exporting {}", human::moment(cell.period.window.since)));
+        }
+        Ok(Vec::from_iter(cell.values()))
+    });
+    file::write(&options.output, file::PRIVATE, |out| parquet::write(out, CellRow::FIELDS, rows))?;
+    super::conclude(&inquiry.notes(answer.coverage(), None)?)
 }
 
 /// The stacks of every query's totals, or of the executions in one session's ring.

@@ -2,53 +2,53 @@
 
 use anyhow::Result;
 use waitscope::Nanos;
-use waitscope::model::{HistoryPoint, Info, Topic, Warning};
+use waitscope::model::{HistoryPoint, Topic};
 use waitscope::rows::HistoryRow;
 
+use super::history_by;
 use crate::analysis::history;
+use crate::answers::{Answered, timeline};
 use crate::args::History;
-use crate::output::console::{self, Ink, note};
+use crate::output::console::{self, Ink};
 use crate::output::human;
 use crate::output::table::{Cell, Table};
 use crate::source::Source;
-use crate::source::warnings::warn;
+use crate::when::Span;
+
+/// With no --step, a longer window than the segment keeps is drawn in at most so many lines.
+const LINES: u64 = 120;
 
 pub fn run(source: &Source, options: &History) -> Result<()> {
-    let info = super::look(source, &options.layout)?.snapshot.info;
-    let (all, span) = (source.history()?, options.window.span(info.at)?);
-    warn(source, &info, &[Topic::History], span)?;
-    let reason = why_none(&all, &info, &source.warnings()?);
-    let mut points = history::within(all, span);
-    if points.is_empty() {
-        note(reason);
+    let mut inquiry = super::inquire(source, &options.window, &options.filters, Topic::History)?;
+    if !options.by.is_empty() {
+        return history_by::run(&inquiry, options);
     }
-    if let Some(step) = options.step {
-        points = history::stepped(&points, step);
+    // The segment's seconds end a little off the clock's, and the slivers at the edges are not meant.
+    let half = Nanos::from_millis(500);
+    if options.window.at.is_some() && inquiry.span.to > inquiry.span.from {
+        inquiry.span = Span { from: inquiry.span.from + half, to: inquiry.span.to + Nanos(1) - half };
     }
+    let is_long = inquiry.reach().length().seconds() > 1.1 * inquiry.info.history_seconds.max(3600) as f64;
+    let usual = (is_long && options.layout.is_brief()).then(|| timeline::step_for(&inquiry, LINES));
+    let step = options.step.filter(|&step| step > Nanos(0)).or(usual);
+    let Answered { rows: mut points, notes } = timeline::points(&inquiry, step)?;
     if options.layout.is_brief() {
-        return chart(&points, options.step.unwrap_or_default());
-    }
-    Ok(options.layout.print(&[], points.iter().flat_map(HistoryRow::of))?)
-}
-
-fn why_none(all: &[HistoryPoint], info: &Info, warnings: &[Warning]) -> String {
-    let lacks_worker =
-        |warning: &Warning| matches!(&*warning.kind, "no_worker" | "worker_stopped" | "not_collecting");
-    match all.first().zip(all.last()) {
-        Some((first, last)) => format!(
-            "the history has nothing for that time; it runs from {} to {}",
-            human::moment(first.at - first.interval),
-            human::moment(last.at)
-        ),
-        None if info.history_seconds == 0 => "no history is kept. Set waitscope.history, and restart".into(),
-        None if warnings.iter().any(lacks_worker) => {
-            "there is no history, since the worker is not running".into()
+        chart(&points, step.unwrap_or_default(), options.limit.unwrap_or(4))?;
+    } else {
+        if let Some(limit) = options.limit {
+            for point in &mut points {
+                point.load = history::busiest(point).into_iter().take(limit).cloned().collect();
+            }
         }
-        None => "there is no history yet; a point is added each second".into(),
+        options.layout.print(&[], points.iter().flat_map(HistoryRow::of))?;
     }
+    super::conclude(&notes)
 }
 
-fn chart(points: &[HistoryPoint], step: Nanos) -> Result<()> {
+fn chart(points: &[HistoryPoint], step: Nanos, events: usize) -> Result<()> {
+    if points.is_empty() {
+        return Ok(());
+    }
     let peak = points.iter().map(history::active_sessions).fold(1.0, f64::max);
     let mut table = Table::new(console::stdout(), ["at", "active", "", "active sessions by event"]);
     let mut previous = None;
@@ -62,7 +62,7 @@ fn chart(points: &[HistoryPoint], step: Nanos) -> Result<()> {
             busiest.iter().map(|load| (human::event(&load.event), human::ratio(load.time, point.interval)));
         let named: Vec<_> = loads
             .filter(|&(_, load)| load >= 0.005)
-            .take(4)
+            .take(events)
             .map(|(name, load)| format!("{name} {load:.2}"))
             .collect();
         let ink = busiest.first().map_or(Ink::Plain, |load| Ink::of_class(&load.event.class));

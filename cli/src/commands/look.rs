@@ -1,10 +1,17 @@
-//! How most commands begin.
+//! How most commands begin and end.
+
+use std::io::Write;
 
 use anyhow::Result;
 use waitscope::Overview;
+use waitscope::history::Period;
+use waitscope::model::Topic;
 
-use crate::output::console::note;
+use crate::answers::Inquiry;
+use crate::args::{Filters, Window};
+use crate::output::console::{self, Ink, note};
 use crate::output::{Format, Layout, human};
+use crate::source::warnings::warn;
 use crate::source::{self, Source};
 
 /// Takes a snapshot, and says what its reader should know first: that it is empty, or is not of the present.
@@ -19,4 +26,42 @@ pub fn look(source: &Source, layout: &Layout) -> Result<Overview> {
         ));
     }
     Ok(overview)
+}
+
+/// The same for a command that reads a window, with the warnings on its topic.
+pub fn inquire<'a>(
+    source: &'a Source,
+    window: &Window,
+    filters: &Filters,
+    topic: Topic,
+) -> Result<Inquiry<'a>> {
+    let snapshot = source.snapshot()?;
+    let inquiry =
+        Inquiry::new(source, snapshot.info.clone(), window.span(snapshot.info.at)?, filters.filter()?)?;
+    if source.has_segment() {
+        source::note_if_empty(&snapshot);
+    }
+    warn(
+        source,
+        &inquiry.info,
+        &[topic],
+        if topic == Topic::Blockers { inquiry.span } else { inquiry.closed_span() },
+    )?;
+    Ok(inquiry)
+}
+
+/// Puts the period of a window's rows above their table. With none, says whether an empty list is to be printed.
+pub fn head(layout: &Layout, period: Option<Period>) -> Result<bool> {
+    if let Some(period) = period.filter(|_| layout.is_brief()) {
+        let mut out = console::stdout();
+        writeln!(out, "{}\n", Ink::Bold.paint(&human::window(period.window)))?;
+        out.flush()?;
+    }
+    Ok(period.is_some() || !layout.is_brief())
+}
+
+/// Notes come after the rows, where a long table does not scroll them away.
+pub fn conclude(notes: &[String]) -> Result<()> {
+    notes.iter().for_each(note);
+    Ok(())
 }

@@ -2,10 +2,13 @@
 
 mod blockers;
 mod diff;
+mod diff_files;
 mod dispatch;
 mod explain;
 mod export;
 mod history;
+mod history_by;
+mod load;
 mod look;
 mod queries;
 mod save;
@@ -16,4 +19,4 @@ mod waits;
 mod warnings;
 
 pub use dispatch::run;
-use look::look;
+use look::{conclude, head, inquire, look};

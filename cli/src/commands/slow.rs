@@ -6,7 +6,7 @@ use waitscope::rows::{Declared, Field, Row, Type, Value};
 
 use crate::analysis::executions::{self, Explained};
 use crate::analysis::queries::Texts;
-use crate::args::Slow;
+use crate::args::{Slow, WrongUsage};
 use crate::output::console::{self, note};
 use crate::output::table::{Cell, Table};
 use crate::output::{Format, field, human};
@@ -14,13 +14,15 @@ use crate::source::warnings::warn;
 use crate::source::{self, Source};
 
 pub fn run(source: &Source, options: &Slow) -> Result<()> {
+    let (session, filter) = options.filters.split_session()?;
+    filter.only_by(&executions::DIMENSIONS, "executions").map_err(|error| WrongUsage(error.to_string()))?;
     let snapshot = super::look(source, &options.layout)?.snapshot;
-    let (sessions, span) = (options.session.among(&snapshot)?, options.window.span(snapshot.info.at)?);
+    let (sessions, span) = (session.among(&snapshot)?, options.window.span(snapshot.info.at)?);
     warn(source, &snapshot.info, &[Topic::Traces], span)?;
     let wanted = |execution: &Execution| {
         execution.elapsed >= options.over && span.overlaps(executions::span_of(execution))
     };
-    let (slowest, found) = executions::slowest(source, sessions, options.limit, wanted)?;
+    let (slowest, found) = executions::slowest(source, sessions, &filter, options.limit, wanted)?;
     let texts = Texts::of(source)?;
     if options.layout.is_brief() {
         draw(&slowest, &texts)?;

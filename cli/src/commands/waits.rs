@@ -4,20 +4,24 @@ use std::cmp::Reverse;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use waitscope::histogram::{BUCKETS, Distribution};
+use waitscope::history::Filter;
+use waitscope::history::Origin;
 use waitscope::load::Reading;
 use waitscope::model::{EventName, EventStats, IdleInTransaction, Session, Topic, Totals};
-use waitscope::rows::{ClusterWaits, Declared, SessionWaits};
+use waitscope::rows::{ClusterWaits, Declared, SessionWaits, WindowWaits};
 use waitscope::{Nanos, Overview, SessionId};
 
 use crate::analysis::events;
-use crate::args::Waits;
+use crate::answers::waits::DIMENSIONS;
+use crate::answers::{self, Answered};
+use crate::args::{Waits, WrongUsage};
 use crate::output::console::{self, Ink, Progress, note};
 use crate::output::table::{Cell, Table};
 use crate::output::{Layout, field, human};
-use crate::source::Source;
 use crate::source::warnings::{since_reset, warn};
+use crate::source::{Selector, Source};
 use crate::when::Span;
 
 const BRIEF: [&str; 9] = [
@@ -33,50 +37,93 @@ const BRIEF: [&str; 9] = [
 ];
 
 pub fn run(source: &Source, options: &Waits) -> Result<()> {
+    let (session, filter) = options.filters.split_session()?;
+    if let Some(refused) = filter.dimensions().find(|it| !DIMENSIONS.contains(it)) {
+        bail!(WrongUsage(format!(
+            "the durations of waits are not kept by {0}; `waitscope load --{0}` has their time and calls",
+            refused.name()
+        )));
+    }
+    let is_of_session = session.pid.is_some() || session.session.is_some();
+    if options.window.is_given() && is_of_session {
+        let advice =
+            "a session's waits are not kept by window; `waitscope load --pid` has their time and calls";
+        bail!(WrongUsage(advice.into()));
+    } else if is_of_session
+        || options.interval.is_some()
+        || !options.window.is_given() && source.has_segment()
+    {
+        source.require_segment()?;
+        return of_segment(source, &session, &filter, options);
+    }
+    let inquiry = super::inquire(source, &options.window, &options.filters, Topic::Waits)?;
+    let Answered { rows: mut kinds, notes } = answers::waits::within(&inquiry)?;
+    kinds.iter_mut().for_each(|kind| kind.totals.waits.retain(|waits| !(options.no_idle && waits.idle)));
+    if !super::head(&options.layout, kinds.first().map(|kind| kind.period))? {
+        return super::conclude(&notes);
+    } else if options.histogram {
+        histograms(kinds.iter().flat_map(|kind| &kind.totals.waits), &options.layout)?;
+    } else {
+        let rows = kinds.iter().flat_map(|kind| {
+            WindowWaits::of(kind).map(|row| (rank(&kind.totals.waits, &row.waits.event), row))
+        });
+        let idle = kinds.iter().flat_map(|kind| &kind.idle_in_transaction);
+        print_ranked(options, &brief(options, idle), rows.collect())?;
+    }
+    super::conclude(&notes)
+}
+
+/// The totals since the last reset, or of an interval that is still to come.
+fn of_segment(source: &Source, session: &Selector, filter: &Filter, options: &Waits) -> Result<()> {
     let overview = super::look(source, &options.layout)?;
     let info = overview.snapshot.info.clone();
-    let session = options.session.find(&overview.snapshot)?.cloned();
+    let session = session.find(&overview.snapshot)?.cloned();
     let (mut totals, mut session, idle) = match options.interval {
         Some(interval) => change_over(interval, source, overview, session.map(|session| session.id))?,
         None => (overview.snapshot.totals, session, overview.idle_in_transaction),
     };
     let span = options.interval.map_or(since_reset(&info), |_| Span { from: info.at, ..Span::ALWAYS });
     warn(source, &info, &[Topic::Waits], span)?;
-    // A column that is nearly always empty is not worth its room.
-    let is_ours = |part: &&IdleInTransaction| part.of.0 == session.as_ref().map(|session| session.id);
-    let has_idle = !options.no_idle && idle.iter().filter(is_ours).any(|part| part.calls != 0);
-    let brief = [&BRIEF[..], if has_idle { &["idle_in_transaction_ms"] } else { &[] }].concat();
-    let mut lists: Vec<&mut Vec<EventStats>> = match &mut session {
-        Some(session) => vec![&mut session.waits],
-        None => totals.iter_mut().map(|totals| &mut totals.waits).collect(),
+    let brief = brief(options, idle.iter().filter(|part| part.of.0 == session.as_ref().map(|it| it.id)));
+    let mut lists: Vec<_> = match &mut session {
+        Some(session) => vec![(&session.backend_type, &mut session.waits)],
+        None => totals.iter_mut().map(|totals| (&totals.backend_type, &mut totals.waits)).collect(),
     };
-    let is_named = |event: &EventName| options.event.as_ref().is_none_or(|pattern| pattern.matches(event));
-    for list in &mut lists {
-        list.retain(|waits| is_named(&waits.event) && !(options.no_idle && waits.idle));
+    for (backend_type, list) in &mut lists {
+        let mut origin = Origin::default();
+        origin.backend_type = Some(backend_type.clone());
+        let is_wanted =
+            |waits: &EventStats| filter.admits_event(&waits.event) && !(options.no_idle && waits.idle);
+        list.retain(|waits| filter.admits_origin(&origin) && is_wanted(waits));
     }
-    if let Some(pattern) = options.event.as_ref().filter(|_| lists.iter().all(|list| list.is_empty())) {
-        note(format_args!(
-            "no wait for {:?} has finished; leave out --event to see the names of those that have",
-            pattern.0
-        ));
+    if !filter.is_empty() && lists.iter().all(|(_, list)| list.is_empty()) {
+        note(
+            "no wait that passes the filter has finished; leave out --event to see the names of those that have",
+        );
     }
     if options.histogram {
-        return histograms(lists.iter().flat_map(|list| list.iter()), &options.layout);
+        return histograms(lists.iter().flat_map(|(_, list)| list.iter()), &options.layout);
     }
     match &session {
         Some(session) => {
             let rows = SessionWaits::of(session)
                 .map(|row| (rank(&session.waits, &row.event), row.with_idle_split(&idle)));
-            print_ranked(&options.layout, &brief[1..], rows.collect())
+            print_ranked(options, &brief[1..], rows.collect())
         }
         None => {
             let rows = totals.iter().flat_map(|totals| {
                 ClusterWaits::of(totals)
                     .map(|row| (rank(&totals.waits, &row.event), row.with_idle_split(&idle)))
             });
-            print_ranked(&options.layout, &brief, rows.collect())
+            print_ranked(options, &brief, rows.collect())
         }
     }
+}
+
+/// A column that is nearly always empty is not worth its room.
+fn brief<'a>(options: &Waits, mut idle: impl Iterator<Item = &'a IdleInTransaction>) -> Vec<&'static str> {
+    let has_idle = !options.no_idle && idle.any(|part| part.calls != 0);
+    BRIEF.into_iter().chain(has_idle.then_some("idle_in_transaction_ms")).collect()
 }
 
 /// Active time first, so that idle waits, however long, come last.
@@ -91,9 +138,10 @@ fn rank(waits: &[EventStats], event: &EventName) -> Rank {
     Reverse((time(false), time(true)))
 }
 
-fn print_ranked(layout: &Layout, brief: &[&str], mut rows: Vec<(Rank, impl Declared)>) -> Result<()> {
+fn print_ranked(options: &Waits, brief: &[&str], mut rows: Vec<(Rank, impl Declared)>) -> Result<()> {
     rows.sort_by_cached_key(|&(rank, _)| rank);
-    Ok(layout.print(brief, rows.into_iter().map(|(_, row)| row))?)
+    rows.truncate(options.limit.unwrap_or(usize::MAX));
+    Ok(options.layout.print(brief, rows.into_iter().map(|(_, row)| row))?)
 }
 
 /// Waits, then returns the totals and the session with only the waits that finished meanwhile.
@@ -105,7 +153,7 @@ fn change_over(
 ) -> Result<(Vec<Totals>, Option<Session>, Vec<IdleInTransaction>)> {
     ensure!(
         source.is_live(&earlier.snapshot.info),
-        "--interval needs a running server; leave it out, or compare two saved files with `waitscope diff`"
+        "--interval needs a running server; leave it out, or name a window such as --last 10m"
     );
     let (start, mut progress) = (Instant::now(), Progress::new());
     while let Some(left) = interval.checked_sub(start.elapsed()) {

@@ -26,14 +26,14 @@ fn has_descriptor_links(folder: &Path) -> bool {
 
 /// Replaces `path` with what `fill` writes. `-`, a pipe, a character device and an open descriptor are written
 /// in place. Any other link is replaced, never followed.
-pub fn write(path: &Path, mode: u32, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let through = |sink: &mut dyn Write| {
+pub fn write(path: &Path, mode: u32, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>) -> Result<()> {
+    let through = |sink: &mut (dyn Write + Send)| {
         let mut out = BufWriter::with_capacity(64 << 10, sink);
         fill(&mut out)?;
         anyhow::Ok(out.flush()?)
     };
     if is_stdout(path) {
-        return through(&mut io::stdout().lock());
+        return through(&mut io::stdout());
     }
     let written = || {
         let existing = fs::symlink_metadata(path).map(|found| found.file_type()).ok();
@@ -71,7 +71,7 @@ mod tests {
         let path = folder.path().join("out");
         write(&path, PRIVATE, |out| Ok(out.write_all(b"old")?)).unwrap();
         let failing =
-            |out: &mut dyn Write| out.write_all(&[0; 1 << 20]).map(|()| anyhow::bail!("halfway"))?;
+            |out: &mut (dyn Write + Send)| out.write_all(&[0; 1 << 20]).map(|()| anyhow::bail!("halfway"))?;
         assert!(write(&path, PRIVATE, failing).is_err());
         assert_eq!(fs::read(&path).unwrap(), b"old");
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);

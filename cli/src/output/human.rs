@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use jiff::tz::TimeZone;
+use waitscope::history::Window;
 use waitscope::model::{EventName, Session};
 use waitscope::{Nanos, Timestamp};
 
@@ -27,6 +28,35 @@ pub fn duration(length: Nanos) -> String {
         _ if seconds < 3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
         _ if seconds < 86_400 => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
         _ => format!("{}d {:02}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+/// The same, of milliseconds.
+pub fn millis(length: f64) -> String {
+    duration(Nanos((length * 1e6).round() as u64))
+}
+
+/// A round duration as it would be typed: `10s`, `5m`, `1d`.
+pub fn length(length: Nanos) -> String {
+    let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms")];
+    let mut whole = units.into_iter().map(|(millis, name)| (Nanos::from_millis(millis).0, name));
+    let unit = whole.find(|&(unit, _)| length.0.is_multiple_of(unit));
+    unit.map_or_else(|| duration(length), |(unit, name)| format!("{}{name}", length.0 / unit))
+}
+
+/// Active sessions, with the decimals that suit a table whose greatest figure is `scale`.
+pub fn load(sessions: f64, scale: f64) -> String {
+    let decimals = [100.0, 0.5, 0.05].iter().filter(|&&limit| scale < limit).count() + 1;
+    format!("{sessions:.decimals$}")
+}
+
+/// How many there are for each of something: `0.25`, `12.5`, `1,200`.
+pub fn rate(rate: f64) -> String {
+    match rate {
+        100.0.. => count(rate.round() as u64),
+        0.1.. => three_digits(rate),
+        0.0 => "0".into(),
+        _ => format!("{rate:.4}"),
     }
 }
 
@@ -107,6 +137,22 @@ pub fn local(at: Timestamp, format: &str) -> String {
 /// Local date and time, to the second.
 pub fn moment(at: Timestamp) -> String {
     local(at, "%F %T")
+}
+
+/// `2031-05-04 03:10:00 to 03:20:00`, with a second date only if it differs.
+pub fn window(Window { since, until }: Window) -> String {
+    // Seconds end a little after the clock's.
+    let [since, until] = [since, until].map(|at| at + Nanos::from_millis(500));
+    let is_one_day = local(since, "%F") == local(until, "%F");
+    let format = if local(since, "%z") != local(until, "%z") { "%F %T %Z" } else { "%F %T" };
+    format!("{} to {}", local(since, format), local(until, if is_one_day { &format[3..] } else { format }))
+}
+
+/// The start of the local day.
+pub fn midnight(at: Timestamp) -> Timestamp {
+    let start =
+        instant(at).to_zoned(ZONE.clone()).start_of_day().map(|start| start.timestamp().as_nanosecond());
+    Timestamp(start.ok().and_then(|nanos| nanos.try_into().ok()).unwrap_or(0))
 }
 
 #[cfg(test)]

@@ -3,7 +3,9 @@
 pub mod console;
 pub mod file;
 pub mod human;
+pub mod parquet;
 mod rows;
+pub mod split;
 pub mod table;
 pub mod text;
 

@@ -3,7 +3,6 @@
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use clap::{Args, ValueEnum};
-use waitscope::Nanos;
 use waitscope::rows::{Declared, Field, Type, Unit, Value};
 
 use super::console::{self, Ink};
@@ -193,7 +192,7 @@ fn readable(field: &Field, value: &Value, time_format: &str) -> String {
         Value::Integer(calls) if field.unit == Some(Unit::Calls) => human::count(calls.unsigned_abs()),
         Value::Float(millis) if field.unit == Some(Unit::Millis) => {
             let sign = if millis < 0.0 { "-" } else { "" };
-            format!("{sign}{}", human::duration(Nanos((millis.abs() * 1e6).round() as u64)))
+            format!("{sign}{}", human::millis(millis.abs()))
         }
         Value::Float(share) if field.unit == Some(Unit::Share) => format!("{:.1}%", 100.0 * share),
         Value::Float(number) => format!("{number:.3}"),

@@ -10,12 +10,18 @@ use super::{human, text};
 
 /// Rows that are held back to find the widths. After these a table streams, and its columns only widen.
 const SAMPLE_ROWS: usize = 2000;
+/// The least room in which a statement can be told from others.
+const READABLE: usize = 40;
 
 #[derive(Default)]
 pub struct Cell {
     words: String,
     ink: Ink,
     is_number: bool,
+    /// It ends its row, widens no column, and moves left if it does not fit.
+    is_aside: bool,
+    /// The same words in several inks, which are never cut.
+    parts: Vec<(String, Ink)>,
 }
 
 impl Cell {
@@ -28,12 +34,23 @@ impl Cell {
         Self { words: figure.to_string(), is_number: true, ..Self::default() }
     }
 
+    pub fn of_parts(parts: Vec<(String, Ink)>) -> Self {
+        Self { words: parts.iter().map(|(words, _)| &**words).collect(), parts, ..Self::default() }
+    }
+
     pub fn event(event: &EventName) -> Self {
         Self::text(human::event(event)).ink(Ink::of_class(&event.class))
     }
 
     pub fn ink(self, ink: Ink) -> Self {
         Self { ink, ..self }
+    }
+
+    fn painted(&self, fitted: &str) -> String {
+        match &self.parts[..] {
+            [] => self.ink.paint(fitted),
+            parts => parts.iter().map(|(words, ink)| ink.paint(words)).collect(),
+        }
     }
 }
 
@@ -49,6 +66,7 @@ pub struct Table<W> {
     held: Vec<Vec<Cell>>,
     /// Where the last column is cut.
     line_width: Option<usize>,
+    folds: bool,
     has_started: bool,
 }
 
@@ -58,7 +76,14 @@ impl<W: Write> Table<W> {
         let headings: Vec<_> =
             headings.into_iter().map(|heading| Cell::text(heading).ink(Ink::Bold)).collect();
         let held = if headings.is_empty() { vec![] } else { vec![headings] };
-        Self { out, columns: Vec::new(), held, line_width: console::width(), has_started: false }
+        Self {
+            out,
+            columns: Vec::new(),
+            held,
+            line_width: console::width(),
+            folds: false,
+            has_started: false,
+        }
     }
 
     pub fn without_headings(out: W) -> Self {
@@ -67,6 +92,11 @@ impl<W: Write> Table<W> {
 
     pub fn uncut(self) -> Self {
         Self { line_width: None, ..self }
+    }
+
+    /// Gives the last column lines of its own if the others leave it too little room.
+    pub fn folding(self) -> Self {
+        Self { folds: true, ..self }
     }
 
     /// Leaves room in a column for rows that have yet to come.
@@ -81,6 +111,11 @@ impl<W: Write> Table<W> {
         if self.has_started || self.held.len() > SAMPLE_ROWS { self.write_held() } else { Ok(()) }
     }
 
+    /// Adds a line of words that starts in a column, but belongs to none.
+    pub fn aside(&mut self, column: usize, cell: Cell) -> io::Result<()> {
+        self.push(std::iter::repeat_with(Cell::default).take(column).chain([Cell { is_aside: true, ..cell }]))
+    }
+
     /// Writes all that has been pushed.
     pub fn flush(&mut self) -> io::Result<()> {
         self.write_held()?;
@@ -91,7 +126,7 @@ impl<W: Write> Table<W> {
         self.has_started = true;
         let rows = std::mem::take(&mut self.held);
         for (column, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
-            self.reserve(column, cell.words.width(), cell.is_number);
+            self.reserve(column, if cell.is_aside { 0 } else { cell.words.width() }, cell.is_number);
         }
         rows.iter().try_for_each(|row| self.write_row(row))
     }
@@ -99,12 +134,22 @@ impl<W: Write> Table<W> {
     fn write_row(&mut self, row: &[Cell]) -> io::Result<()> {
         let (mut start, mut written) = (0, 0);
         for (at, (cell, column)) in row.iter().zip(&self.columns).enumerate() {
+            if cell.is_aside {
+                let room = self.line_width.unwrap_or(usize::MAX);
+                let indent = " ".repeat(start.min(room.saturating_sub(cell.words.width())));
+                return writeln!(self.out, "{indent}{}", cell.painted(&text::fit(&cell.words, room)));
+            }
             let is_cut = at + 1 == self.columns.len() && !column.is_number;
+            let is_cramped = |width: usize| width.saturating_sub(start) < column.width.min(READABLE);
+            if is_cut && self.folds && !cell.words.is_empty() && self.line_width.is_some_and(is_cramped) {
+                writeln!(self.out)?;
+                (start, written) = (self.columns[0].width + 2, 0);
+            }
             let room = self.line_width.filter(|_| is_cut).map(|width| width.saturating_sub(start).max(24));
             let words = text::fit(&cell.words, room.unwrap_or(usize::MAX));
             if !words.is_empty() {
                 let from = start + if column.is_number { column.width - words.width() } else { 0 };
-                write!(self.out, "{}{}", " ".repeat(from - written), cell.ink.paint(&words))?;
+                write!(self.out, "{}{}", " ".repeat(from - written), cell.painted(&words))?;
                 written = from + words.width();
             }
             start += column.width + 2;

@@ -12,7 +12,7 @@ use crate::output::console::class_colour;
 use crate::output::{human, text};
 
 /// The most columns in the load chart. More points are averaged.
-const COLUMNS: u64 = 360;
+pub const COLUMNS: u64 = 360;
 
 fn px(value: f64) -> String {
     format!("{value:.1}")
@@ -66,7 +66,7 @@ pub fn load(points: &[HistoryPoint], span: Range<Timestamp>) -> Markup {
             @for sixth in 0..=6 {
                 @let anchor = match sixth { 0 => "start", 6 => "end", _ => "middle" };
                 @let at = span.start + Nanos(length.0 / 6 * sixth);
-                text x=(px(x(at))) y="247" text-anchor=(anchor) { (human::local(at, "%T")) }
+                text x=(px(x(at))) y="247" text-anchor=(anchor) { (human::local(at, if length.seconds() > 86_400.0 { "%F %R" } else { "%T" })) }
             }
         }
         p.legend { @for class in history::visible_classes(&columns) { (keyed(&class, &class)) } }

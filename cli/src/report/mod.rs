@@ -2,26 +2,26 @@
 //! all that they are given; only the style sheet goes in as it is.
 
 mod charts;
+mod figures;
 
 use std::cmp::Reverse;
 
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use waitscope::model::{
-    BlockerEntry, Counter, Execution, HistoryPoint, Info, Query, Snapshot, Text, Topic, Warning,
-};
+use waitscope::model::{BlockerEntry, Counter, HistoryPoint, Info, Text, Topic, Warning};
 
-use crate::analysis::executions::{self, Explained};
+use crate::analysis::executions::Explained;
 use crate::analysis::queries::{self, Texts};
 use crate::analysis::{blocking, events, history};
+use crate::answers::Inquiry;
 use crate::args::Report;
+use crate::output::console::note;
 use crate::output::{file, human, text};
 use crate::source::warnings::{bears_on, occurrence, since_reset, tell};
 use crate::source::{self, Source};
 use charts::LatencyAxis;
+use figures::{Figures, ROWS};
 
-/// The most rows of a table.
-const ROWS: usize = 15;
 /// The most trees of blockers, and the most waits in one.
 const TREES: usize = 20;
 const BRANCHES: usize = 40;
@@ -31,7 +31,7 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src dat
 const SECTIONS: [(&str, &str); 6] = [
     ("load", "Load"),
     ("events", "Top events"),
-    ("queries", "Top queries by wait"),
+    ("queries", "Top queries"),
     ("slowest", "Slowest executions"),
     ("blockers", "Blockers"),
     ("lost", "Warnings"),
@@ -39,26 +39,28 @@ const SECTIONS: [(&str, &str); 6] = [
 
 pub fn run(source: &Source, options: &Report) -> Result<()> {
     let snapshot = source.snapshot()?;
-    let span = options.window.span(snapshot.info.at)?;
-    let (queries, points) = (source.queries()?, history::within(source.history()?, span));
-    let mut blockers = source.blockers()?;
-    blockers.retain(|entry| blocking::reaches_into(entry, span));
-    let wanted = |execution: &Execution| span.overlaps(executions::span_of(execution));
-    let (slowest, _) = executions::slowest(source, &snapshot.sessions, ROWS, wanted)?;
-    let info = &snapshot.info;
+    let (info, span) = (&snapshot.info, options.window.span(snapshot.info.at)?);
+    let inquiry = Inquiry::new(source, info.clone(), span, options.filters.filter()?)?;
+    let figures = Figures::new(&inquiry, &snapshot)?;
     let mut warnings = source.warnings()?;
+    let of_totals = if inquiry.is_narrowed() { inquiry.closed_span() } else { since_reset(info) };
     warnings.retain(|warning| {
-        bears_on(warning, info, &[Topic::History, Topic::Blockers, Topic::Traces], span)
-            || bears_on(warning, info, &[Topic::Waits, Topic::Queries], since_reset(info))
+        bears_on(warning, info, &[Topic::History, Topic::Blockers, Topic::Traces], inquiry.span)
+            || bears_on(warning, info, &[Topic::Waits, Topic::Queries], of_totals)
     });
     tell(&warnings);
+    figures.notes.iter().for_each(note);
+    let mut remarks = Vec::from_iter(source::why_empty(&snapshot).filter(|_| source.has_segment()));
+    remarks.extend(
+        options.filters.is_given().then(|| format!("this has only {}", options.filters.typed().join(" "))),
+    );
     let sections = [
-        load(&points),
-        top_events(&snapshot),
-        top_queries(info, &queries),
-        slowest_executions(info, &slowest, &Texts::new(&queries, &source.queued_sessions()?)),
-        blocker_trees(&blockers),
-        lost(info, &warnings),
+        load(&figures.points),
+        top_events(&figures),
+        top_queries(&figures),
+        slowest_executions(info, figures.slowest.as_deref(), &Texts::of(source)?),
+        blocker_trees(&figures.blockers),
+        lost(info, &warnings, &figures.notes),
     ];
     let page = html! {
         (DOCTYPE)
@@ -72,7 +74,7 @@ pub fn run(source: &Source, options: &Report) -> Result<()> {
                 style { (PreEscaped(include_str!("style.css"))) }
             }
             body {
-                (header(&snapshot, &points, &warnings))
+                (header(info, &figures.points, &remarks, &warnings))
                 @for ((id, title), body) in SECTIONS.iter().zip(sections) {
                     section id=(id) { h2 { (title) } (body) }
                 }
@@ -87,9 +89,8 @@ fn statement(words: &str) -> String {
     text::fit(&text::line(words), 240).into()
 }
 
-fn header(snapshot: &Snapshot, points: &[HistoryPoint], warnings: &[Warning]) -> Markup {
-    let (info, whole) = (&snapshot.info, history::sum(points));
-
+fn header(info: &Info, points: &[HistoryPoint], remarks: &[String], warnings: &[Warning]) -> Markup {
+    let whole = history::sum(points);
     let mean = history::active_sessions(&whole);
     let peak = points.iter().map(history::active_sessions).fold(0.0, f64::max);
     html! { header {
@@ -100,7 +101,7 @@ fn header(snapshot: &Snapshot, points: &[HistoryPoint], warnings: &[Warning]) ->
             " · " (human::local(info.at, "%F %T %Z"))
             @if !info.running { " · " span.warn { "the server was not running" } }
         }
-        @if let Some(advice) = source::why_empty(snapshot) { p.warn { "Note: " (text::line(&advice)) } }
+        @for remark in remarks { p.warn { "Note: " (text::line(remark)) } }
         @if !warnings.is_empty() {
             p.warn { "These figures are incomplete: see " a href="#lost" { (human::counted(warnings.len() as u64, "warning")) } "." }
         }
@@ -134,67 +135,67 @@ fn load(points: &[HistoryPoint]) -> Markup {
     }
 }
 
-fn since(info: &Info) -> String {
-    format!("since {}", human::moment(info.reset_at.unwrap_or(info.created_at)))
-}
-
-fn top_events(snapshot: &Snapshot) -> Markup {
-    let mut events = Vec::from_iter(events::merged(events::active(&snapshot.totals)));
-    events.sort_by_cached_key(|(_, stats)| Reverse(stats.total));
-    let (all, whole) = (events.len(), events.iter().map(|(_, stats)| stats.total).sum());
-    events.truncate(ROWS);
-    let occupied = events.iter().map(|(_, stats)| events::occupied(stats));
-    let Some(buckets) = occupied.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) else {
-        return html! { p { "No wait has finished." } };
-    };
-    let axis = LatencyAxis(buckets);
+fn top_events(figures: &Figures) -> Markup {
+    let (top, whole) =
+        (&figures.events[..figures.events.len().min(ROWS)], figures.events.iter().map(|it| it.time).sum());
+    if top.is_empty() {
+        return html! { p { "There was no load." } };
+    }
+    let occupied = top.iter().filter_map(|it| it.durations.as_ref()).map(events::occupied);
+    let axis = occupied.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).map(LatencyAxis);
     html! {
         p {
-            "Finished waits " (since(&snapshot.info)) ", idle ones left out: "
-            (events.len()) " of " (all) " events."
+            "Active time " (figures.period) ": " (top.len()) " of " (figures.events.len()) " events."
+            @if let Some(window) = figures.period_of_durations {
+                " Durations are of the waits that finished from " (human::window(window)) "."
+            }
         }
         table {
             tr {
                 th { "Event" }
-                @for name in ["Total", "Of waits", "Calls", "p50", "p99", "Max"] { th.n { (name) } }
-                th { (axis.labels()) }
-            }
-            @for (event, stats) in &events { tr {
-                td { (charts::keyed(&event.class, &human::event(event))) }
-                td.n { (human::duration(stats.total)) }
-                td.n { (human::share(stats.total, whole)) }
-                td.n { (human::count(stats.calls())) }
-                @for share in [0.5, 0.99] {
-                    td.n { (stats.quantile(share).map(human::duration).unwrap_or_default()) }
+                @for name in ["Total", "Share", "Calls"] { th.n { (name) } }
+                @if let Some(axis) = &axis {
+                    @for name in ["p50", "p99", "Max"] { th.n { (name) } }
+                    th { (axis.labels()) }
                 }
-                td.n { (human::duration(stats.max)) }
-                td { (axis.histogram(event, stats)) }
+            }
+            @for one in top { tr {
+                td { (charts::keyed(&one.event.class, &human::event(&one.event))) }
+                td.n { (human::duration(one.time)) }
+                td.n { (human::share(one.time, whole)) }
+                td.n { (one.calls.map(human::count).unwrap_or_default()) }
+                @if let Some((stats, axis)) = one.durations.as_ref().zip(axis.as_ref()) {
+                    @for share in [0.5, 0.99] {
+                        td.n { (stats.quantile(share).map(human::duration).unwrap_or_default()) }
+                    }
+                    td.n { (human::duration(stats.max)) }
+                    td { (axis.histogram(&one.event, stats)) }
+                } @else if axis.is_some() {
+                    td colspan="4" {}
+                }
             } }
         }
     }
 }
 
-fn top_queries(info: &Info, all: &[Query]) -> Markup {
-    let waited = |query: &Query| query.elapsed() - query.cpu;
-    let mut top: Vec<_> = all.iter().collect();
-    top.sort_by_cached_key(|query| Reverse((waited(query), query.cpu)));
-    top.truncate(ROWS);
+fn top_queries(figures: &Figures) -> Markup {
+    let top = &figures.queries[..figures.queries.len().min(ROWS)];
     if top.is_empty() {
-        return html! { p { "No execution has finished." } };
+        return html! { p { "No query is on record " (figures.period) "." } };
     }
     html! {
-        p { "Finished executions " (since(info)) ": " (top.len()) " of " (all.len()) " queries." }
+        p { "By their time " (figures.period) ": " (top.len()) " of " (figures.queries.len()) " queries." }
         table {
             tr {
                 th { "Query" }
-                @for name in ["Waited", "Total", "Executions", "Mean"] { th.n { (name) } }
+                @for name in ["Total", "Waited", "Executions", "Mean"] { th.n { (name) } }
                 th { "Where the time went" }
             }
             @for query in top { tr {
                 @let id = query.queryid.map(|id| format!("queryid {id}"));
                 td.text { code title=[id] { (statement(&queries::label(query))) } }
-                td.n { (human::duration(waited(query))) }
                 td.n { (human::duration(query.elapsed())) }
+                td.n { (human::duration(query.elapsed() - query.cpu)) }
                 td.n { (human::count(query.executions)) }
                 td.n { (human::mean(query.elapsed(), query.executions)) }
                 @let parts = queries::parts(query);
@@ -204,7 +205,10 @@ fn top_queries(info: &Info, all: &[Query]) -> Markup {
     }
 }
 
-fn slowest_executions(info: &Info, slowest: &[Explained], texts: &Texts) -> Markup {
+fn slowest_executions(info: &Info, slowest: Option<&[Explained]>, texts: &Texts) -> Markup {
+    let Some(slowest) = slowest else {
+        return html! { p { "None is shown, since executions cannot be filtered by client." } };
+    };
     if slowest.is_empty() {
         return html! {
             p { "None is on record. Only sessions with waitscope.capture = 'trace' keep theirs." }
@@ -270,13 +274,14 @@ fn blocker_trees(entries: &[BlockerEntry]) -> Markup {
     }
 }
 
-fn lost(info: &Info, warnings: &[Warning]) -> Markup {
+fn lost(info: &Info, warnings: &[Warning], notes: &[String]) -> Markup {
     html! {
         @if info.crash_restarts > 0 {
             p.warn { "The server has had " (human::counted(info.crash_restarts, "crash restart")) "." }
         }
+        @for note in notes { p { "Note: " (text::line(note)) "." } }
         @if warnings.is_empty() {
-            p { "None bears on these figures." }
+            p { "No warning bears on these figures." }
         } @else {
             table { @for warning in warnings {
                 tr {

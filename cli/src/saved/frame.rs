@@ -29,6 +29,8 @@ pub mod kind {
     pub const TRACE: u32 = 7;
     pub const QUEUED: u32 = 8;
     pub const IDLE_IN_TRANSACTION: u32 = 9;
+    pub const EXCERPT: u32 = 10;
+    pub const CELLS: u32 = 11;
 }
 
 #[derive(Clone, Copy)]

@@ -10,6 +10,7 @@
 //! to read any bytes by their length, and the memory by a constant. The writer keeps the same limits, so what
 //! it writes can be read.
 
+mod excerpt;
 mod frame;
 mod read;
 mod records;
@@ -17,6 +18,7 @@ mod records;
 mod tests;
 mod write;
 
+pub use excerpt::Excerpt;
 pub use frame::{MAX_BLOCK_BYTES, MAX_BLOCKS, MAX_FILE_BYTES, MAX_RATIO, MAX_TABLE_BYTES};
 pub use read::Saved;
 pub(crate) use write::{Tables, Writer};

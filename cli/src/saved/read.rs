@@ -9,12 +9,15 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use miniz_oxide::inflate::decompress_to_vec_with_limit;
 use waitscope::SessionId;
+use waitscope::history::{QueryTotals, Store};
 use waitscope::model::{
-    BlockerEntry, FullInfo, HistoryPoint, IdleInTransaction, Query, QueuedSession, Snapshot, TraceEntry,
+    BlockerEntry, FullInfo, HistoryPoint, IdleInTransaction, Info, QueuedSession, Snapshot, TraceEntry,
 };
 
+use super::excerpt::{Excerpt, ExcerptRecord, Piece};
 use super::frame::{
-    BlockHeader, Budget, MAGIC, MAX_BLOCK_BYTES, MAX_BLOCKS, MAX_FILE_BYTES, MAX_RATIO, VERSION, kind,
+    BlockHeader, Budget, MAGIC, MAX_BLOCK_BYTES, MAX_BLOCKS, MAX_FILE_BYTES, MAX_RATIO, MAX_TABLE_BYTES,
+    VERSION, kind,
 };
 use super::records::{self, Record};
 
@@ -100,14 +103,14 @@ impl Block {
     }
 }
 
-/// An open saved file. Its tables are in memory, and its traces are read on demand.
+/// An open saved file. Its tables are in memory, and its traces and history are read on demand.
 pub struct Saved {
     /// The segment, its sessions and its totals, when it was saved.
     pub snapshot: Snapshot,
     /// All that the segment said of itself.
     pub info: FullInfo,
     /// The totals of each query.
-    pub queries: Vec<Query>,
+    pub queries: Vec<QueryTotals>,
     /// The load, oldest first.
     pub history: Vec<HistoryPoint>,
     /// Who blocked whom, oldest first.
@@ -116,11 +119,38 @@ pub struct Saved {
     pub queued: Vec<QueuedSession>,
     /// How much of the snapshot's idle waits was inside a transaction.
     pub idle_in_transaction: Vec<IdleInTransaction>,
+    /// Which history it holds. A file of release 1.0 has none but its points.
+    pub excerpt: Option<Excerpt>,
     traces: BTreeMap<SessionId, Vec<Block>>,
+    cells: Vec<Block>,
+    /// Its history, if that is in a folder.
+    folder: Option<Store>,
     storage: Storage,
 }
 
 impl Saved {
+    /// What a server that has no segment has left: history, and empty tables.
+    pub(crate) fn of_folder(store: Store, info: Info) -> Self {
+        Self {
+            snapshot: Snapshot { info: info.clone(), ..Snapshot::default() },
+            info: info.into(),
+            queries: vec![],
+            history: vec![],
+            blockers: vec![],
+            queued: vec![],
+            idle_in_transaction: vec![],
+            excerpt: None,
+            traces: BTreeMap::new(),
+            cells: vec![],
+            folder: Some(store),
+            storage: Storage::Bytes(vec![]),
+        }
+    }
+
+    pub(crate) fn is_file(&self) -> bool {
+        self.folder.is_none()
+    }
+
     /// Opens a file. `None` if it is something other than a saved file.
     pub fn open(path: &Path) -> Result<Option<Self>> {
         ensure!(fs::metadata(path)?.is_file(), "it is not a regular file; copy it to one first");
@@ -177,17 +207,55 @@ impl Saved {
         // Otherwise one trace could be read once for each of any number of sessions.
         snapshot.sessions.sort_by_key(|session| session.id);
         ensure!(snapshot.sessions.is_sorted_by(|a, b| a.id < b.id), "two sessions have the same id");
-        let queries = tables.read::<records::Query>(kind::QUERIES)?;
+        let queries = tables.read::<records::QueryTotals>(kind::QUERIES)?;
         let history = tables.read::<records::HistoryPoint>(kind::HISTORY)?;
         let blockers = tables.read::<records::BlockerEntry>(kind::BLOCKERS)?;
         let queued = tables.read::<records::QueuedSession>(kind::QUEUED)?;
         let mut idle_in_transaction = tables.read::<records::IdleInTransaction>(kind::IDLE_IN_TRANSACTION)?;
         idle_in_transaction.sort_by(|a, b| a.of.cmp(&b.of));
+        let excerpt = tables.read::<ExcerptRecord>(kind::EXCERPT)?.pop();
+        let cells = blocks.iter().copied().filter(|block| block.header.kind == kind::CELLS).collect();
         let mut traces = BTreeMap::<_, Vec<_>>::new();
         for block in blocks.into_iter().filter(|block| block.header.kind == kind::TRACE) {
             traces.entry(SessionId(block.header.session)).or_default().push(block);
         }
-        Ok(Self { snapshot, info, queries, history, blockers, queued, idle_in_transaction, traces, storage })
+        Ok(Self {
+            snapshot,
+            info,
+            queries,
+            history,
+            blockers,
+            queued,
+            idle_in_transaction,
+            excerpt,
+            traces,
+            cells,
+            folder: None,
+            storage,
+        })
+    }
+
+    /// Its history.
+    pub fn store(&self) -> Result<Store> {
+        Ok(match &self.folder {
+            Some(store) => store.clone(),
+            None => Store::from_bytes(self.cells()?)?,
+        })
+    }
+
+    pub(crate) fn cells(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for block in &self.cells {
+            for piece in block.records::<Piece>(&self.storage).context(DAMAGED)? {
+                bytes.extend(piece.and_then(|(piece, _)| piece.load()).context(DAMAGED)?);
+                ensure!(
+                    bytes.len() <= MAX_TABLE_BYTES,
+                    "it has more than {} MiB of history",
+                    MAX_TABLE_BYTES >> 20
+                );
+            }
+        }
+        Ok(bytes)
     }
 
     /// A session's trace, oldest first, read one block at a time.

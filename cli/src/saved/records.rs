@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use waitscope::histogram::Distribution;
 use waitscope::model::{self, Activity, Counter, EventName, Level, Outcome, SessionState, Text, TraceKind};
-use waitscope::{Nanos, SessionId, Timestamp};
+use waitscope::{Nanos, SessionId, Timestamp, history};
 
 /// The saved form of a value of the model.
 pub trait Record: Serialize + DeserializeOwned {
@@ -345,6 +345,43 @@ fields! {
             (it.first_at, it.last_at) = (saved.first_at.map(Timestamp), saved.last_at.map(Timestamp));
             Ok(it)
         };
+}
+
+/// A query's record, with what release 1.0 did not know.
+#[derive(Serialize, Deserialize)]
+pub struct QueryTotals {
+    #[serde(flatten)]
+    query: Query,
+    #[serde(default, skip_serializing_if = "is_default")]
+    datname: Option<Text>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    usename: Option<Text>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    errors: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    latency: Option<Durations>,
+}
+
+impl Record for QueryTotals {
+    type Model = history::QueryTotals;
+
+    fn save(it: &Self::Model) -> Self {
+        let (datname, usename) = (it.datname.clone(), it.usename.clone());
+        let latency = it.latency.as_deref().map(Durations::of);
+        Self { query: Query::save(&it.query), datname, usename, errors: it.errors, latency }
+    }
+
+    fn load(self) -> Result<Self::Model> {
+        let mut it = Self::Model::default();
+        (it.query, it.errors) = (self.query.load()?, self.errors);
+        (it.datname, it.usename) = (self.datname, self.usename);
+        it.latency = self.latency.map(Durations::distribution).transpose()?.map(Box::new);
+        Ok(it)
+    }
+
+    fn list_bytes(&self) -> usize {
+        self.query.list_bytes() + self.latency.as_ref().map_or(0, |_| size_of::<Distribution>())
+    }
 }
 
 extended_records! {

@@ -1,6 +1,7 @@
 //! What is saved comes back, and what is damaged or made to exhaust a reader is refused.
 
 use miniz_oxide::deflate::compress_to_vec;
+use waitscope::history::QueryTotals;
 use waitscope::model::*;
 use waitscope::{Nanos, SessionId};
 
@@ -58,6 +59,16 @@ fn entries(count: u64) -> impl Iterator<Item = TraceEntry> {
     })
 }
 
+fn totals(queries: &[Query]) -> Vec<QueryTotals> {
+    let totals = |query: &Query| {
+        let mut it = QueryTotals::default();
+        (it.query, it.usename, it.errors) = (query.clone(), Some("ann".into()), 1);
+        it.latency = Some(waits("CPU*", &[5_000, 1 << 30]).stats.into());
+        it
+    };
+    queries.iter().map(totals).collect()
+}
+
 fn saved(trace_length: u64, queries: &[Query]) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut writer = Writer::new(&mut bytes).unwrap();
@@ -65,7 +76,7 @@ fn saved(trace_length: u64, queries: &[Query]) -> Vec<u8> {
     let (history, blockers) = (vec![point(1, &[("CPU*", 5)])], vec![blocked(2, 1, 3..4)]);
     let tables = super::Tables {
         snapshot: snapshot(),
-        queries: queries.into(),
+        queries: totals(queries),
         history,
         blockers,
         ..Default::default()
@@ -104,7 +115,7 @@ fn refusal(bytes: &[u8]) -> String {
 fn everything_comes_back_as_it_was() {
     let queries = [query(-1, 2, "IO:WalSync", 3)];
     let read = Saved::decode(&saved(5000, &queries)).unwrap();
-    assert_eq!((&read.snapshot, &read.queries[..]), (&snapshot(), &queries[..]));
+    assert_eq!((&read.snapshot, &read.queries[..]), (&snapshot(), &totals(&queries)[..]));
     assert_eq!(
         (&read.history[..], &read.blockers[..]),
         (&[point(1, &[("CPU*", 5)])][..], &[blocked(2, 1, 3..4)][..])
@@ -116,7 +127,7 @@ fn everything_comes_back_as_it_was() {
 #[test]
 fn what_compresses_too_well_can_still_be_read() {
     let queries = vec![Query { text: Some("x".repeat(1000).into()), ..Query::default() }; 300];
-    assert_eq!(Saved::decode(&saved(0, &queries)).unwrap().queries, queries);
+    assert_eq!(Saved::decode(&saved(0, &queries)).unwrap().queries, totals(&queries));
 }
 
 #[test]

@@ -6,10 +6,12 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use miniz_oxide::deflate::compress_to_vec;
 use waitscope::SessionId;
+use waitscope::history::QueryTotals;
 use waitscope::model::{
-    BlockerEntry, FullInfo, HistoryPoint, IdleInTransaction, Query, QueuedSession, Snapshot, TraceEntry,
+    BlockerEntry, FullInfo, HistoryPoint, IdleInTransaction, QueuedSession, Snapshot, TraceEntry,
 };
 
+use super::excerpt::{Excerpt, ExcerptRecord, Piece};
 use super::frame::{
     BlockHeader, Budget, MAGIC, MAX_BLOCK_BYTES, MAX_BLOCKS, MAX_FILE_BYTES, MAX_RATIO, VERSION, kind,
 };
@@ -27,11 +29,14 @@ pub struct Tables {
     pub snapshot: Snapshot,
     /// Of this, only what the snapshot's lacks is taken.
     pub info: FullInfo,
-    pub queries: Vec<Query>,
+    pub queries: Vec<QueryTotals>,
     pub history: Vec<HistoryPoint>,
     pub blockers: Vec<BlockerEntry>,
     pub queued: Vec<QueuedSession>,
     pub idle_in_transaction: Vec<IdleInTransaction>,
+    pub excerpt: Option<Excerpt>,
+    /// The window of history, as the library writes it.
+    pub cells: Vec<u8>,
 }
 
 pub struct Writer<W> {
@@ -64,9 +69,15 @@ impl<W: Write> Writer<W> {
         let mut info = tables.info.clone();
         info.info = tables.snapshot.info.clone();
         self.table::<records::FullInfo>(kind::INFO, &[info])?;
+        self.table::<ExcerptRecord>(kind::EXCERPT, tables.excerpt.as_slice())?;
+        self.records::<Piece>(
+            kind::CELLS,
+            0,
+            tables.cells.chunks(Piece::BYTES).map(|piece| Ok(piece.to_vec())),
+        )?;
         self.table::<records::Session>(kind::SESSIONS, &tables.snapshot.sessions)?;
         self.table::<records::Totals>(kind::TOTALS, &tables.snapshot.totals)?;
-        self.table::<records::Query>(kind::QUERIES, &tables.queries)?;
+        self.table::<records::QueryTotals>(kind::QUERIES, &tables.queries)?;
         self.table::<records::HistoryPoint>(kind::HISTORY, &tables.history)?;
         self.table::<records::BlockerEntry>(kind::BLOCKERS, &tables.blockers)?;
         self.table::<records::QueuedSession>(kind::QUEUED, &tables.queued)?;
@@ -88,7 +99,7 @@ impl<W: Write> Writer<W> {
         for value in values {
             let (record, start) = (R::save(value?.borrow()), lines.len());
             serde_json::to_writer(&mut lines, &record)?;
-            if kind != kind::TRACE {
+            if ![kind::TRACE, kind::CELLS].contains(&kind) {
                 self.budget.charge(&record, lines.len() - start)?;
             }
             lines.push(b'\n');

@@ -1,14 +1,16 @@
 //! The same questions to a segment or a saved file.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use waitscope::history::{QueryTotals, Store};
 use waitscope::load::Reading;
 use waitscope::model::{
     BlockerEntry, FullInfo, HistoryPoint, Info, Query, QueuedSession, Session, Snapshot, TraceEntry, Warning,
 };
-use waitscope::{Error, Overview, Reader};
+use waitscope::{Error, Nanos, Overview, Reader};
 
 use crate::output::console::note;
-use crate::saved::Saved;
+use crate::saved::{Excerpt, Saved};
+use crate::when::Span;
 
 pub type Entries<'a> = Box<dyn Iterator<Item = Result<TraceEntry>> + 'a>;
 
@@ -54,15 +56,27 @@ impl Source {
     pub fn queries(&self) -> Result<Vec<Query>> {
         Ok(match self {
             Self::Segment(reader) => reader.queries()?,
-            Self::Saved(saved) => saved.queries.clone(),
+            Self::Saved(saved) => saved.queries.iter().map(|totals| totals.query.clone()).collect(),
         })
+    }
+
+    pub fn query_totals(&self) -> Result<Vec<QueryTotals>> {
+        if let Self::Saved(saved) = self {
+            return Ok(saved.queries.clone());
+        }
+        let totals = |query| {
+            let mut totals = QueryTotals::default();
+            totals.query = query;
+            totals
+        };
+        Ok(self.queries()?.into_iter().map(totals).collect())
     }
 
     /// Completes an overview that it has just given.
     pub fn reading(&self, overview: Overview) -> Result<Reading> {
         Ok(match self {
             Self::Segment(reader) => Reading::take(reader, overview)?,
-            Self::Saved(saved) => Reading::new(overview, saved.queries.clone()),
+            Self::Saved(_) => Reading::new(overview, self.queries()?),
         })
     }
 
@@ -78,6 +92,15 @@ impl Source {
             Self::Segment(reader) => reader.blocker_entries()?,
             Self::Saved(saved) => saved.blockers.clone(),
         })
+    }
+
+    /// Those of history too. It may give some that lie outside the span.
+    pub fn blockers_around(&self, span: Span) -> Result<Vec<BlockerEntry>> {
+        let mut entries = self.store()?.blockers(span.from..span.to + Nanos(1))?;
+        if let Self::Saved(saved) = self {
+            entries.extend_from_slice(&saved.blockers);
+        }
+        Ok(entries)
     }
 
     pub fn queued_sessions(&self) -> Result<Vec<QueuedSession>> {
@@ -107,6 +130,37 @@ impl Source {
             },
             Self::Saved(saved) => Some(Box::new(saved.trace(session.id))),
         })
+    }
+
+    pub fn store(&self) -> Result<Store> {
+        match self {
+            Self::Segment(reader) => Ok(Store::of(reader)?),
+            Self::Saved(saved) => saved.store(),
+        }
+    }
+
+    /// Which part of its own source a saved file holds.
+    pub fn excerpt(&self) -> Option<&Excerpt> {
+        if let Self::Saved(saved) = self { saved.excerpt.as_ref() } else { None }
+    }
+
+    /// Whether it has sessions and totals, and not only history.
+    pub fn has_segment(&self) -> bool {
+        match self {
+            Self::Segment(_) => true,
+            Self::Saved(saved) => {
+                saved.is_file() && !saved.excerpt.as_ref().is_some_and(|it| it.is_only_history)
+            }
+        }
+    }
+
+    pub fn require_segment(&self) -> Result<()> {
+        ensure!(
+            self.has_segment(),
+            "there is only history here, with no sessions, totals or traces. `load`, `history`, `queries`, `waits`, \
+             `blockers` and `diff` read it, for a window"
+        );
+        Ok(())
     }
 
     /// Whether reading it again can give something new.

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, ValueHint};
 use tempfile::NamedTempFile;
+use waitscope::history::Store;
 use waitscope::model::{Info, Text};
-use waitscope::{Error, Generation, Overview, Reader};
+use waitscope::{Error, Generation, Overview, Reader, Timestamp};
 
 use super::Source;
 use crate::output::console::note;
@@ -21,7 +22,7 @@ pub struct Place {
     /// The server's data directory [default: $PGDATA, else the only cluster that has a segment]
     #[arg(short = 'D', long, global = true, value_name = "DATADIR", value_hint = ValueHint::DirPath)]
     pub pgdata: Option<PathBuf>,
-    /// A saved file or a segment; - is standard input
+    /// A saved file, a segment or a folder of history; - is standard input
     #[arg(long, global = true, id = "file", value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub file: Option<PathBuf>,
     /// The segment that the last start kept, after an immediate stop or the postmaster's death
@@ -55,6 +56,22 @@ impl Place {
         Ok(source)
     }
 
+    /// The same, but history alone will do: that of a server with no segment, of a folder, or of a filtered file.
+    pub fn open_history(&self) -> Result<Source> {
+        match (&self.file, self.data_directory()) {
+            (Some(file), _) => Source::open_file(file),
+            (None, Some(directory)) if !self.previous && has_no_segment(&directory) => {
+                match Store::open_data_directory(&directory) {
+                    Ok(store) => Source::of_folder(store, Some(&directory)),
+                    Err(Error::NoHistory(..)) => self.open(),
+                    Err(_) if !directory.join("PG_VERSION").exists() => self.open(),
+                    Err(error) => Err(with_advice(error)),
+                }
+            }
+            _ => self.open(),
+        }
+    }
+
     /// The data directory that is to be read, if one is named.
     pub fn data_directory(&self) -> Option<PathBuf> {
         let by_default = self.file.is_none() && self.directory.is_none();
@@ -65,7 +82,8 @@ impl Place {
     /// With `cluster`, a search considers only the segments of that data directory.
     fn open_cluster(&self, cluster: Option<&Text>) -> Result<Source> {
         if let Some(file) = &self.file {
-            return Source::open_file(file);
+            let source = Source::open_file(file)?;
+            return source.require_segment().map(|()| source);
         }
         let Some(directory) = self.data_directory() else { return self.search(cluster).map(Source::Segment) };
         let generation = if self.previous { Generation::Previous } else { Generation::Current };
@@ -75,6 +93,9 @@ impl Place {
                     && Reader::open_data_directory(&directory, Generation::Previous).is_ok() =>
             {
                 anyhow!("{error}. --previous reads the one from before its last crash")
+            }
+            Error::NoSegment(..) if !self.previous && Store::open_data_directory(&directory).is_ok_and(has_folder) => {
+                anyhow!("{error}. Its history is on disk: `waitscope load` and the other commands with a window read it")
             }
             error if self.previous && is_not_understood(&error) => kept(error, &directory),
             error => with_advice(error),
@@ -131,6 +152,14 @@ fn choice(info: &Info) -> String {
     format!("\n  {option} {}  ({})", text::line(path), if info.running { "running" } else { "not running" })
 }
 
+fn has_folder(store: Store) -> bool {
+    store.folder().is_some()
+}
+
+fn has_no_segment(data_directory: &Path) -> bool {
+    matches!(Reader::open_data_directory(data_directory, Generation::Current), Err(Error::NoSegment(..)))
+}
+
 fn is_not_understood(error: &Error) -> bool {
     matches!(error, Error::NotASegment(_) | Error::NewerFormat(..) | Error::Damaged(_))
 }
@@ -156,16 +185,28 @@ fn with_advice(error: Error) -> anyhow::Error {
 }
 
 impl Source {
-    /// Opens a saved file or a segment, whichever it is.
+    /// It describes the moment at which its history ends.
+    fn of_folder(store: Store, data_directory: Option<&Path>) -> Result<Self> {
+        let text = |path: &Path| Text::from(path.to_string_lossy());
+        let info = Info {
+            at: store.span()?.map_or(Timestamp::now(), |span| span.end),
+            segment: store.folder().map(text).unwrap_or_default(),
+            data_directory: data_directory.map(text),
+            ..Info::default()
+        };
+        Ok(Self::Saved(Saved::of_folder(store, info).into()))
+    }
+
+    /// Opens a saved file, a segment or a folder of history, whichever it is.
     pub fn open_file(path: &Path) -> Result<Self> {
         if path == Path::new("-") || path == Path::new("/dev/stdin") {
             let copy = spool_standard_input().context("could not read standard input")?;
             return Self::open_file(copy.path()).context("could not read standard input");
         }
-        ensure!(
-            !path.is_dir(),
-            "{path:?} is a directory; name a data directory with -D, or else a saved file"
-        );
+        if path.is_dir() {
+            ensure!(!path.join("PG_VERSION").exists(), "{path:?} is a data directory; name it with -D");
+            return Self::of_folder(Store::open_folder(path).map_err(with_advice)?, None);
+        }
         if let Some(saved) = Saved::open(path).with_context(|| format!("could not read {path:?}"))? {
             return Ok(Self::Saved(saved.into()));
         }

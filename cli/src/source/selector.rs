@@ -12,10 +12,10 @@ use super::advice::why_empty;
 pub struct Selector {
     /// The newest session with this process id
     #[arg(long, value_name = "N")]
-    pid: Option<u32>,
+    pub pid: Option<u32>,
     /// The session with this id
     #[arg(long, value_name = "N")]
-    session: Option<u64>,
+    pub session: Option<u64>,
 }
 
 impl Selector {

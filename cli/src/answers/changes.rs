@@ -1,0 +1,68 @@
+//! How the load of a window differs from that of an earlier one, query by query.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use waitscope::Nanos;
+use waitscope::history::{Comparison, Group, LoadChange};
+
+use super::coverage;
+use super::inquiry::Inquiry;
+
+/// A load before and after, and the parts of its change: more executions, more waits and longer waits.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Figures {
+    pub load: [f64; 2],
+    pub parts: [f64; 3],
+}
+
+impl Figures {
+    pub fn of<'a>(changes: impl IntoIterator<Item = &'a LoadChange>) -> Self {
+        changes.into_iter().fold(Self::default(), |Self { load, parts }, it| Self {
+            load: [load[0] + it.active_sessions[0], load[1] + it.active_sessions[1]],
+            parts: [parts[0] + it.more_executions, parts[1] + it.more_waits, parts[2] + it.longer_waits],
+        })
+    }
+
+    pub fn change(self) -> f64 {
+        self.load[1] - self.load[0]
+    }
+}
+
+/// The comparison with the window that is `earlier` before, by default the one just before; and its notes.
+pub fn compare(inquiry: &Inquiry, earlier: Option<Nanos>) -> Result<(Comparison, Vec<String>)> {
+    let window = inquiry.question.window;
+    let earlier = earlier.unwrap_or(window.length());
+    let comparison = inquiry.question.compare(&inquiry.store, window.earlier_by(earlier))?;
+    let mut notes = inquiry.about_source(true);
+    for (side, coverage) in [("before", &comparison.before), ("after", &comparison.after)] {
+        notes.extend(inquiry.differences(coverage, None)?.iter().map(|note| format!("{side}: {note}")));
+    }
+    match comparison.before.period.zip(comparison.after.period) {
+        None => notes.push("there is nothing to compare".into()),
+        Some(_) if comparison.changes.is_empty() => {
+            notes.push(coverage::why_no_load(&inquiry.question.filter))
+        }
+        Some((before, after))
+            if before.window.until.since(after.window.since) >= Nanos::from_millis(1000) =>
+        {
+            notes.push("the two periods overlap, which makes the change seem smaller".into());
+        }
+        Some(_) => {}
+    }
+    Ok((comparison, notes))
+}
+
+/// The changes of each query together, the query whose events changed most first.
+pub fn by_query(changes: &[LoadChange]) -> Vec<Vec<&LoadChange>> {
+    let mut queries = BTreeMap::<Group, Vec<_>>::new();
+    for change in changes {
+        let mut query = change.group.clone();
+        (query.wait_event_type, query.wait_event) = (None, None);
+        queries.entry(query).or_default().push(change);
+    }
+    let weight = |changes: &[&LoadChange]| changes.iter().map(|it| it.change().abs()).sum::<f64>();
+    let mut queries = Vec::from_iter(queries.into_values());
+    queries.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+    queries
+}

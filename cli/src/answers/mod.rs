@@ -1,0 +1,13 @@
+//! The answers about a window, as values with what their reader should be told. Nothing here prints.
+
+pub mod blockers;
+pub mod changes;
+mod coverage;
+mod inquiry;
+pub mod load;
+pub mod queries;
+pub mod timeline;
+pub mod waits;
+
+pub use coverage::what_it_lacks;
+pub use inquiry::{Answered, Inquiry};

@@ -1,0 +1,114 @@
+//! What a report shows, worked out for its window and filter.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use waitscope::Nanos;
+use waitscope::histogram::Distribution;
+use waitscope::history::Window;
+use waitscope::model::{BlockerEntry, EventName, Execution, HistoryPoint, Query, Snapshot};
+
+use super::charts::COLUMNS;
+use crate::analysis::executions::{self, Explained};
+use crate::analysis::{events, history, queries};
+use crate::answers::{self, Inquiry, timeline};
+use crate::output::human;
+
+/// The most rows of a table.
+pub const ROWS: usize = 15;
+
+/// An event, or `CPU*`.
+pub struct TopEvent {
+    pub event: EventName,
+    pub time: Nanos,
+    pub calls: Option<u64>,
+    pub durations: Option<Distribution>,
+}
+
+pub struct Figures<'a> {
+    pub points: Vec<HistoryPoint>,
+    /// The heaviest first, as the queries are.
+    pub events: Vec<TopEvent>,
+    pub queries: Vec<Query>,
+    /// What those two cover, in words, and what the events' durations do if that differs.
+    pub period: String,
+    pub period_of_durations: Option<Window>,
+    /// `None` if the filter cannot be tried on executions.
+    pub slowest: Option<Vec<Explained<'a>>>,
+    pub blockers: Vec<BlockerEntry>,
+    /// What the figures lack.
+    pub notes: Vec<String>,
+}
+
+impl<'a> Figures<'a> {
+    /// All are of the window and the filter. With neither, events and queries are the totals.
+    pub fn new(inquiry: &Inquiry, snapshot: &'a Snapshot) -> Result<Self> {
+        let (source, filter) = (inquiry.source, &inquiry.question.filter);
+        let is_long = inquiry.reach().length().seconds() > 4000.0;
+        let answer = timeline::points(inquiry, is_long.then(|| timeline::step_for(inquiry, COLUMNS - 1)))?;
+        let wanted = |execution: &Execution| inquiry.span.overlaps(executions::span_of(execution));
+        let slowest = filter.only_by(&executions::DIMENSIONS, "").ok();
+        let slowest = slowest.map(|()| executions::slowest(source, &snapshot.sessions, filter, ROWS, wanted));
+        let blockers = answers::blockers::within(inquiry)?;
+        let mut figures = Self {
+            points: answer.rows,
+            events: vec![],
+            queries: vec![],
+            period: String::new(),
+            period_of_durations: None,
+            slowest: slowest.transpose()?.map(|(slowest, _)| slowest),
+            notes: [answer.notes, if filter.is_empty() { vec![] } else { blockers.notes }].concat(),
+            blockers: blockers.rows,
+        };
+        if inquiry.is_narrowed() {
+            figures.add_window(inquiry)?
+        } else {
+            figures.add_totals(inquiry, snapshot)?
+        }
+        figures.events.retain(|event| event.time > Nanos(0));
+        figures.events.sort_by_key(|event| Reverse(event.time));
+        Ok(figures)
+    }
+
+    fn add_totals(&mut self, inquiry: &Inquiry, snapshot: &Snapshot) -> Result<()> {
+        let waits = events::merged(events::active(&snapshot.totals)).into_iter().map(|(event, stats)| {
+            TopEvent { event, time: stats.total, calls: Some(stats.calls()), durations: Some(stats) }
+        });
+        let time = snapshot.totals.iter().map(|totals| totals.cpu).sum();
+        self.events =
+            waits.chain([TopEvent { event: EventName::cpu(), time, calls: None, durations: None }]).collect();
+        self.queries = queries::heaviest_first(inquiry.source.queries()?);
+        self.period =
+            format!("since {}", human::moment(snapshot.info.reset_at.unwrap_or(snapshot.info.created_at)));
+        Ok(())
+    }
+
+    fn add_window(&mut self, inquiry: &Inquiry) -> Result<()> {
+        let mut durations = BTreeMap::new();
+        if inquiry.question.filter.only_by(&answers::waits::DIMENSIONS, "").is_ok() {
+            let kinds = answers::waits::within(inquiry)?.rows;
+            self.period_of_durations = kinds.first().map(|kind| kind.period.window);
+            durations =
+                events::merged(kinds.iter().flat_map(|kind| &kind.totals.waits).filter(|waits| !waits.idle));
+        }
+        for load in history::sum(&self.points).load {
+            let calls = (load.event != EventName::cpu()).then_some(load.calls);
+            self.events.push(TopEvent {
+                durations: durations.remove(&load.event),
+                event: load.event,
+                time: load.time,
+                calls,
+            });
+        }
+        let (queries, coverage) = inquiry.question.queries(&inquiry.store)?.read_all()?;
+        self.queries = queries.into_iter().map(|totals| totals.query).collect();
+        self.period = format!(
+            "from {}",
+            human::window(coverage.period.map_or(inquiry.question.window, |it| it.window))
+        );
+        let more = inquiry.notes(&coverage, None)?.into_iter().filter(|note| !self.notes.contains(note));
+        self.notes.extend(Vec::from_iter(more));
+        Ok(())
+    }
+}
