@@ -596,7 +596,7 @@ typedef struct waitscope_calls_config {
    */
   uint32_t *const *wait_event_word;
   /**
-   * Given the `count` results of an `epoll_wait`, says whether the program will now `read` its wake-up
+   * Given the `count` results of an `epoll_wait`, at least one, says whether the program will now `read` its wake-up
    * descriptor. If so, the wait lasts until after that read. May be NULL.
    */
   bool (*drain_follows)(const void *epoll_events, int count);

@@ -10,17 +10,33 @@
 
 #include "statement.h"
 
-static const PQcommMethods *previous_methods = NULL;
+#define MESSAGE_PARAMETERS char type, const char *body, size_t length
+
+typedef int (*PutMessage) (MESSAGE_PARAMETERS);
+
+static PutMessage previous_put = NULL;
 static PQcommMethods methods;
 
-/* With a transaction status other than 0, the client's next statement is awaited. */
+/* By the type of message.  Most, such as each row, go straight to previous_put. */
+static PutMessage handlers[128];
+
+/* Defines a handler that sends the message, and then does the rest. */
+#define AFTER_SENDING(name, rest) \
+	static int \
+	name(MESSAGE_PARAMETERS) \
+	{ \
+		int			result = previous_put(type, body, length); \
+		rest; \
+		return result; \
+	}
+
 static inline void
-end_execution(uint32 outcome, char status)
+end_execution(uint32 outcome, uint32 idle_event, bool in_transaction)
 {
 	if (unlikely(ws_names_wanted))
 		ws_publish_custom_names();
 	write_slow_log();
-	waitscope_statement_end(outcome, status != 0 ? WAIT_EVENT_CLIENT_READ : 0, status != 'I');
+	waitscope_statement_end(outcome, idle_event, in_transaction);
 	write_slow_log();
 }
 
@@ -54,7 +70,7 @@ statement_done(uint32 outcome, bool has_reported_id)
 	if (IsTransactionState() && is_following())
 		waitscope_statement_complete(outcome);
 	else
-		end_execution(outcome, 0);
+		end_execution(outcome, 0, false);
 }
 
 /* Whether an ErrorResponse is about a prepared statement or a portal that does not exist. */
@@ -81,51 +97,52 @@ statement_failed(const char *body, size_t length)
 }
 
 static inline void
-ready_for_query(char status)
+ready_for_query(bool in_transaction)
 {
 	/* A write was bound, and not run. */
 	if (unlikely(ws_statement->phase == WAITSCOPE_PHASE_STARTED))
 		ws_name_as_reported();
-	end_execution(WAITSCOPE_OUTCOME_PREPARED, status);
+	end_execution(WAITSCOPE_OUTCOME_PREPARED, WAIT_EVENT_CLIENT_READ, in_transaction);
 	replace_object_access_hook(ws_previous_object_access, ws_watch_fast_path);
 }
 
-static pg_noinline int
-put_and_follow(char type, const char *body, size_t length)
+static void
+parse_complete(void)
 {
-	int			result = previous_methods->putmessage(type, body, length);
-
-	if (type == 'Z')			/* ReadyForQuery */
-		ready_for_query(body[0]);
-	else if (type == 'C')		/* CommandComplete */
-		statement_done(WAITSCOPE_OUTCOME_OK, true);
-	else if (type == '2')		/* BindComplete */
-		bind_complete();
-	else if (type == '1' && is_named()) /* ParseComplete */
+	if (is_named())
 		waitscope_statement_complete(WAITSCOPE_OUTCOME_PREPARED);
-	else if (type == 's')		/* PortalSuspended */
-		statement_done(WAITSCOPE_OUTCOME_SUSPENDED, true);
-	else if (type == 'I' || type == 'V')	/* EmptyQueryResponse, FunctionCallResponse */
-		statement_done(WAITSCOPE_OUTCOME_OK, false);
-	else if (type == 'E')		/* ErrorResponse */
-		statement_failed(body, length);
-	/* ParameterDescription: Describe has started a transaction, which ReadyForQuery did not know of. */
-	else if (type == 't' && ws_statement->phase == WAITSCOPE_PHASE_BETWEEN)
-		end_execution(WAITSCOPE_OUTCOME_PREPARED, 0);
-	/* ParameterStatus; this one is sent at the start too. */
-	else if (type == 'S' && strncmp(body, "application_name", length) == 0)
-		ws_identity_refresh();
-	return result;
 }
 
-/* Each row comes through here, so it only jumps on. */
-static int
-put_message(char type, const char *body, size_t length)
+/* Describe has started a transaction, which ReadyForQuery did not know of. */
+static void
+described(void)
 {
-	/* DataRow, RowDescription, CopyData */
-	if (type == 'D' || type == 'T' || type == 'd' || ws_level == WAITSCOPE_LEVEL_OFF)
-		return previous_methods->putmessage(type, body, length);
-	return put_and_follow(type, body, length);
+	if (ws_statement->phase == WAITSCOPE_PHASE_BETWEEN)
+		end_execution(WAITSCOPE_OUTCOME_PREPARED, 0, false);
+}
+
+/* This one is sent at the start too. */
+static void
+parameter_changed(const char *body, size_t length)
+{
+	if (strncmp(body, "application_name", length) == 0)
+		ws_identity_refresh();
+}
+
+AFTER_SENDING(put_parse_complete, parse_complete())
+AFTER_SENDING(put_parameter_description, described())
+AFTER_SENDING(put_bind_complete, bind_complete())
+AFTER_SENDING(put_command_complete, statement_done(WAITSCOPE_OUTCOME_OK, true))
+AFTER_SENDING(put_portal_suspended, statement_done(WAITSCOPE_OUTCOME_SUSPENDED, true))
+AFTER_SENDING(put_response, statement_done(WAITSCOPE_OUTCOME_OK, false))
+AFTER_SENDING(put_error, statement_failed(body, length))
+AFTER_SENDING(put_parameter_status, parameter_changed(body, length))
+AFTER_SENDING(put_ready_for_query, ready_for_query(body[0] != 'I'))
+
+static int
+put_message(MESSAGE_PARAMETERS)
+{
+	return handlers[type & (lengthof(handlers) - 1)](type, body, length);
 }
 
 /* Called each time that capture comes on. */
@@ -134,12 +151,24 @@ ws_messages_start(void)
 {
 	if (debug_query_string != NULL)
 		waitscope_statement_skip();
-	if (previous_methods != NULL)
+	if (previous_put != NULL)
 		return;
 
 	ws_install_query_hooks();
-	previous_methods = PqCommMethods;
-	methods = *previous_methods;
+	methods = *PqCommMethods;
+	previous_put = methods.putmessage;
+	for (size_t type = 0; type < lengthof(handlers); type++)
+		handlers[type] = previous_put;
+	handlers['1'] = put_parse_complete;
+	handlers['t'] = put_parameter_description;
+	handlers['2'] = put_bind_complete;
+	handlers['C'] = put_command_complete;
+	handlers['s'] = put_portal_suspended;
+	handlers['I'] = put_response;	/* to an empty query */
+	handlers['V'] = put_response;	/* to a fast-path call */
+	handlers['E'] = put_error;
+	handlers['S'] = put_parameter_status;
+	handlers['Z'] = put_ready_for_query;
 	methods.putmessage = put_message;
 	PqCommMethods = &methods;
 }

@@ -110,10 +110,14 @@ drain_follows(const void *epoll_events, int count)
 {
 	const struct epoll_event *events = epoll_events;
 
-	for (int i = 0; i < count; i++)
-		if (((const WaitEvent *) events[i].data.ptr)->events == WL_LATCH_SET)
-			return true;
-	return false;
+	/* There is at least one. */
+	while (((const WaitEvent *) events->data.ptr)->events != WL_LATCH_SET)
+	{
+		if (--count == 0)
+			return false;
+		events++;
+	}
+	return true;
 }
 
 static bool

@@ -19,7 +19,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, compiler_fence};
 
 use super::pointers::{waitscope_begin_hook, waitscope_end_hook};
 use crate::sync::this_thread;
@@ -73,52 +73,65 @@ mod left {
     pub(super) const MAY_SLEEP_AGAIN: u8 = 4;
     /// The wait's end was announced as a pause.
     pub(super) const PAUSED: u8 = 8;
+    /// The call has not returned, or its hooks have not. So a signal handler's calls pass through.
+    pub(super) const IN_WRAPPER: u8 = 16;
 }
 
-/// The thread whose waits are reported.
+/// What the thread whose waits are reported needs to know.
 struct Observer {
     host: Host,
-    thread: usize,
     /// That thread's `errno`, so that hooks need not look it up.
     errno: *mut c_int,
-    /// By an event's low byte.
-    may_be_multi_call: [bool; 256],
 }
 
-// SAFETY: other threads only read `thread` and the wait event word; see `word`.
+// SAFETY: only that thread follows the pointers; see `observer`.
 unsafe impl Sync for Observer {}
 // SAFETY: as above, and it is never dropped.
 unsafe impl Send for Observer {}
 
-/// One static, so that a wrapper touches few cache lines.
+/// One static, with all that the usual call needs in its first cache line.
+#[repr(C, align(64))]
 struct State {
-    observer: OnceLock<Observer>,
-    /// Set from before the begin hook until after the end hook, so that a signal handler's calls pass through.
-    in_wrapper: AtomicBool,
-    resuming: AtomicBool,
+    /// The host's [`Host::wait_event_word`], or until there is a host, one that says "no wait".
+    word: AtomicPtr<*mut u32>,
+    thread: AtomicUsize,
     /// The event that has begun and not ended, or 0.
     open: AtomicU32,
-    /// The word under which the last call left `left_behind`, or 0 if it left nothing.
+    /// The word under which the last call left anything behind.
     last_word: AtomicU32,
     left_behind: AtomicU8,
+    resuming: AtomicBool,
+    observer: OnceLock<Observer>,
+    /// By an event's low byte.
+    may_be_multi_call: [AtomicBool; 256],
 }
 
+static NO_WAIT: &u32 = &0;
+
 static STATE: State = State {
-    observer: OnceLock::new(),
-    in_wrapper: AtomicBool::new(false),
-    resuming: AtomicBool::new(false),
+    word: AtomicPtr::new((&raw const NO_WAIT).cast_mut().cast()),
+    thread: AtomicUsize::new(0),
     open: AtomicU32::new(0),
     last_word: AtomicU32::new(0),
     left_behind: AtomicU8::new(0),
+    resuming: AtomicBool::new(false),
+    observer: OnceLock::new(),
+    may_be_multi_call: [const { AtomicBool::new(false) }; 256],
 };
 
 /// Starts reporting the calling thread's waits. Until then wrappers only pass calls on.
 pub(super) fn start(host: Host) {
-    // SAFETY: `__errno_location` has no preconditions.
-    let errno = unsafe { libc::__errno_location() };
-    let mut may_be_multi_call = [false; 256];
-    host.multi_call_events.iter().for_each(|&event| may_be_multi_call[usize::from(event as u8)] = true);
-    STATE.observer.get_or_init(|| Observer { host, thread: this_thread(), errno, may_be_multi_call });
+    STATE.observer.get_or_init(|| {
+        for &event in &host.multi_call_events {
+            STATE.may_be_multi_call[usize::from(event as u8)].store(true, Relaxed);
+        }
+        // SAFETY: `__errno_location` has no preconditions.
+        Observer { host, errno: unsafe { libc::__errno_location() } }
+    });
+    if let Some(observer) = STATE.observer.get() {
+        STATE.thread.store(this_thread(), Relaxed);
+        STATE.word.store(observer.host.wait_event_word.cast_mut(), Relaxed);
+    }
 }
 
 /// Whether the begin hook now running continues the last wait.
@@ -132,37 +145,42 @@ pub(crate) fn end_wait() {
         enter();
         observer.keeping_errno(|_| end(false));
         STATE.resuming.store(false, Relaxed);
-        STATE.last_word.store(0, Relaxed);
-        leave();
+        leave(0, 0);
     }
 }
 
-/// Whether a call made now is of no interest: it is not in a wait, and there is nothing to forget.
-#[inline(always)]
-pub(super) fn is_quiet() -> bool {
-    STATE.observer.get().is_none_or(|observer| observer.word() | STATE.last_word.load(Relaxed) == 0)
+/// How a wrapper goes on.
+pub(super) enum Route {
+    /// The call is in no wait, and there is nothing to forget.
+    Past,
+    /// The usual wait: it owes nothing to the call before, and this library is the only consumer. See [`time`].
+    Direct(u32),
+    /// See [`observe`].
+    Observed,
 }
 
-/// The usual call: it begins a wait that owes nothing to the call before, and this library is the only consumer.
-/// Returns its event.
 #[inline(always)]
-pub(super) fn lone_wait(call: Call) -> Option<u32> {
-    let observer = observer().filter(|_| !call.is_log_line())?;
-    let word = observer.word();
-    let is_afresh = word != STATE.last_word.load(Relaxed)
-        || matches!(call, Call::Poll { .. }) && STATE.left_behind.load(Relaxed) == left::LATCH_WAIT;
+pub(super) fn route(call: Call) -> Route {
+    let (word, left_behind) = (word(), STATE.left_behind.load(Relaxed));
+    if word == 0 {
+        return if left_behind == 0 { Route::Past } else { Route::Observed };
+    }
+    let is_single = || !STATE.may_be_multi_call[usize::from(word as u8)].load(Relaxed);
+    let is_whole = match call {
+        Call::Poll { .. } | Call::Semaphore => true,
+        Call::Plain => is_single(),
+        Call::Read | Call::Write { .. } => is_single() && left_behind == 0 && !call.is_log_line(),
+    };
     // SAFETY: as in `begin`.
-    let is_alone = unsafe { hooks::is_own_pair(waitscope_begin_hook, waitscope_end_hook) };
-    (is_alone
-        && is_afresh
-        && !STATE.in_wrapper.load(Relaxed)
-        && STATE.open.load(Relaxed) == 0
-        && word != 0
-        && (matches!(call, Call::Poll { .. }) || !observer.may_be_multi_call[usize::from(word as u8)]))
-    .then_some(word)
+    let is_alone = || unsafe { hooks::is_own_pair(waitscope_begin_hook, waitscope_end_hook) };
+    if left_behind <= left::LATCH_WAIT && is_whole && is_own_thread() && is_alone() {
+        Route::Direct(word)
+    } else {
+        Route::Observed
+    }
 }
 
-/// Makes the call of a [`lone_wait`]. Our own hooks keep `errno`, and need no indirect call.
+/// Makes a call that is [`Route::Direct`]. Our own hooks keep `errno`, and need no indirect call.
 #[inline(always)]
 pub(super) fn time<R: Copy>(
     call: Call,
@@ -175,11 +193,10 @@ pub(super) fn time<R: Copy>(
     // SAFETY: this is the hook that `begin` would call.
     unsafe { hooks::waitscope_begin(event) };
     let result = make();
-    let number = as_number(result);
+    let (event, number) = (STATE.open.load(Relaxed), as_number(result));
     let is_over = match call {
         Call::Poll { events, .. } => {
-            let drains =
-                |observer: &Observer| observer.keeping_errno(|_| observer.drain_follows(events, number));
+            let drains = |it: &Observer| it.keeping_errno(|_| it.drain_follows(events, number));
             number >= 0 && !STATE.observer.get().is_some_and(drains)
         }
         Call::Semaphore => number >= 0,
@@ -189,12 +206,11 @@ pub(super) fn time<R: Copy>(
         // SAFETY: this is the hook that `end` would call.
         unsafe { hooks::waitscope_end(event) };
         STATE.open.store(0, Relaxed);
-        leave_behind(event, if matches!(call, Call::Poll { .. }) { left::LATCH_WAIT } else { 0 });
+        leave(event, if matches!(call, Call::Poll { .. }) { left::LATCH_WAIT } else { 0 });
     } else {
         std::hint::cold_path();
         conclude(call, event, 0, number);
     }
-    leave();
     result
 }
 
@@ -205,18 +221,20 @@ pub(super) fn observe<R: Copy>(
     make: impl FnOnce() -> R,
     as_number: impl FnOnce(R) -> isize,
 ) -> R {
-    let Some(observer) = observer().filter(|_| !call.is_log_line() && !STATE.in_wrapper.load(Relaxed)) else {
+    let left_behind = STATE.left_behind.load(Relaxed);
+    let Some(observer) = observer().filter(|_| !call.is_log_line() && left_behind & left::IN_WRAPPER == 0)
+    else {
         return make();
     };
     enter();
-    let word = observer.word();
-    let Some(found) = observer.keeping_errno(|_| before(call, word)) else {
-        leave();
+    let word = word();
+    let found = if word != 0 && word == STATE.last_word.load(Relaxed) { left_behind } else { 0 };
+    if !observer.keeping_errno(|_| before(call, word, found)) {
+        leave(word, found);
         return make();
-    };
+    }
     let result = make();
     conclude(call, word, found, as_number(result));
-    leave();
     result
 }
 
@@ -233,42 +251,28 @@ fn conclude(call: Call, word: u32, found: u8, result: isize) {
         if left_behind == left::LATCH_WAIT | left::PAUSED && !observer.will_sleep_again() {
             left_behind = left::LATCH_WAIT;
         }
-        leave_behind(word, left_behind);
+        leave(word, left_behind);
     });
 }
 
+/// Opens the wait that `call` is in, given what the last call left for it. Says whether it is in one.
 #[inline(always)]
-fn leave_behind(word: u32, left_behind: u8) {
-    if left_behind != 0 {
-        STATE.left_behind.store(left_behind, Relaxed);
-    }
-    STATE.last_word.store(if left_behind == 0 { 0 } else { word }, Relaxed);
-}
-
-/// Opens the wait that `call` is in, and returns what the last call left for it. `None` if it is in no wait.
-#[inline(always)]
-fn before(call: Call, word: u32) -> Option<u8> {
-    let last_word = STATE.last_word.load(Relaxed);
-    let found = if word != 0 && word == last_word { STATE.left_behind.load(Relaxed) } else { 0 };
+fn before(call: Call, word: u32, found: u8) -> bool {
     match call {
-        Call::Read if found & left::DRAIN_DUE != 0 => return Some(found),
+        Call::Read if found & left::DRAIN_DUE != 0 => return true,
         // The postmaster-death pipe, the rest of a long drain, or a signal handler's write to the self-pipe.
-        Call::Read | Call::Write { .. } if found & left::LATCH_WAIT != 0 => return None,
+        Call::Read | Call::Write { .. } if found & left::LATCH_WAIT != 0 => return false,
         _ => {}
     }
-    if last_word != 0 {
-        if STATE.open.load(Relaxed) != 0 {
-            std::hint::cold_path();
-            end(false);
-        }
-        STATE.last_word.store(0, Relaxed);
+    if STATE.open.load(Relaxed) != 0 {
+        std::hint::cold_path();
+        end(false);
     }
-    if word == 0 {
-        return None;
+    if word != 0 {
+        let is_same_kind = (found & left::LATCH_WAIT != 0) == matches!(call, Call::Poll { .. });
+        begin(word, found & left::PAUSED != 0 && is_same_kind);
     }
-    let is_same_kind = (found & left::LATCH_WAIT != 0) == matches!(call, Call::Poll { .. });
-    begin(word, found & left::PAUSED != 0 && is_same_kind);
-    Some(found)
+    word != 0
 }
 
 impl Observer {
@@ -295,21 +299,14 @@ impl Observer {
     }
 
     fn drain_follows(&self, events: *const c_void, count: isize) -> bool {
-        let callback = self.host.drain_follows.filter(|_| count > 0 && !events.is_null());
+        let Some(callback) = self.host.drain_follows else { return false };
         // SAFETY: the host gave this callback for the results of `epoll_wait`.
-        callback.is_some_and(|callback| unsafe { callback(events, count as c_int) })
+        count > 0 && !events.is_null() && unsafe { callback(events, count as c_int) }
     }
 
     fn will_sleep_again(&self) -> bool {
         // SAFETY: the host gave this callback to be called at this point.
         self.host.will_sleep_again.is_some_and(|callback| unsafe { callback() })
-    }
-
-    #[inline(always)]
-    fn word(&self) -> u32 {
-        // SAFETY: the host keeps both readable, and writes each whole. Another thread may read a stale value,
-        // which only decides by which path its call is passed on.
-        unsafe { self.host.wait_event_word.read_volatile().read_volatile() }
     }
 
     /// Runs `work`, which is given `errno`, and puts `errno` back: other consumers' hooks run in there too.
@@ -325,20 +322,35 @@ impl Observer {
 }
 
 #[inline(always)]
+fn word() -> u32 {
+    // SAFETY: the host keeps both readable, and writes each whole. Another thread may read a stale value, which
+    // only decides by which path its call is passed on.
+    unsafe { STATE.word.load(Relaxed).read_volatile().read_volatile() }
+}
+
+#[inline(always)]
+fn is_own_thread() -> bool {
+    STATE.thread.load(Relaxed) == this_thread()
+}
+
+#[inline(always)]
 fn observer() -> Option<&'static Observer> {
-    STATE.observer.get().filter(|observer| observer.thread == this_thread())
+    STATE.observer.get().filter(|_| is_own_thread())
 }
 
 #[inline(always)]
 fn enter() {
-    STATE.in_wrapper.store(true, Relaxed);
+    STATE.left_behind.store(left::IN_WRAPPER, Relaxed);
     compiler_fence(SeqCst);
 }
 
 #[inline(always)]
-fn leave() {
+fn leave(word: u32, left_behind: u8) {
+    if left_behind != 0 {
+        STATE.last_word.store(word, Relaxed);
+    }
     compiler_fence(SeqCst);
-    STATE.in_wrapper.store(false, Relaxed);
+    STATE.left_behind.store(left_behind, Relaxed);
 }
 
 #[inline(always)]

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use libc::{nfds_t, off_t};
 
 use super::got::Wrapper;
-use super::waits::{self, Call};
+use super::waits::{self, Call, Route};
 
 /// Any pointer: wrappers only pass them on.
 type Ptr = *mut c_void;
@@ -45,7 +45,7 @@ macro_rules! wrapper {
         }
 
         #[inline(never)]
-        unsafe extern "C-unwind" fn lone($($argument: $type,)* event: u32) -> $result {
+        unsafe extern "C-unwind" fn direct($($argument: $type,)* event: u32) -> $result {
             // SAFETY: as above.
             waits::time($call, event, || unsafe { original()($($argument),*) }, |result| result as isize)
         }
@@ -53,12 +53,10 @@ macro_rules! wrapper {
         unsafe extern "C-unwind" fn entry($($argument: $type),*) -> $result {
             // SAFETY: as above.
             unsafe {
-                if waits::is_quiet() {
-                    original()($($argument),*)
-                } else if let Some(event) = waits::lone_wait($call) {
-                    lone($($argument,)* event)
-                } else {
-                    $name($($argument),*)
+                match waits::route($call) {
+                    Route::Past => original()($($argument),*),
+                    Route::Direct(event) => direct($($argument,)* event),
+                    Route::Observed => $name($($argument),*),
                 }
             }
         }

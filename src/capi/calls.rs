@@ -18,7 +18,7 @@ pub struct waitscope_calls_config {
     /// The variable that points to the current wait event, which is 0 outside a wait: `&my_wait_event_info` in
     /// PostgreSQL. It may be changed, but must point to a readable word for as long as the process runs.
     pub wait_event_word: *const *mut u32,
-    /// Given the `count` results of an `epoll_wait`, says whether the program will now `read` its wake-up
+    /// Given the `count` results of an `epoll_wait`, at least one, says whether the program will now `read` its wake-up
     /// descriptor. If so, the wait lasts until after that read. May be NULL.
     pub drain_follows: Option<unsafe extern "C" fn(epoll_events: *const c_void, count: c_int) -> bool>,
     /// After that read, or `EINTR`, says whether the program will go back to sleep in the same wait. May be NULL.

@@ -137,7 +137,8 @@ impl Writer {
 
     pub fn set_context(&mut self, context: ContextSource) {
         self.settle();
-        self.tallies.set_fast(|event| !context.covers(event));
+        let clock = self.clock();
+        self.tallies.set_fast(|key| waits::can_be_foreseen(key, &context, clock));
         self.context = context;
     }
 }

@@ -6,6 +6,7 @@ use crate::format::kept;
 use crate::format::key::EventKey;
 use crate::format::stats::{CELLS, Descriptor, OPEN_CELLS, Stats};
 use crate::format::tables::Tally;
+use crate::model::Activity;
 use crate::postgres::event_hash;
 use crate::units::{Nanos, WaitEvent};
 
@@ -14,13 +15,42 @@ const ENTRIES: usize = (CELLS + 1).next_power_of_two();
 /// An entry that is never used, for the hints to point at.
 const NOWHERE: u8 = ENTRIES as u8 - 1;
 const HINTS: usize = 1024;
-/// No event has this number.
-const NOT_FAST: u64 = u64::MAX;
+
+/// An event and, if its wait is known to be idle, that activity, where a [`Descriptor`] has them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Foreseen(u64);
+
+impl Foreseen {
+    const NOTHING: Self = Self(u64::MAX);
+
+    #[inline(always)]
+    pub fn active(event: WaitEvent) -> Self {
+        Self(event.0.into())
+    }
+
+    #[inline(always)]
+    pub fn idle(event: WaitEvent, activity: Activity) -> Self {
+        Self(u64::from(event.0) | Descriptor::of_activity(activity))
+    }
+
+    fn of(key: EventKey) -> Self {
+        match (key.is_idle(), key.is_in_transaction()) {
+            (false, _) => Self::active(key.event()),
+            (true, false) => Self::idle(key.event(), Activity::Idle),
+            (true, true) => Self::idle(key.event(), Activity::IdleInTransaction),
+        }
+    }
+
+    #[inline(always)]
+    fn hash(self) -> usize {
+        event_hash(WaitEvent(self.0 as u32), (self.0 >> 40) as u8) % HINTS
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Entry {
-    /// The event, if its waits need no context.
-    fast: u64,
+    /// Its [`Foreseen`], if its waits can begin without a word from the host.
+    fast: Foreseen,
     pub descriptor: u64,
     pub cell: &'static Cell,
     key: EventKey,
@@ -43,15 +73,10 @@ pub struct Tallies {
     is_kept_cell_taken: [bool; CELLS - 2 - OPEN_CELLS],
 }
 
-#[inline(always)]
-fn hash(key: EventKey) -> usize {
-    event_hash(key.event(), key.is_idle(), key.is_in_transaction()) % HINTS
-}
-
 impl Tallies {
     pub fn new(stats: &'static Stats) -> Self {
         let unused = Entry {
-            fast: NOT_FAST,
+            fast: Foreseen::NOTHING,
             descriptor: 0,
             cell: stats.first_cell(),
             key: EventKey(0),
@@ -72,9 +97,9 @@ impl Tallies {
 
     /// The entry for an event that has been seen before and needs no context.
     #[inline(always)]
-    pub fn fast(&self, event: WaitEvent) -> Option<&Entry> {
-        let entry = &self.entries[usize::from(self.hints[hash(EventKey::new(event, false, 0))]) % ENTRIES];
-        (entry.fast == u64::from(event.0)).then_some(entry)
+    pub fn fast(&self, wait: Foreseen) -> Option<&Entry> {
+        let entry = self.entry(self.hints[wait.hash()].into());
+        (entry.fast == wait).then_some(entry)
     }
 
     #[inline(always)]
@@ -85,7 +110,7 @@ impl Tallies {
     /// The number of the entry for a key, whatever its epoch.
     #[inline(always)]
     pub fn find(&mut self, key: EventKey) -> Option<usize> {
-        let hint = &mut self.hints[hash(key)];
+        let hint = &mut self.hints[Foreseen::of(key).hash()];
         if self.entries[usize::from(*hint) % ENTRIES].key.without_epoch() != key {
             std::hint::cold_path();
             *hint =
@@ -110,19 +135,19 @@ impl Tallies {
     /// Takes the next cell for `key`.
     pub fn insert(&mut self, stats: &'static Stats, key: EventKey, is_fast: bool) -> Option<usize> {
         let (index, cell) = stats.add_cell(key)?;
-        let fast = if is_fast { key.event().0.into() } else { NOT_FAST };
+        let fast = if is_fast { Foreseen::of(key) } else { Foreseen::NOTHING };
         self.entries[index % ENTRIES] =
             Entry { fast, descriptor: Descriptor::of_cell(key.event(), index), cell, key, calls: 0, time: 0 };
-        self.hints[hash(key)] = index as u8;
+        self.hints[Foreseen::of(key).hash()] = index as u8;
         self.used = index + 1;
         Some(index)
     }
 
-    pub fn set_fast(&mut self, is_fast: impl Fn(WaitEvent) -> bool) {
+    pub fn set_fast(&mut self, is_fast: impl Fn(EventKey) -> bool) {
         for entry in self.entries.iter_mut().take(self.used) {
             let key = entry.key;
-            let is_fast = !key.is_idle() && !key.is_overflow() && is_fast(key.event());
-            entry.fast = if is_fast { key.event().0.into() } else { NOT_FAST };
+            let is_fast = !key.is_overflow() && is_fast(key);
+            entry.fast = if is_fast { Foreseen::of(key) } else { Foreseen::NOTHING };
         }
     }
 
@@ -158,6 +183,9 @@ impl Tallies {
     #[inline(always)]
     pub fn drain(&mut self, mut take: impl FnMut(Tally)) -> (u64, Nanos) {
         let (mut calls, mut waited) = (0u64, 0u64);
+        if self.touched_count == 0 {
+            return (0, Nanos(0));
+        }
         for &index in self.touched.iter().take(std::mem::take(&mut self.touched_count)) {
             let entry = &mut self.entries[usize::from(index) % ENTRIES];
             take(Tally { key: entry.key.0, calls: entry.calls, time: Nanos(entry.time) });

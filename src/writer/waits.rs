@@ -5,8 +5,9 @@
 //! idle one behind it. Only what that cannot foresee asks the host.
 
 use super::Writer;
-use super::context::{Belonging, Request};
+use super::context::{Belonging, ContextSource, Request};
 use super::request::LatestRequest;
+use super::tallies::{Entry, Foreseen};
 use crate::clock::{Clock, counter};
 use crate::format::cell::Cell;
 use crate::format::key::EventKey;
@@ -23,6 +24,9 @@ enum State {
     Settled,
     OpenPlain,
     FinishedPlain,
+    /// Open, as the idle wait that the host announced.
+    OpenIdle,
+    FinishedIdle,
     Open,
     /// Open, and its next end is only a pause if the host's request is still pending then.
     OpenRequest,
@@ -95,11 +99,15 @@ impl Latest {
     }
 
     fn is_open(&self) -> bool {
-        matches!(
-            self.state,
-            State::OpenPlain | State::Open | State::OpenRequest | State::OpenUnnamed | State::Pausing
-        )
+        use State::*;
+        matches!(self.state, OpenPlain | OpenIdle | Open | OpenRequest | OpenUnnamed | Pausing)
     }
+}
+
+/// Whether a wait can take a short path. Those read the counter, and ask the host nothing: an idle wait takes one
+/// only when the host has announced it.
+pub fn can_be_foreseen(key: EventKey, context: &ContextSource, clock: Clock) -> bool {
+    clock.is_counter && (key.is_idle() || !context.covers(key.event()))
 }
 
 impl Writer {
@@ -114,7 +122,8 @@ impl Writer {
         match (self.latest.state, &self.ring) {
             (State::FinishedPlain, Some(_)) => self.begin_after_plain::<true>(event),
             (State::FinishedPlain, None) => self.begin_after_plain::<false>(event),
-            (State::Settled, _) if !self.has_requests() => self.begin_settled(event),
+            (State::Settled, Some(_)) => self.begin_settled::<true>(event),
+            (State::Settled, None) => self.begin_settled::<false>(event),
             _ => self.begin_unsettled(event),
         }
     }
@@ -124,7 +133,7 @@ impl Writer {
     extern "C" fn begin_after_plain<const IS_TRACED: bool>(&mut self, event: WaitEvent) {
         // The clock is slow to answer, and all the rest is done meanwhile.
         let now = counter();
-        let Some(entry) = self.tallies.fast(event).filter(|_| !self.has_requests()) else {
+        let Some(entry) = self.tallies.fast(Foreseen::active(event)).filter(|_| !self.has_requests()) else {
             std::hint::cold_path();
             return self.begin_unsettled(event);
         };
@@ -149,9 +158,9 @@ impl Writer {
             latest.state = State::FinishedPlain;
             latest.end = counter();
             latest.shared.finish(latest.end);
-        } else if latest.state == State::Open && latest.clock.is_counter {
+        } else if latest.state == State::OpenIdle {
             std::hint::cold_path();
-            latest.state = State::Finished;
+            latest.state = State::FinishedIdle;
             latest.end = counter();
             latest.shared.finish(latest.end);
         } else {
@@ -213,28 +222,33 @@ impl Writer {
         } else if matches!(self.latest.state, State::Paused | State::Resuming) && self.resume(event) {
             return;
         }
-        self.settle();
-        self.begin_settled(event);
-    }
-
-    #[inline(never)]
-    extern "C" fn begin_settled(&mut self, event: WaitEvent) {
-        if let Some(activity) = self.begin_expected_idleness(event) {
-            self.open_wait(event, activity, None);
-        } else if let Some(entry) = self.tallies.fast(event).filter(|_| self.is_steady()) {
-            let index = Descriptor(entry.descriptor).cell();
-            let activity = self.place_wait(Belonging::AsBefore);
-            self.open_in_cell(index, event, activity, None);
-        } else {
+        if self.level != Level::Off {
+            self.settle();
             self.begin_in_context(event);
         }
     }
 
-    /// Asks the host, if it wants to be asked: for its classes, outside executions, and for a new event.
     #[inline(never)]
-    extern "C" fn begin_in_context(&mut self, event: WaitEvent) {
-        if self.level == Level::Off {
-            return;
+    extern "C" fn begin_settled<const IS_TRACED: bool>(&mut self, event: WaitEvent) {
+        if self.has_requests() {
+            std::hint::cold_path();
+        } else if let Some(activity) = self.tracker.expected_idleness(event) {
+            if let Some(&entry) = self.tallies.fast(Foreseen::idle(event, activity)) {
+                self.begin_idleness::<IS_TRACED>(activity);
+                return self.wake::<IS_TRACED>(entry, activity, State::OpenIdle, counter());
+            }
+        } else if let Some(&entry) = self.tallies.fast(Foreseen::active(event)).filter(|_| self.is_steady()) {
+            let activity = self.place_wait(Belonging::AsBefore);
+            return self.wake::<IS_TRACED>(entry, activity, State::OpenPlain, counter());
+        }
+        self.begin_unsettled(event);
+    }
+
+    /// Asks the host, if it wants to be asked: for its classes, outside executions, and for a new event.
+    fn begin_in_context(&mut self, event: WaitEvent) {
+        if let Some(activity) = self.tracker.expected_idleness(event) {
+            self.begin_idleness::<true>(activity);
+            return self.open_wait(event, activity, None);
         }
         let is_wanted = self.context.covers(event)
             || !self.is_steady()
@@ -271,7 +285,6 @@ impl Writer {
     }
 
     /// Starts a wait when all before it are settled.
-    #[inline(always)]
     fn open_wait(&mut self, event: WaitEvent, activity: Activity, request: Option<Request>) {
         match self.tallies.find(EventKey::of(event, activity)) {
             Some(index) => self.open_in_cell(index, event, activity, request),
@@ -279,28 +292,35 @@ impl Writer {
         }
     }
 
-    #[inline(always)]
     fn open_in_cell(&mut self, index: usize, event: WaitEvent, activity: Activity, request: Option<Request>) {
-        let execution = self.tracker.execution();
-        let inherited =
-            Descriptor::of_activity(activity) | if self.ring.is_some() { Descriptor::TRACED } else { 0 };
-        let mut descriptor = Descriptor(Descriptor::of_cell(event, index) | inherited);
-
+        let mut entry = *self.tallies.entry(index);
+        // A cell for overflow has no event of its own.
+        entry.descriptor = Descriptor::of_cell(event, index);
         // Read last, so that none of the work above is taken for waiting.
         let now = self.latest.clock.now();
         let state = match request {
-            Some(request) => self.open_request(&request, &mut descriptor, now),
+            Some(request) => self.open_request(&request, &mut entry.descriptor, now),
             None if !activity.is_idle() && self.is_steady() && self.latest.clock.is_counter => {
                 State::OpenPlain
             }
             None => State::Open,
         };
-        let position = self.ring.as_ref().map_or(0, |ring| ring.position());
+        match self.ring {
+            Some(_) => self.wake::<true>(entry, activity, state, now),
+            None => self.wake::<false>(entry, activity, state, now),
+        }
+    }
+
+    #[inline(always)]
+    fn wake<const IS_TRACED: bool>(&mut self, entry: Entry, activity: Activity, state: State, now: Ticks) {
+        let inherited = Descriptor::of_activity(activity) | if IS_TRACED { Descriptor::TRACED } else { 0 };
+        let descriptor = Descriptor(entry.descriptor | inherited);
+        let position = self.ring.as_ref().filter(|_| IS_TRACED).map_or(0, |ring| ring.position());
         let latest = &mut self.latest;
         latest.sequence = latest.shared.wake(latest.sequence, descriptor, now, position);
-        latest.state = state;
-        (latest.descriptor, latest.cell, latest.start) = (descriptor, self.tallies.entry(index).cell, now);
-        (latest.activity, latest.execution, latest.inherited) = (activity, execution, inherited);
+        (latest.state, latest.descriptor, latest.cell, latest.start) = (state, descriptor, entry.cell, now);
+        (latest.activity, latest.execution, latest.inherited) =
+            (activity, self.tracker.execution(), inherited);
     }
 
     #[cold]
@@ -322,7 +342,7 @@ impl Writer {
     }
 
     fn new_cell(&mut self, key: EventKey) -> Option<usize> {
-        let is_fast = !key.is_idle() && !self.context.covers(key.event());
+        let is_fast = can_be_foreseen(key, &self.context, self.clock());
         self.tallies.insert(&self.claim.body.stats, self.segment.key_in_epoch(key, self.epoch), is_fast)
     }
 
@@ -346,14 +366,14 @@ impl Writer {
     }
 
     #[cold]
-    fn open_request(&mut self, request: &Request, descriptor: &mut Descriptor, now: Ticks) -> State {
+    fn open_request(&mut self, request: &Request, descriptor: &mut u64, now: Ticks) -> State {
         self.latest.request.begin(request, self.tracker.execution(), self.claim.body, now);
         if let Some(subject) = request.subject {
-            descriptor.0 |= Descriptor::HAS_SUBJECT;
+            *descriptor |= Descriptor::HAS_SUBJECT;
             self.keep_statement(request);
             self.trace(|execution| Record::subject(execution, &subject));
         }
-        descriptor.0 |= Descriptor::IS_REQUEST;
+        *descriptor |= Descriptor::IS_REQUEST;
         if request.token.may_go_on() { State::OpenRequest } else { State::Open }
     }
 
@@ -366,26 +386,35 @@ impl Writer {
     /// Closes the latest wait and adds it, so that what follows is in order after it.
     #[inline(always)]
     pub(super) fn settle(&mut self) {
-        if self.latest.state != State::Settled || self.has_requests() {
-            self.settle_out_of_line();
+        if !self.is_settled() {
+            self.settle_latest();
         }
     }
 
-    #[inline(never)]
-    fn settle_out_of_line(&mut self) {
-        self.settle_inline();
+    #[inline(always)]
+    pub(super) fn is_settled(&self) -> bool {
+        self.latest.state == State::Settled && !self.has_requests()
     }
 
-    /// The same, for where there nearly always is a wait to add.
+    #[inline(never)]
+    fn settle_latest(&mut self) {
+        let is_finished =
+            matches!(self.latest.state, State::Finished | State::FinishedPlain | State::FinishedIdle);
+        if is_finished && !self.has_requests() && !self.latest.descriptor.has(Descriptor::IS_REQUEST) {
+            self.add_and_rest(self.latest.activity.is_idle());
+        } else {
+            self.settle_with_care();
+        }
+    }
+
+    /// The same, for a statement's start, which nearly always follows an idle wait.
     #[inline(always)]
-    pub(super) fn settle_inline(&mut self) {
-        match self.latest.state {
-            _ if self.has_requests() => self.settle_with_care(),
-            State::Settled => {}
-            State::Finished | State::FinishedPlain if !self.latest.descriptor.has(Descriptor::IS_REQUEST) => {
-                self.add_and_rest();
-            }
-            _ => self.settle_with_care(),
+    pub(super) fn settle_idle_wait(&mut self) {
+        if self.latest.state == State::FinishedIdle && !self.has_requests() {
+            self.add_and_rest(true);
+        } else {
+            std::hint::cold_path();
+            self.settle();
         }
     }
 
@@ -403,7 +432,7 @@ impl Writer {
             if is_requested {
                 self.apply_resets_before(end);
             }
-            self.add_and_rest();
+            self.add_and_rest(self.latest.activity.is_idle());
             if self.latest.descriptor.has(Descriptor::IS_REQUEST) {
                 let subject_time =
                     self.latest.descriptor.has(Descriptor::HAS_SUBJECT).then(|| self.latest.duration());
@@ -411,15 +440,16 @@ impl Writer {
             }
         }
         if is_requested {
+            self.tracker.doubt_destination();
             self.apply_resets_before(Ticks(u64::MAX));
         }
     }
 
     #[inline(always)]
-    fn add_and_rest(&mut self) {
+    fn add_and_rest(&mut self, is_idle: bool) {
         let duration = self.latest.duration();
         self.trace_latest(duration);
-        match self.latest.activity.is_idle() {
+        match is_idle {
             true => self.tallies.pass(duration),
             false => self.tallies.add(self.latest.descriptor.cell(), duration),
         }

@@ -38,6 +38,7 @@ enum State {
 #[derive(Default)]
 pub(super) struct Destination {
     state: State,
+    is_in_doubt: bool,
     row: Option<QueryRow<'static>>,
     /// The rows of earlier queries, by their ids. Any may have gone to another query since.
     guesses: [Option<QueryRow<'static>>; GUESSES],
@@ -55,6 +56,17 @@ impl Destination {
     #[inline(always)]
     pub fn is_identified(&self) -> bool {
         self.state != State::Unidentified
+    }
+
+    /// Whether [`Writer::secure_destination`] would have nothing to do.
+    #[inline(always)]
+    pub fn is_secure(&self) -> bool {
+        self.state == State::Pinned && !self.is_in_doubt
+    }
+
+    /// For when everything may have been reset.
+    pub fn doubt(&mut self) {
+        self.is_in_doubt = true;
     }
 
     /// Whether the query has a row, and that has no text.
@@ -126,6 +138,7 @@ impl Writer {
     /// Makes sure that the totals have somewhere to go, while that may still take the lock.
     #[inline(always)]
     pub(super) fn secure_destination(&mut self) {
+        self.tracker.destination.is_in_doubt = false;
         let full_reset = self.segment.header().full_reset.version();
         if !self.tracker.destination.pinned().is_some_and(|row| row.dates_from(full_reset)) {
             self.find_destination();

@@ -19,6 +19,7 @@ use slow::Slow;
 
 use super::Writer;
 use super::context::{Belonging, waitscope_statement};
+use crate::clock::counter;
 use crate::format::record::{EndedExecution, Record};
 use crate::format::slot::{Progress, QueryKey};
 use crate::model::{Activity, Outcome, TraceKind};
@@ -70,6 +71,20 @@ impl Tracker {
         self.execution
     }
 
+    /// What the host has said that a wait for `event` would be.
+    #[inline(always)]
+    pub(super) fn expected_idleness(&self, event: WaitEvent) -> Option<Activity> {
+        match self.idleness {
+            Idleness::Expected(activity, expected) if expected == event => Some(activity),
+            _ => None,
+        }
+    }
+
+    /// For when everything may have been reset.
+    pub(super) fn doubt_destination(&mut self) {
+        self.destination.doubt();
+    }
+
     pub(super) fn start_at(&mut self, now: Ticks) {
         (self.phase, self.boundary) = (Phase::Between, now);
     }
@@ -107,19 +122,16 @@ impl Writer {
         phase.is_under_way() || !self.context.runs_statements && !phase.is_held() && phase != Phase::Off
     }
 
-    /// Starts the idle time if that is what the host has said of a wait for `event`. Safe in a hook.
+    /// Without `MAY_TRACE`, there must be no ring.
     #[inline(always)]
-    pub(super) fn begin_expected_idleness(&mut self, event: WaitEvent) -> Option<Activity> {
-        let Idleness::Expected(activity, expected) = self.tracker.idleness else { return None };
-        (event == expected).then(|| self.begin_idleness(activity))
-    }
-
-    #[inline(always)]
-    fn begin_idleness(&mut self, activity: Activity) -> Activity {
+    pub(super) fn begin_idleness<const MAY_TRACE: bool>(&mut self, activity: Activity) -> Activity {
         self.tracker.idleness = Idleness::Begun;
-        let kind = if activity == Activity::Idle { TraceKind::Idle } else { TraceKind::IdleInTransaction };
-        let at = self.tracker.boundary;
-        self.trace(|execution| Record::marker(execution, kind, at));
+        if MAY_TRACE {
+            let kind =
+                if activity == Activity::Idle { TraceKind::Idle } else { TraceKind::IdleInTransaction };
+            let at = self.tracker.boundary;
+            self.trace(|_| Record::marker(0, kind, at));
+        }
         activity
     }
 
@@ -136,7 +148,7 @@ impl Writer {
             _ if self.tracker.phase.has_execution() => Activity::Execution,
             Belonging::Idle(activity) if activity == Activity::MainLoop => activity,
             Belonging::Idle(activity) if self.tracker.idleness == Idleness::Begun => activity,
-            Belonging::Idle(activity) => self.begin_idleness(activity),
+            Belonging::Idle(activity) => self.begin_idleness::<true>(activity),
             _ => Activity::Background,
         }
     }
@@ -162,7 +174,11 @@ impl Writer {
         self.tallies.drain(drop);
         let tracker = &mut self.tracker;
         // Records hold the low half of an id, where 0 means none.
-        tracker.last_execution += if tracker.last_execution as u32 == u32::MAX { 2 } else { 1 };
+        tracker.last_execution += 1;
+        if tracker.last_execution as u32 == 0 {
+            std::hint::cold_path();
+            tracker.last_execution += 1;
+        }
         tracker.execution = tracker.last_execution;
         // Without the host's word on each wait, the boundary means nothing.
         tracker.start =
@@ -173,13 +189,14 @@ impl Writer {
         self.trace(|execution| Record::marker(execution, TraceKind::ExecutionStart, start));
     }
 
+    /// `start` is 0 between executions.
     #[inline(always)]
-    fn publish_progress(&self) {
+    fn publish_progress(&self, start: Ticks) {
         let tracker = &self.tracker;
         let (calls_before, waited_before) = self.tallies.before();
         self.claim.body.progress.publish(&Progress {
             execution: tracker.last_execution,
-            start: if tracker.execution == 0 { Ticks(0) } else { tracker.start },
+            start,
             query: tracker.query,
             calls_before,
             waited_before,
@@ -228,7 +245,7 @@ impl Writer {
             ring.push(end);
         }
         self.tracker.execution = 0;
-        self.publish_progress();
+        self.publish_progress(Ticks(0));
         ended
     }
 
@@ -248,7 +265,7 @@ impl Writer {
         self.settle();
         if self.step(Input::Begin) {
             self.tracker.query = QueryKey::default();
-            self.publish_progress();
+            self.publish_progress(self.tracker.start);
         }
     }
 
@@ -256,7 +273,7 @@ impl Writer {
     /// [`Writer::add_query`].
     #[inline(always)]
     pub fn identify(&mut self, query: QueryKey, has_text: bool) -> bool {
-        self.settle_inline();
+        self.settle_idle_wait();
         let tracker = &self.tracker;
         let is_same =
             tracker.phase.has_execution() && tracker.destination.is_identified() && tracker.query == query;
@@ -265,7 +282,7 @@ impl Writer {
             return !(is_same && has_text && self.tracker.destination.lacks_text());
         }
         self.tracker.query = query;
-        self.publish_progress();
+        self.publish_progress(self.tracker.start);
         self.place_query(has_text)
     }
 
@@ -280,7 +297,7 @@ impl Writer {
     pub fn commit_late(&mut self) {
         self.settle();
         if self.step(Input::CommitLate) {
-            self.publish_progress();
+            self.publish_progress(self.tracker.start);
             self.place_query(false);
         }
     }
@@ -302,6 +319,24 @@ impl Writer {
     /// Says how the execution went. It is held for a commit that may follow.
     #[inline(always)]
     pub fn complete(&mut self, outcome: Outcome) {
+        if !(self.tracker.phase.has_execution() && self.is_tidy()) {
+            return self.tidy_and_complete(outcome);
+        }
+        self.tracker.boundary = counter();
+        self.step(Input::Complete(outcome));
+    }
+
+    /// Whether an execution could be closed as it stands, by the counter's time.
+    #[inline(always)]
+    fn is_tidy(&self) -> bool {
+        self.is_settled()
+            && self.tracker.depth == 0
+            && self.tracker.destination.is_secure()
+            && self.clock().is_counter
+    }
+
+    #[inline(never)]
+    fn tidy_and_complete(&mut self, outcome: Outcome) {
         if self.tracker.phase.has_execution() {
             self.settle();
             self.leave_nested();
@@ -315,9 +350,11 @@ impl Writer {
     #[inline(always)]
     pub fn end_execution(&mut self, outcome: Outcome) {
         let phase = self.tracker.phase;
-        // A late commit may have begun in a hook, where no row can be made.
-        if phase.is_under_way() || phase == Phase::Committing {
-            self.complete(if phase.is_held() { phase.outcome() } else { outcome });
+        if phase.is_under_way() {
+            self.complete(outcome);
+        } else if phase == Phase::Committing {
+            // It may have begun in a hook, where no row can be made.
+            self.tidy_and_complete(Outcome::Commit);
         } else {
             self.settle();
             self.tracker.boundary = self.clock().now();
