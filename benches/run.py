@@ -10,17 +10,37 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-from suite import accuracy, instructions, machine, micro, observer, pileups, throughput, tools
+from suite import (
+    accuracy,
+    connections,
+    instructions,
+    machine,
+    micro,
+    observer,
+    pileups,
+    sharing,
+    throughput,
+    tools,
+    worker,
+)
 from suite.lab import Lab
-from suite.tables import Table, write_into
+from suite.tables import HEADLINES, Table, write_into
 from tooling.shell import CHECKOUT, ToolError, run_main, say
 
 PAGE = CHECKOUT / "docs/performance.md"
-PARTS: dict[str, Callable[[Lab], Iterator[Table]]] = {
+HEADLINE_PARTS: dict[str, Callable[[Lab], Iterator[Table]]] = {
+    "instructions": instructions.measure,
+    "sharing": sharing.measure,
+    "select": throughput.measure_select_only,
+    "connections": connections.measure,
+    "calls": micro.measure_calls,
+    "worker": worker.measure,
+}
+PARTS = HEADLINE_PARTS | {
     "micro": micro.measure,
     "tools": tools.measure,
-    "instructions": instructions.measure,
     "accuracy": accuracy.measure,
     "observer": observer.measure,
     "pileups": pileups.measure,
@@ -33,25 +53,32 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default all")
+    parser.add_argument(
+        "parts",
+        nargs="*",
+        metavar="PART",
+        help=f"{', '.join(PARTS)}; {HEADLINES} for the first {len(HEADLINE_PARTS)}; by default all",
+    )
     length = parser.add_mutually_exclusive_group()
     length.add_argument(
         "--effort",
         type=float,
         default=1.0,
-        help="multiplies the time spent on samples; the default of 1 takes about 7 minutes in all",
+        help="multiplies the time spent on samples; the default is 1",
     )
     length.add_argument(
         "--full",
         dest="effort",
         action="store_const",
         const=FULL_EFFORT,
-        help=f"an effort of {FULL_EFFORT:g}, which takes about 25 minutes",
+        help=f"an effort of {FULL_EFFORT:g}",
     )
     parser.add_argument(
         "--write-docs", action="store_true", help="put these parts' tables into docs/performance.md"
     )
     arguments = parser.parse_args()
+    groups = {HEADLINES: list(HEADLINE_PARTS)}
+    arguments.parts = [part for name in arguments.parts or PARTS for part in groups.get(name, [name])]
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}. Choose from: {', '.join(PARTS)}.")
     if not 0 < arguments.effort <= 1000:
@@ -66,18 +93,21 @@ def main() -> None:
     # So that the servers are stopped, as after an interrupt.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
-    def publish(table: Table, is_for_docs: bool = True) -> None:
+    def publish(table: Table, source: str = "") -> None:
         print(f"## {table.title}\n\n{table.markdown()}\n", flush=True)
-        if arguments.write_docs and is_for_docs and table.marker:
-            write_into(PAGE, table)
+        if arguments.write_docs and table.marker:
+            write_into(PAGE, table, source)
 
     with contextlib.closing(Lab(arguments.effort)) as lab:
-        # The page's other tables still come from the run that it describes.
-        publish(machine.describe(lab), is_for_docs=not arguments.parts)
-        for name in arguments.parts or PARTS:
+        # In the manual it describes the run that all the headline figures are from.
+        described = machine.describe(lab)
+        publish(
+            described if HEADLINE_PARTS.keys() <= set(arguments.parts) else replace(described, marker=None)
+        )
+        for name in arguments.parts:
             started = time.monotonic()
             for table in PARTS[name](lab):
-                publish(table)
+                publish(table, "" if name in HEADLINE_PARTS else machine.in_short(lab))
             say(f"{name} took {time.monotonic() - started:.0f} s")
 
 

@@ -55,13 +55,10 @@ def wait_until_asleep(pid: int) -> None:
         os.sched_yield()
 
 
-def lengths(workload: Workload) -> tuple[int, int]:
-    """The transactions of the warm-up, in which a query earns its lane, and of a block."""
-    if workload == ROTATION:
-        return 3, 1
-    if not workload.limits:
-        return 8, 2
-    return (300, 200) if len(workload.transaction) == 1 else (150, 30)
+def block_length(workload: Workload) -> int:
+    if workload == ROTATION or not workload.limits:
+        return 1
+    return 200 // len(workload.transaction)
 
 
 class Backend:
@@ -99,10 +96,9 @@ class Backend:
     def count(self, workload: Workload) -> list[Block]:
         if workload.reconnects:
             return [self._visit(workload) for _ in range(BLOCKS)]
-        warm_up, transactions = lengths(workload)
         one_client = replace(workload, clients=1)
-        self._block(one_client, warm_up)
-        return [self._block(one_client, transactions) for _ in range(BLOCKS)]
+        self._block(one_client, workload.warm_up)
+        return [self._block(one_client, block_length(workload)) for _ in range(BLOCKS)]
 
 
 def count(

@@ -14,7 +14,7 @@ FEWEST_PAIRS = 6
 
 @dataclass(frozen=True)
 class Estimate:
-    """In percent."""
+    """In percent, where it prints itself."""
 
     value: float
     low: float
@@ -35,15 +35,15 @@ class Estimate:
     def __str__(self) -> str:
         return f"{self.value:+.1f}% ({self.low:+.1f}, {self.high:+.1f})"
 
+    def is_apart_from(self, mark: float, control: "Estimate") -> bool:
+        """Whether it differs from the mark, and by more than two identical servers may differ."""
+        return not self.low <= mark <= self.high and abs(self.value - mark) > max(-control.low, control.high)
+
     def is_resolved(self, control: "Estimate") -> bool:
-        """Whether it differs from zero, and by more than two identical servers may differ."""
-        return self.low * self.high > 0 and abs(self.value) > max(-control.low, control.high)
+        return self.is_apart_from(0, control)
 
     def beside(self, control: "Estimate") -> str:
-        return str(self) if self.is_resolved(control) else f"unresolved ({self.low:+.1f}, {self.high:+.1f})"
+        return str(self) if self.is_resolved(control) else f"tie ({self.low:+.1f}, {self.high:+.1f})"
 
     def against(self, limit: float, control: "Estimate") -> str:
-        """A limit is met only if the whole interval keeps it."""
-        if self.high <= limit:
-            return verdict(True)
-        return verdict(False) if self.low > limit and self.is_resolved(control) else "unresolved"
+        return verdict(self.value < limit) if self.is_apart_from(limit, control) else "tie"

@@ -1,5 +1,6 @@
 """What a statement costs on the stock servers, in instructions and locked operations."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from suite.counting import LOCKED_OPERATIONS, Count, Counts
@@ -46,30 +47,21 @@ def headlines(lab: Lab, counts: Counts) -> Table:
 
 
 def details(lab: Lab, counts: Counts) -> Table:
-    headings = [
-        "Instructions",
-        "Server",
-        "Unloaded",
-        "Query ids",
-        "Off",
-        "Stats",
-        "Trace",
-        "pg_stat_statements",
-    ]
-    table = Table("statement", "Instructions of a statement or transaction", headings)
-    for workload in COUNTED:
-        statements = len(workload.transaction) if workload == ROTATION else 1
-        for index, version in enumerate(lab.versions()):
-            bare, ids = UNLOADED[index], IDS[index]
-            base = bare if workload.is_prepared else ids
-            added = [counts.added(ids, bare, workload)]
-            added += [counts.added(each[index], base, workload) for each in (OFF, STATS, TRACE, PEER)]
-            table.add(
-                "" if index else workload.name,
-                version,
-                f"{counts.of(bare, workload).value / statements:,.0f}",
-                *(WHOLE.format(each.value / statements) for each in added),
-            )
+    """All that the headline figures are measured against."""
+    table = Table("statement", "Instructions", ["Instructions", "With", *lab.versions()])
+    for label, workload, compared in (
+        ("Prepared `SELECT`", SELECT_ONLY, (IDS, PEER)),
+        ("The same in the simple protocol", SIMPLE_SELECT, (IDS, OFF, STATS, TRACE, PEER)),
+        ("A TPC-B transaction", TRANSFERS, (STATS, PEER)),
+        ("One of 500 queries in rotation", ROTATION, (STATS, PEER)),
+    ):
+        share = 1 / len(workload.transaction) if workload == ROTATION else 1
+        table.add(label, "nothing", *(f"{counts.of(each, workload).value * share:,.0f}" for each in UNLOADED))
+        for ours in compared:
+            is_beyond_ids = not workload.is_prepared and ours != IDS
+            added = map(counts.added, ours, IDS if is_beyond_ids else UNLOADED, itertools.repeat(workload))
+            name = ours[0].name + (", beyond query ids" if is_beyond_ids else "")
+            table.add("", name, *(WHOLE.format(each.value * share) for each in added))
     return table
 
 

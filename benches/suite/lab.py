@@ -17,6 +17,7 @@ from harness import Cluster, Server
 from suite.estimates import FEWEST_PAIRS
 from suite.tables import HEADLINES, Table
 from suite.workloads import create_tables
+from tooling import servers
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -103,8 +104,8 @@ class Lab:
         return server
 
     def versions(self) -> list[str]:
-        """Get the stock servers, and return a column's heading for each."""
-        return [f"PostgreSQL {server.major}" for server in in_parallel(self.server, STOCK_SERVERS)]
+        """A column's heading for each of the stock servers."""
+        return [f"PostgreSQL {servers.major_of(servers.pg_config(name))}" for name in STOCK_SERVERS]
 
     def headlines(self) -> Table:
         """An empty table for a part's rows of the manual's first table."""

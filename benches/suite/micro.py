@@ -7,7 +7,7 @@ from pathlib import Path
 
 from suite import callgrind
 from suite.lab import Lab
-from suite.tables import Table, verdict
+from suite.tables import Table, verdict, within
 from tooling import builds
 from tooling.shell import output
 
@@ -27,6 +27,7 @@ class Rounds:
     """The samples of a group. Figures are medians over the quicker half of the rounds, the less disturbed."""
 
     def __init__(self, rounds: list[dict[str, float]]) -> None:
+        self._all = rounds
         self._kept = sorted(rounds, key=lambda samples: sum(samples.values()))[: (len(rounds) + 1) // 2]
 
     def value(self, name: str) -> float:
@@ -37,6 +38,13 @@ class Rounds:
 
     def excess(self, name: str, base: str) -> float:
         return statistics.median(samples[name] - samples[base] for samples in self._kept)
+
+    def excess_over_floor(self, name: str, base: str) -> tuple[float, float, float]:
+        """The lowest of any process, that of all together, and the highest."""
+        length = len(self._all) // PROCESSES
+        each = [Rounds(self._all[start : start + length]) for start in range(0, len(self._all), length)]
+        whole, *parts = (rounds.excess(name, base) / rounds.value("floor") for rounds in (self, *each))
+        return min(parts), whole, max(parts)
 
 
 class Program:
@@ -89,7 +97,7 @@ def hooks(program: Program) -> Table:
 def harder_cases(program: Program) -> Table:
     cases = (program.rounds("mixed", 60, warm_up=64), program.rounds("cold", 150, warm_up=2))
     headings = ["Hooks", "64 events, mixed durations", "Cold caches"]
-    table = Table("harder-cases", "Nanoseconds more than empty hooks", headings)
+    table = Table(None, "Nanoseconds more than empty hooks", headings)
     for name in ("floor", "plain", "stats, in a statement", "trace, in a statement"):
         table.add(HOOK_NAMES[name], *(f"{case.excess(name, 'empty'):.0f}" for case in cases))
     return table
@@ -98,7 +106,7 @@ def harder_cases(program: Program) -> Table:
 def neighbours(program: Program) -> Table:
     rounds = program.rounds("neighbours", 60, warm_up=2)
     headings = ["On the other core", "ns a pair", "Times alone", "Target", "Verdict"]
-    table = Table("neighbours", "A tracing writer with a neighbour", headings)
+    table = Table(None, "A tracing writer with a neighbour", headings)
 
     def add(label: str, name: str, *judged: str) -> None:
         table.add(label, f"{rounds.value(name):.1f}", f"{rounds.ratio(name, 'alone'):.2f}", *judged)
@@ -108,18 +116,16 @@ def neighbours(program: Program) -> Table:
     is_the_machine = not is_met and rounds.ratio("writer", "stranger") <= 1.05
     add("Nothing", "alone")
     add("Control: a writer in another segment", "stranger")
-    add(
-        "A writer in the same segment", "writer", "1.05x", "unresolved" if is_the_machine else verdict(is_met)
-    )
+    add("A writer in the same segment", "writer", "1.05x", "tie" if is_the_machine else verdict(is_met))
     add("A reader of its ring, napping 100 µs", "napping reader")
     add("A reader of its ring, spinning", "spinning reader")
     return table
 
 
-def calls(program: Program) -> Table:
+def calls(lab: Lab, program: Program) -> Iterator[Table]:
     rounds, counts = program.rounds("calls", 400, warm_up=130), program.instructions("calls")
     headings = ["Cached 8 kB `pread`", "ns more", "Instructions more", "Times the floor", "Target", "Verdict"]
-    table = Table("calls", "A wrapped call", headings)
+    table = Table(None, "A wrapped call", headings)
     table.add(f"Unwrapped, {rounds.value('unwrapped'):.0f} ns")
     for label, name, limit in (
         ("Between the floor's hooks", "floor hooks", None),
@@ -129,12 +135,22 @@ def calls(program: Program) -> Table:
         ("Wrapped, at trace", "trace", 1.5),
     ):
         excess = rounds.excess(name, "unwrapped")
-        ratio = excess / rounds.value("floor")
-        judged = [f"{limit}x", verdict(ratio <= limit)] if limit else []
+        low, ratio, high = rounds.excess_over_floor(name, "unwrapped")
+        judged = [f"{limit}x", within(low, high, limit)] if limit else []
         table.add(
             label, f"{excess:.1f}", f"{counts[name] - counts['unwrapped']:.0f}", f"{ratio:.2f}", *judged
         )
-    return table
+    yield table
+
+    table, (low, ratio, high) = lab.headlines(), rounds.excess_over_floor("stats", "unwrapped")
+    table.add(
+        "Wrapped `pread` in a wait, times the floor",
+        f"{ratio:.2f}",
+        "the same",
+        "1.5",
+        within(low, high, 1.5),
+    )
+    yield table
 
 
 def readers(lab: Lab, program: Program) -> Table:
@@ -146,7 +162,9 @@ def readers(lab: Lab, program: Program) -> Table:
 
     seconds = program.samples("monitor", 1 + max(2, round(2 * lab.effort)), lab.cores)[1:]
     share = statistics.mean(second["share"] for second in seconds)
-    table.add("The worker, with 1,000 sessions", f"{share:.2%} of a core", "under 1%", verdict(share < 0.01))
+    table.add(
+        "The monitor alone, 1,000 sessions", f"{share:.2%} of a core", "under 1%", verdict(share < 0.01)
+    )
 
     (memory,) = program.samples("memory", 1, lab.cores)
     first, further = memory["first"] / 1024, memory["further"] / 1024
@@ -163,5 +181,9 @@ def measure(lab: Lab) -> Iterator[Table]:
         yield hooks(program)
         yield harder_cases(program)
         yield neighbours(program)
-        yield calls(program)
         yield readers(lab, program)
+
+
+def measure_calls(lab: Lab) -> Iterator[Table]:
+    with builds.built(builds.LIBRARY, builds.options_for(None), PROGRAM) as folder:
+        yield from calls(lab, Program(lab, folder / PROGRAM))

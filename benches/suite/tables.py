@@ -40,7 +40,8 @@ def worst(verdicts: Iterable[str]) -> str:
     return min(verdicts, key=[verdict(False), "tie", verdict(True)].index)
 
 
-def write_into(page: Path, table: Table) -> None:
+def write_into(page: Path, table: Table, source: str = "") -> None:
+    """`source` goes under the table, and says which run it is from."""
     opening, closing = f"<!-- {table.marker} -->", f"<!-- /{table.marker} -->"
     before, _, rest = page.read_text().partition(opening)
     earlier, found, after = rest.partition(closing)
@@ -49,4 +50,5 @@ def write_into(page: Path, table: Table) -> None:
     if table.marker == HEADLINES:
         rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in earlier.strip().splitlines()[2:]]
         table = replace(table, rows=list({row[0]: row for row in rows + table.rows}.values()))
-    page.write_text(f"{before}{opening}\n{table.markdown()}\n{closing}{after}")
+    note = f"\n{source}\n" if source else ""
+    page.write_text(f"{before}{opening}\n{table.markdown()}\n{note}{closing}{after}")

@@ -8,26 +8,46 @@ import contextlib
 import os
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from harness import Cluster, wait_until
+from harness import Cluster
 from suite.clients import Clients
 from suite.counting import Counts
 from suite.estimates import Estimate
-from suite.lab import COMPARED, SOURCES, Configuration, Lab, control, in_parallel, unloaded, with_waitscope
-from suite.tables import Table
-from suite.workloads import NEW_CONNECTION, READ_BLOCKS, STORM, WORKLOADS, Workload
+from suite.lab import (
+    COMPARED,
+    SOURCES,
+    STOCK_SERVERS,
+    Configuration,
+    Lab,
+    control,
+    in_parallel,
+    unloaded,
+    with_statements,
+    with_waitscope,
+)
+from suite.tables import Table, worst
+from suite.workloads import NEW_CONNECTION, READ_BLOCKS, SELECT_ONLY, STORM, WORKLOADS, Workload
 from tooling.shell import ToolError, say
 
-SECONDS = 110
-TURN_SECONDS = 0.010
-TURNS = 7
 RING_RECORDS = 32768
 RINGS = 192
 """As many as the default memory limit has room for."""
 COUNTED = [workload for workload in WORKLOADS if workload != STORM]
 """There is no storm with one client, and with several the counts would vary."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    seconds: float
+    turn_seconds: float
+    turns: int
+    """In a round."""
+
+
+ALL_WORKLOADS = Pace(seconds=110, turn_seconds=0.010, turns=7)
+ONE_WORKLOAD = Pace(seconds=200, turn_seconds=0.002, turns=40)
 
 
 def pin(pids: Iterable[int], cores: Iterable[int]) -> None:
@@ -59,17 +79,6 @@ class Contestant:
     def use_cores(self, cores: Iterable[int]) -> None:
         pin([self.cluster.pid, *(session.backend_pid for session in self.clients.sessions)], cores)
 
-    def faults_per_connection(self) -> float:
-        def faults_of_children() -> int:
-            return int(Path(f"/proc/{self.cluster.pid}/stat").read_text().rpartition(")")[2].split()[8])
-
-        def visit() -> int:
-            before, pid = faults_of_children(), self.clients.visit(NEW_CONNECTION)
-            wait_until(lambda: not Path(f"/proc/{pid}").exists(), "the postmaster to collect a backend")
-            return faults_of_children() - before
-
-        return statistics.median(visit() for _ in range(3))
-
     def finish(self) -> None:
         self.clients.close()
         if self.configuration.capture in ("stats", "trace"):
@@ -81,19 +90,18 @@ class Contestant:
 
 
 class Contest:
-    def __init__(self, lab: Lab, contestants: list[Contestant]) -> None:
-        self._lab, self._contestants = lab, contestants
+    def __init__(self, lab: Lab, contestants: list[Contestant], pace: Pace) -> None:
+        self._lab, self._contestants, self._pace = lab, contestants, pace
         self._turn_lengths: dict[Workload, int] = {}
         self._seconds: dict[tuple[Workload, Configuration], list[list[float]]] = defaultdict(list)
         """For each round, each turn's."""
-        self.faults: dict[Configuration, list[float]] = defaultdict(list)
 
     def _turn_length(self, workload: Workload) -> int:
         if workload not in self._turn_lengths:
-            clients, transactions = self._contestants[0].clients, 4
-            while (seconds := min(clients.run(workload, transactions) for _ in range(3))) < TURN_SECONDS:
+            clients, transactions, wanted = self._contestants[0].clients, 4, self._pace.turn_seconds
+            while (seconds := min(clients.run(workload, transactions) for _ in range(3))) < wanted:
                 transactions *= 2
-            self._turn_lengths[workload] = max(4, round(transactions * TURN_SECONDS / seconds))
+            self._turn_lengths[workload] = max(4, round(transactions * wanted / seconds))
         return self._turn_lengths[workload]
 
     def _take_turns(self, workload: Workload) -> None:
@@ -102,9 +110,10 @@ class Contest:
         pin([0], cores)
         for contestant in self._contestants:
             contestant.use_cores(cores)
+            contestant.clients.run(workload, workload.warm_up)
         transactions = self._turn_length(workload)
         seconds = defaultdict(list)
-        for _ in range(1 + TURNS):
+        for _ in range(1 + self._pace.turns):
             for contestant in self._lab.shuffled(self._contestants):
                 seconds[contestant.configuration].append(contestant.clients.run(workload, transactions))
         for configuration, (_warm_up, *turns) in seconds.items():
@@ -115,18 +124,18 @@ class Contest:
         in_parallel(lambda each: each.start(workloads, seed), self._lab.shuffled(self._contestants))
         for workload in self._lab.shuffled(workloads):
             self._take_turns(workload)
-        if NEW_CONNECTION in workloads:
-            for contestant in self._contestants:
-                self.faults[contestant.configuration].append(contestant.faults_per_connection())
         in_parallel(Contestant.finish, self._contestants)
 
-    def loss(self, workload: Workload, configuration: Configuration, server: str) -> Estimate:
-        """The throughput lost against the unloaded server. A round's is the median over its turns."""
+    def losses(self, workload: Workload, configuration: Configuration, server: str) -> list[float]:
+        """The throughput lost against the unloaded server in each round: the median over its turns."""
         rounds = zip(
             self._seconds[workload, configuration], self._seconds[workload, unloaded(server)], strict=True
         )
         ratios = [statistics.median(b / a for a, b in zip(ours, base, strict=True)) for ours, base in rounds]
-        return Estimate.of([100 * (1 - ratio) for ratio in ratios])
+        return [100 * (1 - ratio) for ratio in ratios]
+
+    def loss(self, workload: Workload, configuration: Configuration, server: str) -> Estimate:
+        return Estimate.of(self.losses(workload, configuration, server))
 
     def rate(self, workload: Workload, server: str) -> float:
         turns = [seconds for turns in self._seconds[workload, unloaded(server)] for seconds in turns]
@@ -142,7 +151,7 @@ def table_of(counts: Counts, contest: Contest, server: str) -> Table:
         "Target",
         "Verdict",
     ]
-    table = Table(f"throughput-{server}", f"Throughput with {SOURCES[server]}", headings)
+    table = Table(None, f"Throughput with {SOURCES[server]}", headings)
     for workload in WORKLOADS:
         noise, is_counted = contest.loss(workload, control(server), server), workload in COUNTED
         count = f"{counts.of(unloaded(server), workload).value:,.0f}" if is_counted else ""
@@ -159,33 +168,58 @@ def table_of(counts: Counts, contest: Contest, server: str) -> Table:
     return table
 
 
-def connections(contest: Contest) -> Table:
-    table = Table("connections", "Page faults of a new connection", ["Page faults", *SOURCES.values()])
-    bases = [statistics.median(contest.faults[unloaded(server)]) for server in SOURCES]
-    table.add("unloaded", *(f"{base:.0f}" for base in bases))
-    for row in zip(*map(with_waitscope, SOURCES), strict=True):
-        more = [statistics.median(contest.faults[each]) - base for each, base in zip(row, bases, strict=True)]
-        table.add(row[0].name, *(f"{faults:+.0f}" for faults in more))
-    return table
+def play(
+    lab: Lab, compared: dict[str, list[Configuration]], workloads: Sequence[Workload], pace: Pace
+) -> Contest:
+    groups = defaultdict(list)
+    for workload in workloads:
+        groups[workload.shared_buffers].append(workload)
+    with contextlib.ExitStack() as clusters:
+        contestants = [
+            Contestant(lab, configuration, clusters.enter_context(lab.cluster(configuration, start=False)))
+            for server, others in compared.items()
+            for configuration in (unloaded(server), control(server), *others)
+        ]
+        contest = Contest(lab, contestants, pace)
+        for number in lab.rounds(pace.seconds):
+            if number % 10 == 0:
+                say(f"throughput, round {number + 1}")
+            for group in groups.values():
+                contest.play_round(group, seed=number)
+    return contest
 
 
 def measure(lab: Lab) -> Iterator[Table]:
     counted = [each for server, compared in COMPARED.items() for each in (unloaded(server), *compared)]
     counts = Counts(lab, dict.fromkeys(counted, COUNTED))
-    groups = defaultdict(list)
-    for workload in WORKLOADS:
-        groups[workload.shared_buffers].append(workload)
-    with contextlib.ExitStack() as clusters:
-        contestants = [
-            Contestant(lab, configuration, clusters.enter_context(lab.cluster(configuration, start=False)))
-            for server, compared in COMPARED.items()
-            for configuration in (unloaded(server), control(server), *compared)
-        ]
-        contest = Contest(lab, contestants)
-        for number in lab.rounds(SECONDS):
-            say(f"throughput, round {number + 1}")
-            for workloads in groups.values():
-                contest.play_round(workloads, seed=number)
+    contest = play(lab, COMPARED, WORKLOADS, ALL_WORKLOADS)
     for server in COMPARED:
         yield table_of(counts, contest, server)
-    yield connections(contest)
+
+
+def measure_select_only(lab: Lab) -> Iterator[Table]:
+    """One workload on the stock servers, with enough rounds to tell 1% from 2%."""
+    compared = {server: [with_waitscope(server)[1], with_statements(server)] for server in STOCK_SERVERS}
+    contest = play(lab, compared, [SELECT_ONLY], ONE_WORKLOAD)
+    losses, peers, beyond_half, noises = [], [], [], []
+    for server, (stats, statements) in compared.items():
+        ours, peer = (contest.losses(SELECT_ONLY, each, server) for each in (stats, statements))
+        losses.append(Estimate.of(ours))
+        peers.append(Estimate.of(peer))
+        beyond_half.append(Estimate.of([a - b / 2 for a, b in zip(ours, peer, strict=True)]))
+        noises.append(contest.loss(SELECT_ONLY, control(server), server))
+
+    table = lab.headlines()
+    for label, figures, limit in (
+        ("Select-only throughput lost", losses, 2),
+        ("The same, less half of pg_stat_statements' loss", beyond_half, 0),
+    ):
+        verdict = worst(each.against(limit, noise) for each, noise in zip(figures, noises, strict=True))
+        table.add(label, *map(str, figures), f"{limit}%", verdict)
+    yield table
+
+    table = Table("select-only", "Select-only throughput", ["Select-only", *lab.versions()])
+    table.add("Unloaded, a second", *(f"{contest.rate(SELECT_ONLY, server):,.0f}" for server in compared))
+    table.add("Lost by the control", *map(str, noises))
+    table.add("Lost by pg_stat_statements", *map(str, peers))
+    yield table

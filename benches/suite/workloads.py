@@ -25,6 +25,8 @@ class Workload:
     clients: int = 1
     shared_buffers: str = LARGE_BUFFERS
     reconnects: bool = False
+    warm_up: int = 300
+    """Transactions that a new session runs first. A query earns its lane only after some dozens."""
     is_prepared: bool = True
     """Otherwise it uses the simple protocol, with the parameters in the text."""
     limits: tuple[float, float] | None = (1.0, 1.5)
@@ -53,17 +55,21 @@ MANY_QUERIES = tuple(
 
 SELECT_ONLY = Workload("Select-only, large buffers", SELECT_ONE)
 SIMPLE_SELECT = Workload("Select-only, simple protocol", SELECT_ONE, is_prepared=False)
-ROTATION = Workload("500 queries in rotation", MANY_QUERIES)
-TRANSFERS = Workload("TPC-B", TPC_B, clients=4)
-STORM = Workload("Short-LWLock storm", (Statement(f"SELECT bench_lwlock_storm({LOOP})"),), clients=4)
-NEW_CONNECTION = Workload("New connection each time", SELECT_ONE, reconnects=True, limits=(3.0, 3.0))
+ROTATION = Workload("500 queries in rotation", MANY_QUERIES, warm_up=3)
+TRANSFERS = Workload("TPC-B", TPC_B, clients=4, warm_up=150)
+STORM = Workload(
+    "Short-LWLock storm", (Statement(f"SELECT bench_lwlock_storm({LOOP})"),), clients=4, warm_up=8
+)
+NEW_CONNECTION = Workload(
+    "New connection each time", SELECT_ONE, reconnects=True, warm_up=4, limits=(3.0, 3.0)
+)
 WORKLOADS = (
-    Workload("`WaitLatch` loop", (Statement(f"SELECT bench_set_latch({LOOP})"),), limits=None),
-    Workload("Cached-read loop", (Statement(READ_BLOCKS.format(LOOP)),), limits=None),
+    Workload("`WaitLatch` loop", (Statement(f"SELECT bench_set_latch({LOOP})"),), warm_up=8, limits=None),
+    Workload("Cached-read loop", (Statement(READ_BLOCKS.format(LOOP)),), warm_up=8, limits=None),
     STORM,
     SELECT_ONLY,
     TRANSFERS,
-    Workload("One hot row", HOT_ROW, clients=4),
+    Workload("One hot row", HOT_ROW, clients=4, warm_up=150),
     NEW_CONNECTION,
     Workload("Select-only, tiny buffers", SELECT_ONE, shared_buffers=TINY_BUFFERS),
 )
