@@ -24,6 +24,7 @@
 //! | `segment` | The file, its tables, and all that takes its lock |
 //! | `writer`, `reader` | One session's hooks and executions; consistent copies for anyone |
 //! | [`load`] | What happened between two readings |
+//! | [`history`] | Keeping that, in the segment and on disk, and answering questions about a window |
 //! | [`rows`] | Each kind of row, with its columns and who may see them |
 //! | `monitor`, `calls` | A background worker's chores; hooks for a host that has none |
 //! | `capi` | The C API |
@@ -44,7 +45,6 @@ mod error;
 mod format;
 mod headroom;
 pub mod histogram;
-#[allow(missing_docs)]
 pub mod history;
 pub mod load;
 #[cfg(loom)]

@@ -91,7 +91,7 @@ fn summary(QueryTotals { query, datname, usename, errors, latency, .. }: &QueryT
     let who = name(usename, query.userid)
         .zip(name(datname, query.dbid))
         .map(|(role, database)| format!("{role}@{database}"));
-    let errors = (*errors > 0).then(|| human::counted(*errors, "error"));
+    let errors = errors.filter(|&errors| errors > 0).map(|errors| human::counted(errors, "error"));
     let quantiles =
         [("p50", 0.5), ("p95", 0.95), ("p99", 0.99), ("max", 1.0)].into_iter().filter_map(|(name, share)| {
             Some(format!("{name} {}", human::duration(latency.as_ref()?.quantile(share)?)))

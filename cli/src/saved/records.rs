@@ -357,7 +357,7 @@ pub struct QueryTotals {
     #[serde(default, skip_serializing_if = "is_default")]
     usename: Option<Text>,
     #[serde(default, skip_serializing_if = "is_default")]
-    errors: u64,
+    errors: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     latency: Option<Durations>,
 }

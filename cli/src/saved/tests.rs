@@ -62,7 +62,7 @@ fn entries(count: u64) -> impl Iterator<Item = TraceEntry> {
 fn totals(queries: &[Query]) -> Vec<QueryTotals> {
     let totals = |query: &Query| {
         let mut it = QueryTotals::default();
-        (it.query, it.usename, it.errors) = (query.clone(), Some("ann".into()), 1);
+        (it.query, it.usename, it.errors) = (query.clone(), Some("ann".into()), Some(1));
         it.latency = Some(waits("CPU*", &[5_000, 1 << 30]).stats.into());
         it
     };

@@ -14,10 +14,8 @@ pub struct Coverage {
     pub asked: Window,
     /// From the start of the first interval that was found to the end of the last. `None` if there was none.
     pub period: Option<Period>,
-    /// The step of the rows.
+    /// The step of the rows. It is longer than was asked for where nothing finer is kept.
     pub step: Option<Nanos>,
-    /// Whether that is longer than was asked for, because nothing finer is kept.
-    pub is_step_widened: bool,
     /// The first thousand stretches within the period that nobody watched, or that were damaged.
     pub gaps: Vec<Window>,
     /// The blocks that could not be read.
@@ -36,11 +34,6 @@ impl Coverage {
         self.period.is_some_and(|Period { window, .. }| {
             self.asked.since.since(window.since) >= SECOND || window.until.since(self.asked.until) >= SECOND
         })
-    }
-
-    /// How much of the period nobody watched.
-    pub fn unwatched(&self) -> Nanos {
-        self.period.map_or(Nanos(0), |period| period.window.length() - period.watched)
     }
 
     pub(super) fn add(&mut self, window: Window, watched: Nanos) {

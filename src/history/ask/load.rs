@@ -215,7 +215,6 @@ impl Summing<LoadRow> for Load {
         if let Some(steps) = &mut self.steps {
             let window = steps.place(Window::of(&interval));
             coverage.step = Some(steps.length);
-            coverage.is_step_widened = coverage.step != self.question.step;
             if let Some(period) = self.open.take_if(|open| !open.window.overlaps(window)) {
                 self.close(period)?;
             }

@@ -42,8 +42,8 @@ pub struct QueryTotals {
     pub datname: Option<Text>,
     /// The name of its role.
     pub usename: Option<Text>,
-    /// The executions that failed.
-    pub errors: u64,
+    /// The executions that failed. Release 1.0 did not count them.
+    pub errors: Option<u64>,
     /// The scheduler's time on a processor, where that is known. It overlaps the waits.
     pub on_cpu: Option<Nanos>,
     /// Its time in the run queue, likewise.
@@ -235,7 +235,7 @@ impl Queries {
 fn add_event(row: &mut QueryTotals, event: EventName, sums: Sums) {
     let query = &mut row.query;
     query.executions = query.executions.saturating_add(sums.executions);
-    row.errors = row.errors.saturating_add(sums.errors);
+    row.errors = Some(sums.errors.saturating_add(row.errors.unwrap_or(0)));
     if event.is_cpu() {
         return query.cpu += sums.time;
     }

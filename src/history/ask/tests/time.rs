@@ -30,8 +30,8 @@ fn an_idle_second_is_a_zero_and_an_unwatched_one_a_gap() {
     let by_event = Question { group_by: vec![Dimension::Event], ..between(0, 20, Some(1)) };
     let (rows, coverage) = load(&by_event, &made.store());
     assert_eq!(shape(&rows), [(1, 2, 1.0, 1.0), (2, 3, 1.0, 0.0), (7, 8, 1.0, 1.0), (8, 12, 4.0, 1.0)]);
-    assert_eq!((&coverage.gaps[..], coverage.unwatched()), (&[window(3, 7)][..], seconds(4)));
-    assert!(!coverage.is_widened() && !coverage.is_step_widened);
+    assert_eq!((&coverage.gaps[..], coverage.step), (&[window(3, 7)][..], Some(seconds(1))));
+    assert!(!coverage.is_widened());
     assert_eq!(shape(&load(&between(0, 8, Some(4)), &made.store()).0), [(0, 4, 2.0, 0.5), (4, 8, 1.0, 1.0)]);
     assert_eq!(shape(&load(&between(0, 8, None), &made.store()).0), [(1, 8, 3.0, 2.0 / 3.0)]);
     assert_eq!(load(&between(3, 7, None), &made.store()).1.period, None);
@@ -56,11 +56,11 @@ fn a_step_or_a_window_is_widened_only_where_nothing_finer_is_left_and_says_so() 
     let store = aging().store();
     let (rows, coverage) = load(&between(3725, 3745, Some(10)), &store);
     assert_eq!(shape(&rows), [(3720, 3730, 5.0, 1.0), (3730, 3740, 10.0, 1.0), (3740, 3750, 5.0, 1.0)]);
-    assert!(!coverage.is_widened() && !coverage.is_step_widened);
+    assert!(!coverage.is_widened());
 
     let (rows, coverage) = load(&between(3670, 3750, Some(10)), &store);
     assert_eq!(shape(&rows), [(3660, 3720, 60.0, 1.0), (3720, 3780, 30.0, 1.0)]);
-    assert!(coverage.is_widened() && coverage.is_step_widened);
+    assert!(coverage.is_widened() && coverage.step == Some(seconds(60)));
 
     let (rows, coverage) = load(&between(0, 4000, Some(60)), &store);
     assert_eq!(shape(&rows), [(0, 3600, 3600.0, 1.0), (3600, 7200, 180.0, 1.0)]);
