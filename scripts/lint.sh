@@ -19,7 +19,7 @@ check ruff check --quiet
 check ruff format --check --quiet
 check mypy --strict "${python_programs[@]}" tests/harness tests/conftest.py
 check cargo fmt --all --check
-check cargo clippy --quiet --workspace --all-targets -- -D warnings
+check cargo clippy --quiet --workspace --all-targets --features synthetic -- -D warnings
 RUSTDOCFLAGS='-D warnings' check cargo doc --quiet --no-deps -p waitscope
 
 if ((${#failed[@]})); then

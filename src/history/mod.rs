@@ -21,13 +21,15 @@
 
 mod ask;
 pub(crate) mod codec;
-mod dictionary;
+pub(crate) mod dictionary;
 pub(crate) mod folder;
 pub(crate) mod log;
 pub(crate) mod model;
 pub(crate) mod read;
 pub(crate) mod recorder;
 mod sum;
+#[cfg(any(all(test, not(loom)), feature = "synthetic"))]
+pub mod synthetic;
 pub(crate) mod thin;
 pub(crate) mod write;
 

@@ -5,6 +5,7 @@ mod blockers;
 mod comparison;
 mod damage;
 mod format;
+mod history;
 mod limits;
 mod load;
 mod memory;
