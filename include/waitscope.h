@@ -1129,6 +1129,10 @@ typedef struct waitscope_identity {
    * Must be 0.
    */
   uint32_t reserved;
+  /**
+   * Where its client is, for the history. Since release 1.1.
+   */
+  const char *client_addr;
 } waitscope_identity;
 
 /**
@@ -1842,6 +1846,16 @@ enum waitscope_status waitscope_statement_identify(int64_t queryid,
                                                    uint32_t dbid,
                                                    uint32_t userid,
                                                    bool has_text);
+
+/**
+ * Says what a role other than the session's is called, before `waitscope_execution_add_query` for one of its queries.
+ *
+ * # Safety
+ *
+ * As for `waitscope_statement_begin`, and `name` is NULL or valid.
+ */
+void waitscope_statement_name_role(uint32_t userid,
+                                   const char *name);
 
 /**
  * Says that the plan of the named or prepared statement starts.

@@ -46,6 +46,18 @@ impl Word {
         self.0.fetch_add(amount, Ordering::Release);
     }
 
+    /// Adds to a word that nobody else writes.
+    #[inline(always)]
+    pub fn grow(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+
+    /// Like [`Word::add`], and returns what it held before.
+    #[inline(always)]
+    pub fn take(&self, amount: u64) -> u64 {
+        self.0.fetch_add(amount, Ordering::Release)
+    }
+
     pub fn raise(&self, value: u64) {
         self.0.fetch_max(value, Ordering::Relaxed);
     }

@@ -10,6 +10,7 @@
 
 #include "access/xact.h"
 #include "datatype/timestamp.h"
+#include "libpq/pqcomm.h"
 #if PG_VERSION_NUM >= 160000
 #include "nodes/queryjumble.h"
 #else
@@ -131,6 +132,8 @@ extern bool ws_is_connecting;	/* a client that has yet to get its own settings *
 
 extern Oid	ws_session_role(void);
 extern waitscope_identity ws_identity(void);
+extern void ws_identity_look_up_client(void);
+extern void ws_identity_name_role(Oid role);
 extern void ws_identity_refresh(void);
 extern void ws_identity_set_query_text(bool keep);
 extern void ws_identity_look_up_names(void);
@@ -187,6 +190,7 @@ extern void ws_processes_init(void);
 extern bool ws_publish_role(void);
 extern PGPROC *ws_find_process(int pid);
 extern void ws_visit_background_workers(void (*visit) (int pid, bool says_idle, TimestampTz since));
+extern const char *ws_client_address(const SockAddr *client);
 extern void ws_describe_process(waitscope_blocker *process, void *arg);
 
 /* explain.c */

@@ -18,6 +18,7 @@
 bool		ws_is_connecting = false;
 
 static bool keeps_text = true;
+static const char *client_addr = NULL;
 
 /* The database and role of a process with no client, whose names need the catalog. */
 static Oid	named_database = InvalidOid;
@@ -49,6 +50,14 @@ worker_type(const BackgroundWorker *worker)
 	return length > 0 && type[length] == '\0' ? type : worker->bgw_name;
 }
 
+/* For a process that is about to attach. */
+void
+ws_identity_look_up_client(void)
+{
+	if (MyProcPort != NULL)
+		client_addr = ws_client_address(&MyProcPort->raddr);
+}
+
 /* Only reads variables, so it is safe in a hook. */
 waitscope_identity
 ws_identity(void)
@@ -70,6 +79,7 @@ ws_identity(void)
 		identity.backend_type = GetBackendTypeDesc(MyBackendType);
 	if (MyProcPort != NULL)
 	{
+		identity.client_addr = client_addr;
 		identity.datname = MyProcPort->database_name;
 		identity.usename = MyProcPort->user_name;
 		if (ws_is_connecting)
@@ -103,6 +113,18 @@ ws_identity_set_query_text(bool keep)
 {
 	keeps_text = keep;
 	ws_identity_refresh();
+}
+
+/* After SET ROLE or SET SESSION AUTHORIZATION, a setting has the role's name, so no catalog is read. */
+void
+ws_identity_name_role(Oid role)
+{
+	if (role == ws_session_role())
+		return;
+	if (role == GetCurrentRoleId())
+		waitscope_statement_name_role(role, GetConfigOption("role", true, false));
+	else if (role == GetSessionUserId())
+		waitscope_statement_name_role(role, GetConfigOption("session_authorization", true, false));
 }
 
 static void

@@ -135,8 +135,9 @@ state_name(BackendState state)
 	}
 }
 
-static const char *
-client_address(const SockAddr *client)
+/* It holds until the next call. */
+const char *
+ws_client_address(const SockAddr *client)
 {
 	static char host[NI_MAXHOST];
 
@@ -205,7 +206,7 @@ ws_describe_process(waitscope_blocker *process, void *arg)
 	if (process->pid == 0 || !copy_status(process->pid, &status))
 		return;
 	process->backend_type = GetBackendTypeDesc(status.st_backendType);
-	process->client_addr = client_address(&status.st_clientaddr);
+	process->client_addr = ws_client_address(&status.st_clientaddr);
 	process->application_name = status.st_appname;
 	process->state = state_name(status.st_state);
 	mark_if_cut(status.st_activity_raw);

@@ -65,10 +65,12 @@ leave(int code, Datum arg)
 static bool
 attach(void)
 {
-	waitscope_identity identity = ws_identity();
+	waitscope_identity identity;
 
 	if (!ws_source_start())
 		return false;
+	ws_identity_look_up_client();
+	identity = ws_identity();
 	if (waitscope_writer_open(ws_segment, &identity, &ws_writer) != WAITSCOPE_OK)
 	{
 		refused_at = GetCurrentTimestamp();

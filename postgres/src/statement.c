@@ -46,6 +46,7 @@ ws_statement_activity(const waitscope_statement *statement, uint32 event)
 pg_noinline void
 ws_add_query(const char *source, int location, int length)
 {
+	ws_identity_name_role(ws_statement->userid);
 	if (source == NULL)
 	{
 		waitscope_execution_add_query(ws_writer, NULL, 0);

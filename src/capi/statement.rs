@@ -1,10 +1,13 @@
 //! The hooked writer's statement. These are the steps that every statement takes, so they check no handle.
 
+use std::ffi::c_char;
+
 use super::boundary::guard;
 use super::execution::{final_outcome, query_key};
-use super::pointers::Output;
+use super::pointers::{Output, text};
 use super::status::waitscope_status::{self, *};
 use super::writer_handles::{self, waitscope_writer};
+use crate::format::plain::Label;
 use crate::model::{Activity, Outcome};
 use crate::units::WaitEvent;
 use crate::writer::Writer;
@@ -113,6 +116,17 @@ pub unsafe extern "C" fn waitscope_statement_identify(
         Some(false) => WAITSCOPE_NEW_QUERY,
         _ => WAITSCOPE_OK,
     }
+}
+
+/// Says what a role other than the session's is called, before `waitscope_execution_add_query` for one of its queries.
+///
+/// # Safety
+///
+/// As for `waitscope_statement_begin`, and `name` is NULL or valid.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_statement_name_role(userid: u32, name: *const c_char) {
+    // SAFETY: the caller's promise.
+    unsafe { with_hooked_alone(|writer| writer.name_role(userid, Label::new(text(name)))) };
 }
 
 /// Says that the plan of the named or prepared statement starts.

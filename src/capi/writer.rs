@@ -86,15 +86,19 @@ pub struct waitscope_identity {
     pub flags: u32,
     /// Must be 0.
     pub reserved: u32,
+    /// Where its client is, for the history. Since release 1.1.
+    pub client_addr: *const c_char,
 }
 
+/// Gives the client's address too.
+///
 /// # Safety
 ///
 /// The pointer is NULL or valid.
 unsafe fn read_identity(
     identity: *const waitscope_identity,
     opened_at: impl FnOnce() -> Timestamp,
-) -> CResult<Identity> {
+) -> CResult<(Identity, Label)> {
     // SAFETY: the caller's promise.
     let given = unsafe { read_sized(identity) }?;
     only_known(given.flags, WAITSCOPE_IDENTITY_HAS_PROCNUMBER | WAITSCOPE_IDENTITY_HIDES_TEXT)?;
@@ -102,7 +106,7 @@ unsafe fn read_identity(
     // SAFETY: likewise.
     let label = |string| Label::new(unsafe { text(string) });
     let has_procnumber = given.flags & WAITSCOPE_IDENTITY_HAS_PROCNUMBER != 0;
-    Ok(Identity {
+    let identity = Identity {
         started_at: if given.started_at_ns == 0 { opened_at() } else { Timestamp(given.started_at_ns) },
         procnumber_plus_one: if has_procnumber { u64::from(given.procnumber) + 1 } else { 0 },
         leader_pid: given.leader_pid.into(),
@@ -113,7 +117,8 @@ unsafe fn read_identity(
         datname: label(given.datname),
         usename: label(given.usename),
         application_name: label(given.application_name),
-    })
+    };
+    Ok((identity, label(given.client_addr)))
 }
 
 /// Starts a session for the calling thread, at `WAITSCOPE_LEVEL_OFF`. It commits the session's memory and takes
@@ -132,8 +137,11 @@ pub unsafe extern "C" fn waitscope_writer_open(
     guard(|| {
         let segment = handles::get(segment)?.0.clone();
         // SAFETY: the caller's promise.
-        let (identity, output) = unsafe { (read_identity(identity, Timestamp::now)?, Output::new(writer)?) };
-        output.write(writer_handles::open(Writer::open(segment, &identity)?)?)
+        let ((identity, client_addr), output) =
+            unsafe { (read_identity(identity, Timestamp::now)?, Output::new(writer)?) };
+        let writer = Writer::open(segment, &identity)?;
+        writer.claim().body.client_addr.publish(&client_addr);
+        output.write(writer_handles::open(writer)?)
     })
 }
 
@@ -185,9 +193,11 @@ pub unsafe extern "C" fn waitscope_writer_set_identity(
     match writer_handles::entry(writer) {
         Err(status) => status,
         Ok(entry) => guard(|| {
-            let published = &entry.body().identity;
+            let (segment, claim) = entry.claim().ok_or(Error::Damaged("a session has lost its slot"))?;
             // SAFETY: the caller's promise.
-            published.publish(&unsafe { read_identity(identity, || published.current().started_at) }?);
+            let (identity, client_addr) =
+                unsafe { read_identity(identity, || claim.body.identity.current().started_at) }?;
+            segment.set_identity(&claim, &identity, client_addr);
             Ok(())
         }),
     }

@@ -12,9 +12,8 @@ use crossbeam_utils::CachePadded;
 use super::handles::{PLACES, new_token};
 use super::status::CResult;
 use super::status::waitscope_status::{self, *};
-use crate::format::slot::Body;
 use crate::model::Level;
-use crate::segment::{SLEEP_LISTENER, Sleep};
+use crate::segment::{Claim, SLEEP_LISTENER, Segment, Sleep};
 use crate::sync::this_thread;
 use crate::units::SessionId;
 use crate::writer::{Writer, hooks};
@@ -30,7 +29,8 @@ pub(super) struct Entry {
     thread: AtomicUsize,
     writer: AtomicPtr<Writer>,
     /// What is needed of the writer while a hook may be using it.
-    body: AtomicPtr<Body>,
+    segment: AtomicPtr<Segment>,
+    slot: AtomicUsize,
     session: AtomicU64,
     is_busy: AtomicBool,
     is_hooked: AtomicBool,
@@ -43,7 +43,8 @@ static TABLE: [CachePadded<Entry>; PLACES] = [const {
         token: AtomicUsize::new(0),
         thread: AtomicUsize::new(0),
         writer: AtomicPtr::new(ptr::null_mut()),
-        body: AtomicPtr::new(ptr::null_mut()),
+        segment: AtomicPtr::new(ptr::null_mut()),
+        slot: AtomicUsize::new(0),
         session: AtomicU64::new(0),
         is_busy: AtomicBool::new(false),
         is_hooked: AtomicBool::new(false),
@@ -107,7 +108,8 @@ pub(super) fn open(writer: Box<Writer>) -> CResult<*mut waitscope_writer> {
     let place = TABLE.iter().position(is_won).ok_or(WAITSCOPE_OUT_OF_MEMORY)?;
     HIGH_WATER.fetch_max(place + 1, Relaxed);
     let (entry, claim, token) = (&TABLE[place], writer.claim(), new_token(place));
-    entry.body.store(ptr::from_ref(claim.body).cast_mut(), Relaxed);
+    entry.segment.store(ptr::from_ref(writer.segment()).cast_mut(), Relaxed);
+    entry.slot.store(claim.index, Relaxed);
     entry.session.store(claim.id.0, Relaxed);
     entry.is_busy.store(false, Relaxed);
     entry.is_hooked.store(false, Relaxed);
@@ -169,9 +171,10 @@ impl Entry {
         self.writer.load(Relaxed)
     }
 
-    pub fn body(&self) -> &Body {
+    pub fn claim(&self) -> Option<(&Segment, Claim<'_>)> {
         // SAFETY: the writer is open, and keeps the mapping.
-        unsafe { &*self.body.load(Relaxed) }
+        let segment = unsafe { &*self.segment.load(Relaxed) };
+        Some((segment, segment.session_at(self.slot.load(Relaxed))?))
     }
 
     fn unhook(&self) {

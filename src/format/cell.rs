@@ -1,6 +1,7 @@
 //! The waits for one event, as they are stored and as they are copied out. [`super::stats`] has the protocol.
 
 use super::plain::Plain;
+use super::tables::Tally;
 use crate::histogram::{BUCKETS, Distribution, bucket_of};
 use crate::sync::Word;
 use crate::units::Nanos;
@@ -21,6 +22,12 @@ impl Cell {
     /// For its writer, who needs no protocol.
     pub fn total(&self) -> Nanos {
         Nanos(self.total.get())
+    }
+
+    /// Likewise.
+    pub(super) fn tally(&self, key: u64) -> Tally {
+        let calls = self.buckets.iter().fold(0u64, |sum, count| sum.wrapping_add(count.get()));
+        Tally { key, calls, time: self.total() }
     }
 
     fn longest(&self) -> Nanos {

@@ -6,6 +6,8 @@ use std::mem::offset_of;
 use super::blockers::*;
 use super::cell::Cell;
 use super::header::{Guarded, Header, Saving, SharedFileId, SharedGeometry, SharedSetup, TableEntry};
+use super::journal::JournalLine;
+use super::lane::{Lane, Lanes, SharedLaneSums, SharedPurpose, SharedRedo};
 use super::mutex::RobustMutex;
 use super::published::Published;
 use super::record::{SharedRecord, SharedSubject};
@@ -56,7 +58,8 @@ frozen! {
     Body: size == 98304 {
         head = 0, epoch = 8, first_full_reset = 16, reset_at = 24, leader = 32, lwlock_overflows = 40,
         progress = 48, nesting = 168, capture = 224, episode = 280, watches = 352, identity = 416,
-        earlier_subject_time = 1032, blocked_by = 1040, statement = 1056, cpu = 1448, stats = 2048
+        earlier_subject_time = 1032, blocked_by = 1040, statement = 1056, cpu = 1448, lanes_taken = 1456,
+        client_addr = 1464, stats = 2048
     }
     SharedProgress: size == 56 { execution = 0, start = 8, query = 16, calls_before = 40, waited_before = 48 }
     SharedQueryKey: size == 24 { queryid = 0, database_and_role = 8, worker = 16 }
@@ -76,6 +79,13 @@ frozen! {
     SharedLedger: size == 32 { full_reset = 0, zeroing = 8, calls = 16, waited = 24 }
     Cell: size == 1024 { total = 0, max = 8, earlier_max = 16, buckets = 24 }
 
+    Lanes: size == 12288 {}
+    Lane: size == 768 { sums = 0, state = 672, purpose = 680, redo = 728, reported = 760 }
+    SharedLaneSums: size == 672 { cpu = 0, elapsed = 8, max = 16, errors = 24, waits = 32, buckets = 224 }
+    SharedPurpose: size == 48 { query = 0, row = 24, serial = 32, full_reset = 40 }
+    SharedRedo: size == 32 { places = 0, parities = 8 }
+    JournalLine: size == 64 {}
+
     RingOwner: size == 8 {}
     Place: size == 32 {}
     SharedRecord: size == 24 { first = 0, second = 8, third = 16 }
@@ -87,7 +97,10 @@ frozen! {
     QueryHead: size == 128 { serial = 0, key = 8, full_reset = 32, folded_in = 40, has_text = 48, weight = 56 }
     SharedQueryTotals: size == 1024 { executions = 0, cpu = 8, waits = 16 }
     SharedTally: size == 24 { key = 0, calls = 8, time = 16 }
+    SharedLatency: size == 1024 { elapsed = 0, max = 8, errors = 16, buckets = 24 }
     QueryText: size == 1024 {}
+    SharedQueryNames: size == 128 { datname = 0, usename = 64 }
+    FoldedLatencies: size == 4096 {}
     QueryBucket: size == 8 {}
     SharedFoldedQueries: size == 2056 { full_reset = 0, totals = 8 }
 

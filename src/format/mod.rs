@@ -17,6 +17,8 @@
 //! | `TURN` | a live session's ring against its next holder | [`tables`], `segment::sessions` |
 //! | `FOLD` | the totals against the next fold but one | `segment::totals` |
 //! | `PIN` | a query's row against eviction | `segment::queries` |
+//! | `LANE` | a lane against its fold and its next query | [`lane`], `segment::lanes` |
+//! | `JOURNAL` | that a writer's entries are read in order | [`journal`] |
 //! | serial | a query's row against its next query | `segment::queries` |
 //! | requests | that a writer sees a reset before it adds a later wait | `segment::reset` |
 //! | maximum | that a cell's longest wait never falls at a reset | [`stats`], [`cell`] |
@@ -27,8 +29,10 @@ pub mod blockers;
 pub mod cell;
 pub mod cpu;
 pub mod header;
+pub mod journal;
 pub mod kept;
 pub mod key;
+pub mod lane;
 #[cfg(not(loom))]
 mod layout;
 #[cfg_attr(loom, path = "../loom/mutex.rs")]
@@ -36,6 +40,7 @@ pub mod mutex;
 pub mod plain;
 pub mod published;
 pub mod record;
+pub mod reports;
 pub mod ring;
 pub mod slot;
 pub mod stamped;

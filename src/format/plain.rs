@@ -82,7 +82,7 @@ macro_rules! plain_struct {
 pub(crate) use plain_struct;
 
 /// Up to `8 * WORDS` bytes of text, padded with zeros.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FixedText<const WORDS: usize>([[u8; 8]; WORDS]);
 
 /// Room for the name of a role, a database or the like.
@@ -120,6 +120,15 @@ impl<const WORDS: usize> FixedText<WORDS> {
 
     pub fn bytes(&self) -> &[u8] {
         self.0.as_flattened().split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+
+    /// The words that are not all padding.
+    pub fn words(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().map(|&bytes| u64::from_le_bytes(bytes)).take_while(|&word| word != 0)
+    }
+
+    pub fn from_words(words: &[u64]) -> Self {
+        Self(std::array::from_fn(|at| words.get(at).map_or([0; 8], |word| word.to_le_bytes())))
     }
 
     /// `None` if it is empty.

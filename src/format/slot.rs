@@ -145,7 +145,7 @@ plain_struct! {
 
 plain_struct! {
     /// A query, as its totals are filed.
-    #[derive(Default)]
+    #[derive(Default, Eq, Hash)]
     QueryKey / SharedQueryKey {
         /// 0 for the executions that have no id.
         queryid: u64,
@@ -213,5 +213,9 @@ pub struct Body {
     pub statement: Stamped<ShortStatement>,
     /// Lock holder.
     pub cpu: CpuMeter,
+    /// How many lanes it has taken in its life. The first of them are taken in order. Owner.
+    pub lanes_taken: Word,
+    /// Where its client is, in the host's words. Owner.
+    pub client_addr: Published<Label>,
     pub stats: Stats,
 }

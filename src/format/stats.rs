@@ -16,6 +16,7 @@ use super::kept::KEPT_PLACES;
 use super::key::EventKey;
 use super::plain::plain_struct;
 use super::published::Published;
+use super::tables::Tally;
 use crate::clock::{Clock, Scale};
 use crate::histogram::{BUCKETS, bucket_of};
 use crate::model::Activity;
@@ -271,6 +272,29 @@ impl Stats {
         &self.cells.0[..self.used()]
     }
 
+    /// Each cell's key, calls and time.
+    pub fn sums(&self) -> impl Iterator<Item = Tally> {
+        self.keys.iter().zip(self.cells()).map(|(key, cell)| cell.tally(key.get()))
+    }
+
+    /// Those of the cell for one key.
+    pub fn sums_of(&self, key: u64) -> Tally {
+        let cell = self.keys.iter().zip(self.cells()).find(|(held, _)| held.get() == key);
+        cell.map(|(_, cell)| cell.tally(key)).unwrap_or_default()
+    }
+
+    /// Now or the start of the wait in progress, and all that the session had waited by then.
+    pub fn waited_so_far(&self, clock: Clock) -> (Ticks, Nanos) {
+        let waited = self.ledger.current().waited + self.cells().iter().map(Cell::total).sum();
+        match self.sample(false).and_then(|sample| sample.wait) {
+            Some(Wait { start, .. }) if self.latest.end.get() == 0 => (start, waited),
+            Some(Wait { start, end: Some(end), .. }) => {
+                (clock.now(), waited + clock.scale.between(start, end))
+            }
+            _ => (clock.now(), waited),
+        }
+    }
+
     /// Any cell, for a reference that has to point somewhere.
     pub fn first_cell(&self) -> &Cell {
         &self.cells.0[0]
@@ -371,6 +395,13 @@ impl Stats {
     /// Whether all that was read since `sample` belongs to that moment.
     pub fn is_unchanged(&self, sample: &Sample) -> bool {
         self.is_same_ledger(sample) && self.latest.sequence.get() == sample.sequence
+    }
+
+    /// Whether `sample` found a wait in progress, and that is still so.
+    pub fn is_in_same_wait(&self, sample: &Sample) -> bool {
+        sample.wait.is_some_and(|wait| wait.end.is_none())
+            && self.latest.end.get() == 0
+            && self.is_unchanged(sample)
     }
 
     /// Whether the cells have only grown since `sample`.

@@ -2,13 +2,16 @@
 
 use super::blockers::{BlockerRow, BlockingDetails};
 use super::cell::Cell;
+use super::journal::JournalLine;
 use super::kept::KEPT_PLACES;
-use super::plain::{FixedText, plain_struct};
+use super::lane::Lanes;
+use super::plain::{FixedText, Label, plain_struct};
 use super::published::Published;
 use super::ring::Place;
 use super::slot::{Body, QueryKey, SharedQueryKey, Slot};
 use super::stamped::Stamped;
 use crate::clock::Scale;
+use crate::histogram::BUCKETS;
 use crate::sync::{Word, sized};
 use crate::units::{Nanos, Ticks, Timestamp};
 
@@ -21,6 +24,15 @@ pub unsafe trait Row: Sync {
     const TABLE: Table;
 }
 
+/// What follows each row of one table. In an older file the stride is shorter, and there is none.
+///
+/// # Safety
+///
+/// As for a [`Row`].
+pub unsafe trait Tail: Sync {
+    const TABLE: Table;
+}
+
 /// How many rows a host would like a table to have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wanted {
@@ -28,6 +40,7 @@ pub enum Wanted {
     Queries,
     HistorySeconds,
     HistoryPieces,
+    JournalLines,
 }
 
 /// What decides a table's capacity and its budget. `segment::plan` does the sums.
@@ -43,6 +56,11 @@ pub enum Size {
         wanted: Wanted,
         share: u64,
     },
+    /// The same, but a power of two, and all there from the start: hooks write to any of it.
+    Whole {
+        wanted: Wanted,
+        share: u64,
+    },
     /// A companion: it has a row for each row of that table, and they are committed together.
     Beside(Table),
     /// A hash table over that table's rows, in one chunk.
@@ -52,10 +70,10 @@ pub enum Size {
     Pooled,
 }
 
-/// Declares each table: its number, its row, how many rows are committed at a time (a power of two), its
+/// Declares each table: its number, its row and any [`Tail`], how many rows are committed at a time (a power of two), its
 /// [`Size`], and the methods of `Locked` that repair it after a holder of the lock has died.
 macro_rules! tables {
-    ($($(#[$doc:meta])* $number:literal $table:ident: $row:ty, chunk $per_chunk:literal, $size:expr
+    ($($(#[$doc:meta])* $number:literal $table:ident: $row:ty $(| $tail:ty)?, chunk $per_chunk:literal, $size:expr
         $(, repair $repair:ident)*;)+) => {
         /// A table's number in the header. New tables take the next number.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +85,11 @@ macro_rules! tables {
             /// The least size of a row, and its alignment.
             pub const fn row_layout(self) -> std::alloc::Layout {
                 match self { $(Self::$table => std::alloc::Layout::new::<$row>()),+ }
+            }
+
+            /// The size of a row and its tail.
+            pub const fn stride(self) -> u64 {
+                (match self { $(Self::$table => size_of::<$row>() $(+ size_of::<$tail>())?),+ }) as u64
             }
 
             /// The least number of rows in a chunk.
@@ -85,6 +108,12 @@ macro_rules! tables {
             unsafe impl Row for $row {
                 const TABLE: Table = Table::$table;
             }
+            $(
+                // SAFETY: likewise.
+                unsafe impl Tail for $tail {
+                    const TABLE: Table = Table::$table;
+                }
+            )?
             const _: () = assert!(Table::ALL[$number] as usize == $number && u64::is_power_of_two($per_chunk));
         )+
 
@@ -97,7 +126,7 @@ macro_rules! tables {
 
 tables! {
     0 Slots: Slot, chunk 128, Pooled, repair wake_writers;
-    1 Bodies: Body, chunk 1, Beside(Slots);
+    1 Bodies: Body | Lanes, chunk 1, Beside(Slots), repair finish_lane_fold;
     2 RingOwners: RingOwner, chunk 512, Pooled;
     /// Here a row is a whole ring, of as many places as its stride holds.
     3 Rings: Place, chunk 1, Beside(RingOwners);
@@ -106,15 +135,16 @@ tables! {
     6 TotalKeys: TotalKey, chunk 32, Rows { wanted: Always(4096), share: 16 }, repair undo_fold;
     7 TotalRows: TotalRow, chunk 16, Beside(TotalKeys);
     8 QueryHeads: QueryHead, chunk 32, Rows { wanted: Queries, share: 8 }, repair undo_eviction;
-    9 QueryTotals: SharedQueryTotals, chunk 16, Beside(QueryHeads), repair clear_spilled_queries;
-    10 QueryTexts: QueryText, chunk 16, Beside(QueryHeads);
+    9 QueryTotals: SharedQueryTotals | SharedLatency, chunk 16, Beside(QueryHeads), repair clear_spilled_queries;
+    10 QueryTexts: QueryText | SharedQueryNames, chunk 32, Beside(QueryHeads);
     11 QueryIndex: QueryBucket, chunk 1, IndexOf(QueryHeads);
-    12 FoldedQueries: Published<FoldedQueries>, chunk 1, One;
+    12 FoldedQueries: Published<FoldedQueries> | FoldedLatencies, chunk 1, One;
     13 Anchors: Stamped<Anchor>, chunk 128, Log { wanted: Always(4096), share: 64 };
     14 History: Stamped<Point>, chunk 64, Log { wanted: HistorySeconds, share: 8 };
     15 Blockers: BlockerRow, chunk 16, Log { wanted: Always(2048), share: 16 };
     16 BlockerDetails: Published<BlockingDetails>, chunk 16, Beside(Blockers);
     17 HistoryLog: Stamped<Piece>, chunk 64, Log { wanted: HistoryPieces, share: 16 };
+    18 Journal: JournalLine, chunk 1, Whole { wanted: JournalLines, share: 64 };
 }
 
 impl Table {
@@ -198,6 +228,7 @@ plain_struct! {
 }
 
 plain_struct! {
+    /// Only format 1 has `executions` here. Since then they are the sum of the [`Latency`].
     QueryTotals / SharedQueryTotals { executions: u64, cpu: Nanos, waits: [Tally; QUERY_EVENTS] }
 }
 
@@ -205,6 +236,34 @@ impl Default for QueryTotals {
     fn default() -> Self {
         Self { executions: 0, cpu: Nanos(0), waits: [Tally::default(); QUERY_EVENTS] }
     }
+}
+
+plain_struct! {
+    /// How long a query's executions took.
+    Latency / SharedLatency { elapsed: Nanos, max: Nanos, errors: u64, buckets: [u64; BUCKETS] }
+}
+
+impl Default for Latency {
+    fn default() -> Self {
+        Self { elapsed: Nanos(0), max: Nanos(0), errors: 0, buckets: [0; BUCKETS] }
+    }
+}
+
+impl Latency {
+    pub fn add(&mut self, other: &Self) {
+        self.buckets
+            .iter_mut()
+            .zip(other.buckets)
+            .for_each(|(count, more)| *count = count.wrapping_add(more));
+        self.errors = self.errors.wrapping_add(other.errors);
+        (self.elapsed, self.max) = (self.elapsed + other.elapsed, self.max.max(other.max));
+    }
+}
+
+plain_struct! {
+    /// What a query's database and role were called when its row was made, where its session knew.
+    #[derive(Default)]
+    QueryNames / SharedQueryNames { datname: Label, usename: Label }
 }
 
 pub type StatementText = FixedText<{ sized(128, 1) }>;
@@ -226,6 +285,17 @@ plain_struct! {
         full_reset: u64,
         /// For leaders, and for workers.
         totals: [QueryTotals; 2],
+    }
+}
+
+/// For each copy of the [`FoldedQueries`], the leaders' and the workers'.
+#[repr(C)]
+#[cfg_attr(loom, derive(Default))]
+pub struct FoldedLatencies([[SharedLatency; 2]; 2]);
+
+impl FoldedLatencies {
+    pub fn of_version(&self, version: u64) -> &[SharedLatency; 2] {
+        &self.0[version as usize & 1]
     }
 }
 

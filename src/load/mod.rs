@@ -20,14 +20,14 @@
 
 pub(crate) mod active;
 mod change;
+pub(crate) mod collector;
 pub(crate) mod cpu;
 mod events;
 mod figures;
 mod finished;
 mod queries;
 mod reading;
-pub(crate) mod sample;
-mod sums;
+pub(crate) mod sums;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod work;

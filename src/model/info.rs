@@ -135,6 +135,8 @@ pub(crate) enum LaterCounter {
     ClockDistrusted = 25,
     /// The earlier segments that are still kept because they cannot be read.
     UnreadableSegments = 26,
+    /// Times that sessions wrote over reports that the monitor had yet to read.
+    JournalOverruns = 27,
     /// Times that history could not be saved to disk.
     DiskOutages = 31,
 }

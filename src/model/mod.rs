@@ -16,7 +16,7 @@ pub(crate) use info::LaterCounter;
 pub use info::{Counter, FullInfo, Info};
 use names::named;
 pub use names::{EventName, Text};
-pub use query::{Query, QueryWait};
+pub use query::{Query, QueryDetails, QueryWait};
 pub use session::{
     CurrentWait, EventStats, IdleInTransaction, IdleWaits, Level, Session, SessionState, Snapshot, Totals,
 };

@@ -1,6 +1,7 @@
 //! Totals by query.
 
 use super::{EventName, Text};
+use crate::histogram::Distribution;
 use crate::units::Nanos;
 
 /// One query's waits for one event.
@@ -49,4 +50,20 @@ impl Query {
     pub fn elapsed(&self) -> Nanos {
         self.cpu + self.waits.iter().map(|wait| wait.total).sum()
     }
+}
+
+/// All that is known of a query.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct QueryDetails {
+    /// Its totals.
+    pub query: Query,
+    /// What its database was called when its row was made, if the session knew.
+    pub datname: Option<Text>,
+    /// The same for its role.
+    pub usename: Option<Text>,
+    /// How long its executions took. A segment of release 1.0 does not say.
+    pub latency: Option<Distribution>,
+    /// How many of them failed. Nor this.
+    pub errors: Option<u64>,
 }

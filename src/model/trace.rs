@@ -62,6 +62,14 @@ named!(Outcome {
     Died => "died",
 });
 
+impl Outcome {
+    /// Whether it counts as an execution of its query.
+    #[inline(always)]
+    pub(crate) fn is_execution(self) -> bool {
+        !matches!(self, Self::Prepared | Self::Commit)
+    }
+}
+
 /// One run of a top-level statement.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Execution {

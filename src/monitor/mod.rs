@@ -37,7 +37,7 @@ impl Monitor {
             .monitor
             .lock(Nanos(0))
             .ok_or(Error::InvalidArgument("the segment already has a monitor"))?;
-        let (checks, historian) = Default::default();
+        let (checks, historian) = (Checks::default(), Historian::new(&segment));
         let recorder = Recorder::new(segment.clone());
         Ok(Self {
             checks,
@@ -81,15 +81,16 @@ impl Monitor {
         if is_tidy {
             segment.header().heartbeat.set(now.0);
         }
-        self.historian.tick(segment);
+        let next_drain = self.historian.tick(segment, &mut self.recorder).unwrap_or(PERIOD);
         self.keeper.iter_mut().for_each(Keeper::tick);
         let next_wait = self.watcher.look(blockers_after).unwrap_or(PERIOD);
-        next_wait.min(Nanos(PERIOD.0 - Timestamp::now().0 as u64 % PERIOD.0))
+        next_wait.min(next_drain).min(Nanos(PERIOD.0 - Timestamp::now().0 as u64 % PERIOD.0))
     }
 }
 
 impl Drop for Monitor {
     fn drop(&mut self) {
+        self.historian.finish(&self.segment, &mut self.recorder);
         self.recorder.close_minute();
         self.keeper = None;
         let mutex = &self.segment.header().monitor;

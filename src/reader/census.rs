@@ -4,7 +4,7 @@
 //! say so; one that is folded before its slot is reached shows in the totals alone.
 
 use super::packed::Packed;
-use crate::format::stats::{FullReset, Wait};
+use crate::format::stats::{FullReset, Sample, Wait};
 use crate::model::SessionState;
 use crate::segment::totals::Total;
 use crate::segment::{Claim, Segment};
@@ -19,6 +19,7 @@ pub struct Vitals {
     pub state: SessionState,
     /// When it was read, or when it ended.
     pub at: Ticks,
+    pub sample: Sample,
     pub unfinished: Option<Wait>,
     /// The finished waits of its life.
     pub calls: u64,
@@ -54,7 +55,16 @@ impl Vitals {
         let unfinished = sample.wait.filter(|wait| !wait.is_finished);
         let (calls, waited) = (calls.wrapping_add(sample.ledger.calls), waited + sample.ledger.waited);
         let unwaited = segment.collected_time(claim, unfinished.map_or(at, |wait| wait.start)) - waited;
-        Ok(Self { state, at, unfinished, calls, waited, cpu: claim.body.cpu.read(unwaited), unwaited })
+        Ok(Self {
+            state,
+            at,
+            sample,
+            unfinished,
+            calls,
+            waited,
+            cpu: claim.body.cpu.read(unwaited),
+            unwaited,
+        })
     }
 
     /// The age of the unfinished wait at `now`, or when the session ended if it has.

@@ -8,7 +8,7 @@ pub(crate) mod cursor;
 mod history;
 mod idle;
 mod info;
-mod names;
+pub(crate) mod names;
 pub(crate) mod packed;
 mod queries;
 mod sessions;
@@ -23,8 +23,8 @@ pub use trace::Trace;
 
 use crate::Result;
 use crate::model::{
-    Blocker, BlockerEntry, FullInfo, HistoryPoint, Info, LaterCounter, Query, QueuedSession, Session,
-    Snapshot, Warning,
+    Blocker, BlockerEntry, FullInfo, HistoryPoint, Info, LaterCounter, Query, QueryDetails, QueuedSession,
+    Session, Snapshot, Warning,
 };
 use crate::segment::Segment;
 use crate::segment::files::{self, Generation};
@@ -101,6 +101,11 @@ impl Reader {
     /// The totals of each query.
     pub fn queries(&self) -> Result<Vec<Query>> {
         queries::read(&self.0)
+    }
+
+    /// The same, with each query's latencies, errors and names.
+    pub fn query_details(&self) -> Result<Vec<QueryDetails>> {
+        queries::read_details(&self.0)
     }
 
     /// The load history, oldest first.

@@ -20,6 +20,8 @@ struct Head {
     max: Nanos,
     recent_max: Nanos,
     latest: Option<(Ticks, Nanos)>,
+    calls: u64,
+    waited: Nanos,
     counts: Range<usize>,
 }
 
@@ -40,11 +42,20 @@ impl Packed {
     }
 
     pub fn push(&mut self, cell: &CellReading) {
-        let &CellReading { key, ref stats, recent_max, latest, .. } = cell;
+        let &CellReading { key, ref stats, recent_max, latest, calls, waited } = cell;
         let start = self.counts.len();
         self.counts.extend_from_slice(stats.counts());
         let counts = start..self.counts.len();
-        self.heads.push(Head { key, total: stats.total, max: stats.max, recent_max, latest, counts });
+        self.heads.push(Head {
+            key,
+            total: stats.total,
+            max: stats.max,
+            recent_max,
+            latest,
+            calls,
+            waited,
+            counts,
+        });
     }
 
     fn counts_of(&self, head: &Head) -> &[Count] {
@@ -54,6 +65,15 @@ impl Packed {
     /// Each cell's key, calls and time.
     pub fn sums(&self) -> impl Iterator<Item = (EventKey, u64, Nanos)> {
         self.heads.iter().map(|head| (head.key, calls_in(self.counts_of(head)), head.total))
+    }
+
+    /// The same, even if a reset of everything has hidden them, until the writer zeroes its cells.
+    pub fn held_sums(&self) -> impl Iterator<Item = (EventKey, u64, Nanos)> + Clone {
+        self.heads.iter().map(|head| (head.key, head.calls, head.waited))
+    }
+
+    pub fn key(&self, index: usize) -> Option<EventKey> {
+        self.heads.get(index).map(|head| head.key)
     }
 
     pub fn distributions(&self) -> impl Iterator<Item = Distribution> {
@@ -109,6 +129,14 @@ impl ByKey {
         for head in packed.heads.iter().filter(|head| !head.counts.is_empty()) {
             self.0.entry(head.key).or_default().merge_counts(head.total, head.max, packed.counts_of(head));
         }
+    }
+
+    pub fn get(&self, key: EventKey) -> Option<&Distribution> {
+        self.0.get(&key).map(|stats| &**stats)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (EventKey, &Distribution)> {
+        self.0.iter().map(|(&key, stats)| (key, &**stats))
     }
 
     /// Each key, with its calls and time.

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::store::{MAX_SEGMENT_BYTES, is_tmpfs};
-use crate::format::slot::Body;
+use crate::format::tables::Table;
 use crate::{Error, Result};
 
 const KIB: u64 = 1024;
@@ -65,7 +65,7 @@ impl Config {
     /// The memory limit. Fails unless the directory will do.
     pub(super) fn limit(&self) -> Result<u64> {
         let free = free_bytes(&self.directory)?;
-        let statistics = self.max_processes.unwrap_or(0) * size_of::<Body>() as u64;
+        let statistics = self.max_processes.unwrap_or(0) * Table::Bodies.stride();
         let ample = (2 * statistics).next_multiple_of(MIB).clamp(256 * MIB, MAX_SEGMENT_BYTES);
         Ok(self.max_bytes.unwrap_or((free / 4).clamp(MIB, ample)))
     }

@@ -69,7 +69,7 @@ impl Segment {
         {
             let locked = self.lock(PATIENCE)?;
             locked.commit_row(Table::NameKeys, 0)?;
-            let is_log = |table: Table| matches!(table.size(), Size::Log { .. });
+            let is_log = |table: Table| matches!(table.size(), Size::Log { .. } | Size::Whole { .. });
             let mut logs = Table::ALL.iter().filter(|&&it| is_log(it) && self.store.capacity(it) != 0);
             logs.try_for_each(|&log| locked.commit_row(log, 0))?;
             locked.set_up_anchors()?;

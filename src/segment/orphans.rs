@@ -66,6 +66,7 @@ impl Locked<'_> {
             self.counter(Counter::SessionsDied).add(1);
         }
         if slot.folded_in.get() == 0 {
+            self.fold_lanes(claim);
             self.fold_session(claim);
         }
         let is_freed = !is_worth_keeping(slot);

@@ -71,24 +71,34 @@ impl Plan {
 }
 
 fn declared(table: Table, capacity: u64) -> Shape {
-    Shape { stride: table.row_layout().size() as u64, rows_per_chunk: table.rows_per_chunk(), capacity }
+    Shape { stride: table.stride(), rows_per_chunk: table.rows_per_chunk(), capacity }
+}
+
+fn rows_wanted(wanted: Wanted, config: &Config) -> u64 {
+    match wanted {
+        Wanted::Always(rows) => rows,
+        Wanted::Queries => config.max_queries + FIRST_ROW as u64,
+        Wanted::HistorySeconds => config.history_seconds,
+        Wanted::HistoryPieces | Wanted::JournalLines if config.history_seconds == 0 => 0,
+        // 4 kB a second, and enough to bridge a few minutes without the disk.
+        Wanted::HistoryPieces => config.history_seconds.max(256).saturating_mul(16),
+        Wanted::JournalLines => 1 << 16,
+    }
 }
 
 /// The tables in the pool get their capacity later.
 fn shape(table: Table, config: &Config, max_bytes: u64) -> Shape {
     match table.size() {
         Size::Rows { wanted, share } | Size::Log { wanted, share } => {
-            let wanted = match wanted {
-                Wanted::Always(rows) => rows,
-                Wanted::Queries => config.max_queries + FIRST_ROW as u64,
-                Wanted::HistorySeconds => config.history_seconds,
-                Wanted::HistoryPieces if config.history_seconds == 0 => 0,
-                // 4 kB a second, and enough to bridge a few minutes without the disk.
-                Wanted::HistoryPieces => config.history_seconds.max(256).saturating_mul(16),
-            };
+            let wanted = rows_wanted(wanted, config);
             let step = table.rows_per_chunk();
             let step_bytes: u64 = table.with_companions().map(|table| declared(table, step).bytes()).sum();
             declared(table, wanted.min((max_bytes / share / step_bytes).max(1) * step))
+        }
+        Size::Whole { wanted, share } => {
+            let most = rows_wanted(wanted, config).min(max_bytes / share / table.stride());
+            let rows = most.checked_ilog2().map_or(0, |power| 1 << power);
+            Shape { rows_per_chunk: rows.max(1), ..declared(table, rows) }
         }
         Size::Beside(leader) => declared(table, shape(leader, config, max_bytes).capacity),
         Size::IndexOf(indexed) => {

@@ -21,13 +21,14 @@ impl<'a> Locked<'a> {
         self.guarded().last_session.set(id.0);
 
         let counts = [&slot.exited_at, &slot.died_at, &slot.folded_in, &slot.ring, &slot.pinned_query];
-        let more = [&body.head, &body.reset_at, &body.leader, &body.lwlock_overflows];
+        let more = [&body.head, &body.reset_at, &body.leader, &body.lwlock_overflows, &body.lanes_taken];
         counts.into_iter().chain(more).chain(&body.watches).for_each(|word| word.set(0));
         slot.pid.set(std::process::id().into());
         slot.set_baseline(Baseline::default());
         body.epoch.set(self.epoch().into());
         body.first_full_reset.set(full_reset);
         body.identity.publish(identity);
+        body.client_addr.publish(&Default::default());
         body.capture.publish(&Capture { since: self.clock.now(), ..Capture::default() });
         body.progress.publish(&Progress::default());
         body.nesting.publish(&Nesting::default());

@@ -18,9 +18,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use memmap2::{MmapOptions, MmapRaw};
 
 use crate::format::header::{Creation, FORMAT_VERSION, Geometry, Header, MAGIC};
+use crate::format::journal::{JournalLine, LINE_WORDS};
 use crate::format::plain::Plain;
 use crate::format::ring::Place;
-use crate::format::tables::{Row, Table};
+use crate::format::tables::{Row, Table, Tail};
 use crate::sync::{Word, before_overwrite};
 use crate::{Error, Result};
 
@@ -193,11 +194,16 @@ impl Store {
     }
 
     #[inline]
-    fn row_address<T: Row>(&self, index: usize) -> Option<*const T> {
-        let geometry = &self.geometry[T::TABLE as usize];
-        let chunk = self.word_at(self.directory_offset(T::TABLE, index)?)?.acquire();
+    fn row_offset(&self, table: Table, index: usize) -> Option<u64> {
+        let geometry = &self.geometry[table as usize];
+        let chunk = self.word_at(self.directory_offset(table, index)?)?.acquire();
         let within = index as u64 & ((1 << geometry.chunk_shift) - 1);
-        (chunk != 0).then(|| self.address(chunk.checked_add(within * geometry.stride)?, geometry.stride))?
+        (chunk != 0).then(|| chunk.checked_add(within * geometry.stride))?
+    }
+
+    #[inline]
+    fn row_address<T: Row>(&self, index: usize) -> Option<*const T> {
+        self.address(self.row_offset(T::TABLE, index)?, self.stride(T::TABLE))
     }
 
     /// A row, if it is committed.
@@ -206,6 +212,26 @@ impl Store {
         // SAFETY: a stride is at least a row long, the address is in the file and aligned, and by `Row` any
         // bytes will do. Rows that overlap in a damaged file are only ever loaded from.
         self.row_address(index).map(|row| unsafe { &*row })
+    }
+
+    /// What follows a row, if that is committed and the file is new enough.
+    #[inline]
+    pub fn tail<T: Tail>(&self, index: usize) -> Option<&T> {
+        let row = self.row_offset(T::TABLE, index).filter(|_| self.stride(T::TABLE) >= T::TABLE.stride())?;
+        let tail =
+            self.address(row.checked_add(T::TABLE.row_layout().size() as u64)?, size_of::<T>() as u64)?;
+        // SAFETY: as for a row.
+        Some(unsafe { &*tail })
+    }
+
+    /// The words of the journal, which is one chunk.
+    #[inline]
+    pub fn journal(&self) -> Option<&[Word]> {
+        let lines = self.capacity(Table::Journal);
+        let first =
+            self.address(self.row_offset(Table::Journal, 0)?, (lines * size_of::<JournalLine>()) as u64)?;
+        // SAFETY: all of it is in the file and aligned, and any bits are a word.
+        Some(unsafe { std::slice::from_raw_parts(first, lines * LINE_WORDS) })
     }
 
     pub fn has_row(&self, table: Table, index: usize) -> bool {

@@ -11,8 +11,8 @@
 use super::names::NameKind;
 use super::{Claim, Locked, Segment};
 use crate::format::key::EventKey;
-use crate::format::stats::{CellReading, FullReset};
-use crate::format::tables::{Table, TotalKey, TotalRow};
+use crate::format::stats::{CELLS, CellReading, FullReset};
+use crate::format::tables::{Table, Tally, TotalKey, TotalRow};
 use crate::histogram::Distribution;
 use crate::model::Counter;
 use crate::sync::{attempts, before_overwrite, before_recheck};
@@ -113,9 +113,18 @@ impl Locked<'_> {
         let stats = &claim.body.stats;
         if let Some(sample) = stats.sample(true) {
             let (mut waited, mut cell) = (sample.ledger.waited, CellReading::default());
+            let (mut load, mut loaded) = ([Tally::default(); CELLS], 0);
+            let (unfinished, ended_at) = (sample.wait.filter(|wait| !wait.is_finished), self.ended_at(claim));
             for index in 0..sample.used {
                 stats.read_cell(index, &sample, &full_reset, self.clock.scale, &mut cell);
                 waited += cell.waited;
+                if !cell.key.is_idle() {
+                    // History has the wait that it died in, which the statistics do not.
+                    let last = unfinished.filter(|wait| wait.descriptor.cell() == index);
+                    let age = last.map_or(Nanos(0), |wait| self.clock.scale.between(wait.start, ended_at));
+                    load[loaded] = Tally { key: cell.key.0, calls: cell.calls, time: cell.waited + age };
+                    loaded += 1;
+                }
                 if cell.stats.calls() != 0 {
                     self.add_to_total(
                         backend_type,
@@ -126,11 +135,11 @@ impl Locked<'_> {
                     );
                 }
             }
-            let unfinished = sample.wait.filter(|wait| !wait.is_finished);
-            let end = unfinished.map_or_else(|| self.ended_at(claim), |wait| wait.start);
-            let total = claim.body.cpu.read(self.collected_time(claim, end) - waited);
-            let cpu = Distribution { total, ..Distribution::default() };
+            let unwaited =
+                self.collected_time(claim, unfinished.map_or(ended_at, |wait| wait.start)) - waited;
+            let cpu = Distribution { total: claim.body.cpu.read(unwaited), ..Distribution::default() };
             self.add_to_total(backend_type, EventKey::CPU, cpu, fold, &full_reset);
+            self.report_end(claim, unwaited, &load[..loaded]);
         }
         claim.slot.folded_in.set(fold);
         self.guarded().folds.release(fold);

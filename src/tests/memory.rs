@@ -6,7 +6,6 @@ use super::*;
 use crate::Error;
 use crate::format::blockers::{BlockerRow, BlockingDetails};
 use crate::format::published::Published;
-use crate::format::slot::Body;
 use crate::format::stamped::Stamped;
 use crate::format::tables::{Anchor, Point, Row, Table};
 use crate::model::{SessionState, TraceKind};
@@ -16,7 +15,7 @@ use crate::units::{Ticks, Timestamp};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
-const BODY: u64 = size_of::<Body>() as u64;
+const BODY: u64 = Table::Bodies.stride();
 
 #[test]
 fn the_budgets_fit_the_limit_together_and_leave_little_of_it_unused() {

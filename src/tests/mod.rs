@@ -2,10 +2,12 @@
 
 mod allocation;
 mod blockers;
+mod cells;
 mod comparison;
 mod damage;
 mod format;
 mod history;
+mod lanes;
 mod limits;
 mod load;
 mod memory;

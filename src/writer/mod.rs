@@ -81,6 +81,10 @@ impl Writer {
         self.claim
     }
 
+    pub fn segment(&self) -> &Segment {
+        self.segment
+    }
+
     pub fn level(&self) -> Level {
         self.level
     }

@@ -170,6 +170,11 @@ impl Tallies {
         self.waited_before.0 = self.waited_before.0.wrapping_add(duration.0);
     }
 
+    #[inline(always)]
+    pub fn has_gains(&self) -> bool {
+        self.touched_count != 0
+    }
+
     /// What has been gained since the last boundary.
     #[inline(always)]
     pub fn gains(&self) -> impl Iterator<Item = Tally> {

@@ -469,6 +469,7 @@ impl Writer {
         {
             let (calls, waited) = self.tallies.lifetime();
             self.restart_lwlock_overflows();
+            self.segment.report_zeroing(&self.claim);
             body.stats.clear(full_reset.number, calls, waited);
         }
         let reset_at = Ticks(body.reset_at.acquire());

@@ -1,4 +1,4 @@
-//! Finds the row of the query totals that an execution is charged to, before a hook may have to end it.
+//! Finds the lane or the row that an execution is charged to, before a hook may have to end it.
 //!
 //! A new query's row takes the segment's lock. While the table has room, that happens once for each row, and a
 //! statement sleeps for the lock if it must. Once queries are being evicted there is no end to it, and a light
@@ -6,20 +6,19 @@
 //! Then only a long one sleeps; a short one goes to the "other" row.
 
 use super::Writer;
-use crate::format::key::EventKey;
-use crate::format::record::EndedExecution;
-use crate::format::tables::StatementText;
-use crate::model::{Counter, LaterCounter, Outcome};
-use crate::segment::queries::QueryRow;
+use super::lanes::{Generation, Held, OwnLanes};
+use crate::format::lane::Purpose;
+use crate::format::plain::Label;
+use crate::format::slot::QueryKey;
+use crate::format::tables::{QueryNames, StatementText};
+use crate::segment::Segment;
+use crate::segment::query_row::QueryRow;
 use crate::units::Nanos;
 
-/// How many queries' rows a writer remembers, to spare itself the segment's index.
-const GUESSES: usize = 32;
-
 /// An execution this long is worth a sleep for its row.
-const LONG: Nanos = Nanos::from_millis(100);
+const WORTH_A_SLEEP: Nanos = Nanos::from_millis(100);
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd)]
 enum State {
     #[default]
     Unidentified,
@@ -27,10 +26,12 @@ enum State {
     Unplaced,
     /// The same, and the lock was held. Its text is in `deferred_text`.
     Deferred,
-    /// To `row`, which is pinned.
-    Pinned,
     /// No row was to be had.
     Spilled,
+    /// To `row`, which is pinned.
+    Pinned,
+    /// To `lane`.
+    Laned,
 }
 
 /// Where the execution's totals will go. What every statement touches comes first.
@@ -38,10 +39,13 @@ enum State {
 #[derive(Default)]
 pub(super) struct Destination {
     state: State,
+    /// Everything may have been reset, or the query has earned a lane.
     is_in_doubt: bool,
+    lane: u8,
     row: Option<QueryRow<'static>>,
-    /// The rows of earlier queries, by their ids. Any may have gone to another query since.
-    guesses: [Option<QueryRow<'static>>; GUESSES],
+    lanes: OwnLanes,
+    /// A role that is not the session's, and what the host calls it.
+    other_role: (u32, Label),
     deferred_text: Option<StatementText>,
 }
 
@@ -61,7 +65,7 @@ impl Destination {
     /// Whether [`Writer::secure_destination`] would have nothing to do.
     #[inline(always)]
     pub fn is_secure(&self) -> bool {
-        self.state == State::Pinned && !self.is_in_doubt
+        self.state >= State::Pinned && !self.is_in_doubt
     }
 
     /// For when everything may have been reset.
@@ -72,46 +76,88 @@ impl Destination {
     /// Whether the query has a row, and that has no text.
     #[inline(always)]
     pub fn lacks_text(&self) -> bool {
-        self.pinned().is_some_and(|row| !row.has_text())
+        match self.held() {
+            Some(held) => !held.has_text,
+            None => self.pinned().is_some_and(|row| !row.has_text()),
+        }
     }
 
     #[inline(always)]
-    fn pinned(&self) -> Option<QueryRow<'static>> {
+    pub fn pinned(&self) -> Option<QueryRow<'static>> {
         self.row.filter(|_| self.state == State::Pinned)
+    }
+
+    #[inline(always)]
+    pub fn held(&self) -> Option<&Held> {
+        self.lanes.get(self.lane).filter(|_| self.state == State::Laned)
+    }
+
+    #[inline(always)]
+    pub fn held_mut(&mut self) -> Option<&mut Held> {
+        self.lanes.get_mut(self.lane).filter(|_| self.state == State::Laned)
+    }
+
+    /// Passes the weight of the execution's lane on to its row.
+    #[inline(always)]
+    pub fn weigh(&mut self, segment: &Segment) {
+        self.lanes.weigh(segment, self.lane);
+    }
+
+    /// Counts a short execution toward a lane for its query.
+    pub fn count(&mut self, query: &QueryKey) {
+        self.lanes.count(query);
+    }
+
+    #[inline(always)]
+    fn use_lane(&mut self, query: &QueryKey, has_text: bool) -> bool {
+        let lane = self.lanes.ready(query, has_text);
+        lane.inspect(|&lane| (self.lane, self.state) = (lane, State::Laned)).is_some()
     }
 }
 
 impl Writer {
     /// Finds the destination for the tracker's query. Returns false if the host should follow with
-    /// [`Writer::add_query`].
+    /// [`Writer::add_query`]. Safe in a hook.
     #[inline(always)]
     pub(super) fn place_query(&mut self, has_text: bool) -> bool {
-        let query = self.tracker.query;
-        let full_reset = self.segment.header().full_reset.version();
-        match self.tracker.destination.guesses[query.queryid as usize % GUESSES] {
-            Some(row) if row.pin(self.claim.slot, &query, full_reset) => self.use_row(row, has_text),
-            _ => self.look_up_row(full_reset, has_text),
-        }
-    }
-
-    #[inline(always)]
-    fn use_row(&mut self, row: QueryRow<'static>, has_text: bool) -> bool {
-        let destination = &mut self.tracker.destination;
-        (destination.row, destination.state) = (Some(row), State::Pinned);
-        !has_text || row.has_text()
+        self.tracker.destination.use_lane(&self.tracker.query, has_text) || self.look_up_row(has_text)
     }
 
     #[cold]
-    fn look_up_row(&mut self, full_reset: u64, has_text: bool) -> bool {
-        let query = self.tracker.query;
-        let row = self
-            .segment
-            .find_query(&query, full_reset)
-            .filter(|row| row.pin(self.claim.slot, &query, full_reset));
-        let destination = &mut self.tracker.destination;
-        destination.guesses[query.queryid as usize % GUESSES] = row;
-        (destination.row, destination.state) = (None, State::Unplaced);
-        row.is_some_and(|row| self.use_row(row, has_text))
+    #[inline(never)]
+    fn look_up_row(&mut self, has_text: bool) -> bool {
+        let (segment, query, destination) =
+            (self.segment, &self.tracker.query, &mut self.tracker.destination);
+        // Another hot query may have had the hint.
+        let lane = destination.lanes.find(query);
+        if lane.is_some() && destination.use_lane(query, has_text) {
+            return true;
+        }
+        let generation = lane.and_then(|_| Generation::now(segment));
+        let full_reset = segment.header().full_reset.version();
+        let row =
+            segment.find_query(query, full_reset).filter(|row| row.pin(self.claim.slot, query, full_reset));
+        if let Some((lane, generation)) = lane.zip(generation) {
+            destination.lanes.renew(lane, row, generation);
+        }
+        (destination.row, destination.state) =
+            (row, if row.is_some() { State::Pinned } else { State::Unplaced });
+        destination.is_in_doubt |= lane.is_none() && destination.lanes.has_earned(query);
+        row.is_some_and(|row| !has_text || row.has_text())
+    }
+
+    /// Says what a role is called, for the rows of its queries.
+    pub fn name_role(&mut self, userid: u32, name: Label) {
+        self.tracker.destination.other_role = (userid, name);
+    }
+
+    fn query_names(&self) -> QueryNames {
+        let (identity, ids) = (self.claim.body.identity.current(), self.tracker.query.database_and_role);
+        let roles = [(identity.userid as u32, identity.usename), self.tracker.destination.other_role];
+        QueryNames {
+            datname: if ids >> 32 == identity.dbid { identity.datname } else { Label::default() },
+            usename: roles.iter().find(|role| role.0 == ids as u32).map(|role| role.1).unwrap_or_default(),
+        }
     }
 
     /// Gives the execution's query a row, now or as it completes. Takes the lock.
@@ -123,48 +169,69 @@ impl Writer {
     }
 
     fn take_row(&mut self, text: Option<&StatementText>, is_long: bool) {
-        let segment = self.segment;
+        let (segment, names) = (self.segment, self.query_names());
         let locked = segment.try_lock().map(Ok);
         let locked = locked.or_else(|| (is_long || !segment.has_evicted_queries()).then(|| self.lock()));
         let (query, destination) = (&self.tracker.query, &mut self.tracker.destination);
-        match locked.map(|locked| locked?.pin_query(self.claim.slot, query, text)) {
+        match locked.map(|locked| locked?.pin_query(self.claim.slot, query, &names, text)) {
             Some(Ok(row)) => (destination.row, destination.state) = (Some(row), State::Pinned),
-            _ if destination.state == State::Pinned => {}
+            _ if destination.state >= State::Pinned => {}
             Some(Err(_)) => destination.state = State::Spilled,
             None => (destination.deferred_text, destination.state) = (text.copied(), State::Deferred),
         }
     }
 
     /// Makes sure that the totals have somewhere to go, while that may still take the lock.
-    #[inline(always)]
     pub(super) fn secure_destination(&mut self) {
-        self.tracker.destination.is_in_doubt = false;
-        let full_reset = self.segment.header().full_reset.version();
-        if !self.tracker.destination.pinned().is_some_and(|row| row.dates_from(full_reset)) {
+        let (segment, destination) = (self.segment, &mut self.tracker.destination);
+        let full_reset = segment.header().full_reset.version();
+        let is_sound = match destination.held() {
+            Some(held) => held.lane.purpose.full_reset.get() == full_reset,
+            None => destination.pinned().is_some_and(|row| row.dates_from(full_reset)),
+        };
+        if !is_sound {
             self.find_destination();
+        }
+        self.tracker.destination.is_in_doubt = false;
+        if self.tracker.destination.lanes.has_earned(&self.tracker.query) {
+            self.take_lane();
+        }
+    }
+
+    /// Gives the query a lane for its later executions.
+    #[cold]
+    fn take_lane(&mut self) {
+        let (segment, query, destination) = (self.segment, self.tracker.query, &mut self.tracker.destination);
+        if let Some((row, generation)) = destination.pinned().zip(Generation::now(segment))
+            && let full_reset = segment.header().full_reset.version()
+            && row.dates_from(full_reset)
+            && destination.lanes.find(&query).is_none()
+        {
+            let purpose = Purpose { query, row: row.index as u64, serial: row.serial(), full_reset };
+            destination.lanes.take(segment, &self.claim, &purpose, generation, row.has_text());
         }
     }
 
     #[cold]
     fn find_destination(&mut self) {
-        let (text, is_placed) = match (self.tracker.destination.state, self.tracker.destination.row) {
-            (State::Spilled, _) => return,
-            (State::Unidentified, _) => {
+        let (text, is_placed) = match self.tracker.destination.state {
+            State::Spilled => return,
+            State::Unidentified => {
                 let identity = self.claim.body.identity.current();
                 self.tracker.query.database_and_role = identity.dbid << 32 | identity.userid;
                 (None, self.place_query(false))
             }
-            // Everything was reset while it ran. The pin has kept the old row's text.
-            (State::Pinned, Some(row)) => (self.segment.query_text(&row), false),
-            (State::Deferred, _) => {
+            // Everything was reset while it ran.
+            State::Pinned | State::Laned => (self.query_text(), false),
+            State::Deferred => {
                 let text = self.tracker.destination.deferred_text;
-                (text, self.look_up_row(self.segment.header().full_reset.version(), text.is_some()))
+                (text, self.look_up_row(text.is_some()))
             }
             _ => (None, false),
         };
         if !is_placed {
             let elapsed = self.clock().scale.between(self.tracker.start, self.clock().now());
-            self.take_row(text.as_ref(), elapsed >= LONG);
+            self.take_row(text.as_ref(), elapsed >= WORTH_A_SLEEP);
         }
     }
 
@@ -173,32 +240,10 @@ impl Writer {
     pub(super) fn query_text(&self) -> Option<StatementText> {
         let destination = &self.tracker.destination;
         let deferred = destination.deferred_text.filter(|_| destination.state == State::Deferred);
-        deferred.or_else(|| self.segment.query_text(&destination.pinned()?))
-    }
-
-    /// Drains the tallies into the destination, for an execution that has ended. Safe in a hook.
-    #[inline(always)]
-    pub(super) fn charge(&mut self, elapsed: Nanos, outcome: Outcome) -> EndedExecution {
-        let row = self.tracker.destination.pinned().or_else(|| self.spill());
-        let (waits, waited) = self.tallies.drain(|gain| {
-            if row.is_some_and(|row| !row.add_waits(EventKey(gain.key), gain.calls, gain.time)) {
-                self.segment.later_counter(LaterCounter::OverflowQueryWaits).add(gain.calls);
-            }
-        });
-        // Only a clock that stepped back can make the waits the longer.
-        let elapsed = elapsed.max(waited);
-        if let Some(row) = &row {
-            let is_counted = !matches!(outcome, Outcome::Prepared | Outcome::Commit);
-            row.add_execution(is_counted, elapsed - waited, elapsed);
-        }
-        self.claim.slot.pinned_query.release(0);
-        let (queryid, start) = (self.tracker.query.queryid, self.tracker.start);
-        EndedExecution { queryid, start, elapsed, waited, waits, outcome }
-    }
-
-    #[cold]
-    fn spill(&self) -> Option<QueryRow<'static>> {
-        self.segment.counter(Counter::QueriesFolded).add(1);
-        self.segment.spill_row(&self.tracker.query)
+        let of_lane = || {
+            let purpose = &destination.held()?.lane.purpose;
+            self.segment.text_in_row(purpose.row.get() as usize, purpose.serial.get())
+        };
+        deferred.or_else(of_lane).or_else(|| self.segment.query_text(&destination.pinned()?))
     }
 }

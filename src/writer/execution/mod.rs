@@ -4,7 +4,9 @@
 //! execution or of the last wait outside any. Each wait and marker of a held execution moves its end; whatever
 //! closes it does so at that end, so nothing needs to be split afterwards.
 
+mod charge;
 mod destination;
+pub mod lanes;
 mod nested;
 pub mod phase;
 mod slow;
@@ -171,7 +173,7 @@ impl Writer {
 
     #[inline(always)]
     fn open_execution(&mut self) {
-        self.tallies.drain(drop);
+        self.charge_background();
         let tracker = &mut self.tracker;
         // Records hold the low half of an id, where 0 means none.
         tracker.last_execution += 1;

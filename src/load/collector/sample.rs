@@ -1,0 +1,173 @@
+//! One reading of all sessions, straight from the segment.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::format::key::EventKey;
+use crate::format::reports::{LaneReport, Who};
+use crate::format::slot::Progress;
+use crate::format::stats::FullReset;
+use crate::format::tables::Table;
+use crate::histogram::Distribution;
+use crate::load::sums::Sums;
+use crate::model::{SessionState, Text};
+use crate::reader::census::{Census, Vitals};
+use crate::reader::names::Names;
+use crate::reader::packed::{ByKey, Packed};
+use crate::segment::names::NameKind;
+use crate::segment::reports::lane_report;
+use crate::segment::{Claim, Segment};
+use crate::units::{Nanos, SessionId, Ticks};
+use crate::{Error, Result};
+
+/// A session as it was read: first its cells, then its progress, then its lanes. So whatever is in the cells belongs
+/// to the part in progress, or is in the lanes, or has been written to the journal.
+pub struct Seen {
+    pub id: SessionId,
+    pub slot: usize,
+    pub pid: u32,
+    full_reset: u64,
+    pub vitals: Vitals,
+    pub cells: Packed,
+    pub progress: Progress,
+    /// Its time outside waits when its execution began.
+    pub unwaited_before: Nanos,
+    pub is_collecting: bool,
+    pub who: Who,
+    /// That of its identity.
+    pub version: u64,
+    backend_type: Option<Text>,
+    pub lanes: Vec<LaneReport>,
+}
+
+impl Seen {
+    fn read(segment: &Segment, claim: &Claim<'_>, full_reset: &FullReset) -> Result<Self> {
+        let (body, mut cells) = (claim.body, Packed::default());
+        let vitals = Vitals::read(segment, claim, full_reset, &mut cells)?;
+        let progress = body.progress.read().ok_or(Error::Busy)?;
+        let lanes = segment.lanes_in_use(claim).iter().enumerate().filter_map(|(number, lane)| {
+            lane.copy().filter(|copy| lane.is_still(copy.state)).map(|copy| lane_report(number, &copy))
+        });
+        let lanes = lanes.collect();
+        let (version, identity) = body.identity.read_versioned().ok_or(Error::Busy)?;
+        Ok(Self {
+            id: claim.id,
+            slot: claim.index,
+            pid: claim.slot.pid.get() as u32,
+            full_reset: full_reset.number,
+            vitals,
+            cells,
+            progress,
+            unwaited_before: segment.collected_time(claim, progress.start) - progress.waited_before,
+            is_collecting: body.capture.read().is_some_and(|capture| capture.level != 0),
+            who: Who::new(&identity, body.client_addr.read().ok_or(Error::Busy)?),
+            version,
+            backend_type: identity.backend_type.text(),
+            lanes,
+        })
+    }
+
+    /// Whether it is still in the wait that it was found in, and so has done nothing since.
+    pub fn is_current(&self, segment: &Segment, claim: &Claim<'_>) -> bool {
+        claim.id == self.id
+            && segment.state(claim.slot) == SessionState::Live
+            && claim.body.stats.is_in_same_wait(&self.vitals.sample)
+            && claim.body.identity.version() == self.version
+    }
+
+    /// The cell and the age of its unfinished wait, if that is load.
+    pub fn active_wait(&self, segment: &Segment, now: Ticks) -> Option<(EventKey, Nanos)> {
+        let key = self.cells.key(self.vitals.unfinished?.descriptor.cell())?;
+        (!key.is_idle()).then(|| (key, self.vitals.age(segment, now)))
+    }
+}
+
+/// The sums of all sessions, past and present.
+pub struct Sample {
+    pub at: Ticks,
+    /// Sums from another epoch, or from before a reset of everything, cannot be compared.
+    pub epoch: u32,
+    full_reset: u64,
+    active: Sums<EventKey>,
+    /// The finished waits, by the type of process.
+    finished: BTreeMap<Option<Text>, ByKey>,
+}
+
+impl Sample {
+    /// Reads the sums at `now`, and the sessions that are not in the totals. `earlier` gives what was last seen of
+    /// one. `None` if that failed, or was held up so that it stands for no one moment.
+    pub fn take(
+        segment: &Segment,
+        now: Ticks,
+        names: &mut Names,
+        earlier: impl Fn(SessionId) -> Option<Arc<Seen>>,
+    ) -> Option<(Self, Vec<Arc<Seen>>)> {
+        let census = Census::take(segment, |claim, full_reset| {
+            if segment.is_in_totals(claim) {
+                return Ok(None);
+            }
+            match earlier(claim.id)
+                .filter(|it| it.full_reset == full_reset.number && it.is_current(segment, claim))
+            {
+                None => Seen::read(segment, claim, full_reset).map(|seen| Some(Arc::new(seen))),
+                same => Ok(same),
+            }
+        });
+        let allowed = Nanos(20_000_000 + 30_000 * segment.used(Table::Slots) as u64);
+        let census =
+            census.ok().filter(|_| segment.clock.scale.between(now, segment.clock.now()) <= allowed)?;
+        if names.is_outdated(segment) {
+            *names = Names::of(segment);
+        }
+
+        let (epoch, full_reset) = (segment.epoch(), census.full_reset.number);
+        let mut sample = Self { at: now, epoch, full_reset, active: Sums::new(), finished: BTreeMap::new() };
+        for total in &census.totals {
+            let backend_type = names.get(NameKind::BackendType, total.backend_type);
+            match total.key {
+                EventKey::CPU => sample.active.cpu += total.stats.total,
+                key => sample.finished.entry(backend_type).or_default().add(key, &total.stats),
+            }
+        }
+        let sessions: Vec<_> = census.sessions.into_iter().filter(|it| !it.1).map(|it| it.0).collect();
+        for seen in &sessions {
+            sample.active.cpu += seen.vitals.cpu;
+            sample.finished.entry(seen.backend_type.clone()).or_default().add_packed(&seen.cells);
+            if let Some((key, age)) =
+                seen.active_wait(segment, now).filter(|_| seen.vitals.state == SessionState::Live)
+            {
+                sample.active.waits.add(key, 0, age);
+            }
+        }
+        for (key, calls, time) in
+            sample.finished.values().flat_map(ByKey::sums).filter(|sum| !sum.0.is_idle())
+        {
+            sample.active.waits.add(key, calls, time);
+        }
+        Some((sample, sessions))
+    }
+
+    /// The load since `earlier`, unless a reset, a restart or a death makes that unknowable.
+    pub fn load_since(&self, earlier: &Self, interval: Nanos) -> Option<Sums<EventKey>> {
+        let is_same_series = (self.epoch, self.full_reset) == (earlier.epoch, earlier.full_reset);
+        self.active.since(&earlier.active, interval).filter(|_| is_same_series)
+    }
+
+    /// The waits that have finished since `earlier` or, if everything was reset in between, since that.
+    pub fn finished_since<'a>(
+        &'a self,
+        earlier: &'a Self,
+    ) -> impl Iterator<Item = (&'a Option<Text>, EventKey, Distribution)> {
+        self.finished.iter().flat_map(move |(backend_type, now)| {
+            let then = earlier.finished.get(backend_type).filter(|_| earlier.full_reset == self.full_reset);
+            let added = now.iter().map(move |(key, waits)| {
+                (
+                    backend_type,
+                    key,
+                    then.and_then(|it| it.get(key)).map_or_else(|| waits.clone(), |it| waits.since(it)),
+                )
+            });
+            added.filter(|(.., waits)| waits.calls() != 0)
+        })
+    }
+}
