@@ -1,0 +1,85 @@
+"""Staging work within a window of history, and knowing how long it took without asking waitscope."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from typing import Any
+
+from harness import Cluster, Session, wait_until
+
+
+@dataclass
+class Window:
+    """Whole seconds. `until` is known once the work has ended."""
+
+    since: datetime
+    until: datetime
+
+    @property
+    def seconds(self) -> float:
+        return (self.until - self.since).total_seconds()
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return ("--since", self.since.isoformat(), "--until", self.until.isoformat())
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """As the recipes name it."""
+        return {"FROM": self.since.isoformat(), "TO": self.until.isoformat()}
+
+
+def next_second(cluster: Cluster) -> datetime:
+    """Returns the end of a second of history that has only just ended, so what follows is all after it."""
+    end = datetime.fromtimestamp(math.ceil(time.time()), timezone.utc)
+    time.sleep(max(0, end.timestamp() - time.time()))
+
+    def has_ended() -> bool:
+        rows = cluster.cli("history", "--by", "type", "--last", "5s")
+        return bool(rows) and moment(rows[-1]["at"]) >= end
+
+    wait_until(has_ended, "history to have the last second")
+    return end
+
+
+def moment(text: str) -> datetime:
+    return datetime.fromisoformat(text.replace("Z", "+00:00"))
+
+
+@contextmanager
+def window(cluster: Cluster, after: Window | None = None) -> Iterator[Window]:
+    """A window that holds all that is done in the block. History has it by the time the block is left."""
+    since = after.until if after else next_second(cluster)
+    staged = Window(since, since)
+    yield staged
+    staged.until = next_second(cluster)
+
+
+def together(*jobs: Callable[[], Any]) -> list[Any]:
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        return list(pool.map(lambda job: job(), jobs))
+
+
+def repeat(session: Session, sql: str, times: int, seconds: float = 0) -> float:
+    """Runs a statement so many times, evenly over so long. Returns the milliseconds that the client waited."""
+    start, waited = time.monotonic(), 0.0
+    for done in range(times):
+        time.sleep(max(0, start + seconds * done / times - time.monotonic()))
+        before = time.monotonic()
+        session.execute(sql)
+        waited += time.monotonic() - before
+    return 1000 * waited
+
+
+def listen_on_loopback(cluster: Cluster) -> str:
+    """Before its start. Each cluster has the same port, so this one takes an address for itself."""
+    address = f"127.{os.getpid() >> 16 & 255}.{os.getpid() >> 8 & 255}.{os.getpid() % 254 + 1}"
+    cluster.configure(listen_addresses=address)
+    with (cluster.datadir / "pg_hba.conf").open("a") as rules:
+        rules.write("host all all 127.0.0.0/8 trust\n")
+    return address

@@ -1,0 +1,185 @@
+"""Ordinary incidents, staged at `capture = stats`, left to end, and diagnosed with the lines of docs/recipes.md.
+
+Each is diagnosed twice: with the server running, and with it stopped.
+"""
+
+import json
+import re
+import time
+from dataclasses import dataclass
+from functools import partial
+
+import pytest
+
+from harness import wait_until
+from staging import listen_on_loopback, moment, repeat, together, window
+from test_manual import recipe, shell
+
+
+@dataclass
+class Answer:
+    table: str
+    rows: list[dict]
+
+
+def follow(cluster, heading, block=0, **variables):
+    """The answer of each line of a recipe."""
+
+    def answer(line):
+        printed = shell(cluster, f"{line} --json", **variables)
+        return Answer(
+            shell(cluster, line, **variables), [json.loads(row) for row in printed.split("\n")[:-1]]
+        )
+
+    return [answer(line) for line in recipe(heading)[block].splitlines()]
+
+
+def running_then_stopped(cluster):
+    """Yields whether the server runs."""
+    yield True
+    cluster.stop()
+    yield False
+
+
+def test_a_spike_from_a_client_that_has_gone_names_its_query_role_application_and_host(make_cluster):
+    cluster = make_cluster(capture="stats", start=False)
+    address = listen_on_loopback(cluster)
+    cluster.start()
+    cluster.execute(
+        "CREATE ROLE analyst LOGIN; CREATE TABLE stock AS SELECT 1 AS n; GRANT ALL ON stock TO analyst"
+    )
+    shop = cluster.connect(application_name="shop")
+    usual = partial(repeat, shop, "SELECT pg_sleep(0.005)")
+    update = "UPDATE stock SET n = n + 1 RETURNING pg_sleep(0.1)"
+
+    def visit():
+        with cluster.connect(host=address, user="analyst", application_name="nightly") as session:
+            return repeat(session, update, 4), session.value("SELECT host(inet_client_addr())")
+
+    usual(5, 0.2)
+    with window(cluster) as spike:
+        *visits, _ = together(*[visit] * 4, partial(usual, 20, 1.5))
+    with window(cluster, after=spike):
+        usual(10, 0.5)
+    waited, host = sum(millis for millis, _ in visits), visits[0][1]
+
+    for _running in running_then_stopped(cluster):
+        (when,) = follow(cluster, "A spike that is over")
+        peak = max(when.rows, key=lambda row: row["active_sessions"])
+        assert peak["application_name"] == "nightly"
+        assert spike.since < moment(peak["at"]) <= spike.until
+        assert re.search(r"^from +active +nightly ", when.table, re.MULTILINE)
+
+        (who,) = follow(cluster, "A spike that is over", 1, **spike.variables)
+        first = who.rows[0]
+        assert (first["usename"], first["application_name"], first["client_addr"]) == (
+            "analyst",
+            "nightly",
+            host,
+        )
+        assert first["query"].startswith("UPDATE stock SET n = n +")
+        assert 16 * 100 < first["total_ms"] <= waited
+        assert first["total_ms"] == pytest.approx(waited, rel=0.2)
+        assert re.search(rf"X+t+ +analyst +nightly +{host} +{first['queryid']} +UPDATE stock", who.table)
+
+
+def test_a_query_that_got_slower_shows_since_when_and_which_of_three_reasons(make_cluster):
+    cluster = make_cluster(capture="stats")
+    # Each is the executions, the waits in one and the seconds of a wait: before, and after.
+    plans = {
+        "more_executions": [(4, 1, 0.06), (20, 1, 0.06)],
+        "more_waits": [(5, 1, 0.06), (5, 5, 0.06)],
+        "longer_waits": [(5, 1, 0.06), (5, 1, 0.3)],
+    }
+    sessions = {name: cluster.connect() for name in plans}
+    for name in plans:
+        cluster.execute(f"CREATE VIEW {name} AS SELECT generate_series(1, 5) AS n")
+
+    def work(name, side):
+        executions, waits, seconds = plans[name][side]
+        repeat(sessions[name], f"SELECT pg_sleep({seconds}) FROM {name} WHERE n <= {waits}", executions, 1.5)
+
+    with window(cluster) as before:
+        together(*(partial(work, name, 0) for name in plans))
+    with window(cluster, after=before) as after:
+        together(*(partial(work, name, 1) for name in plans))
+
+    for _running in running_then_stopped(cluster):
+        (why,) = follow(cluster, "A query that got slower", 1, **after.variables)
+        sleeps = {row["query"].split()[3]: row for row in why.rows if row["wait_event"] == "PgSleep"}
+        assert sleeps.keys() == plans.keys()
+        for name, row in sleeps.items():
+            assert max(plans, key=row.get) == name, row
+            assert sum(row[part] for part in plans) == pytest.approx(row["change"])
+            assert row["execution_rate_after"] * after.seconds == pytest.approx(plans[name][1][0], rel=0.2)
+        assert re.search(r"FROM more_waits.*\n(.*\n){2,3} +1\.00 → 5\.00 waits a run\n", why.table)
+
+        (when,) = follow(cluster, "A query that got slower", QUERYID=sleeps["longer_waits"]["queryid"])
+        slow = [row for row in when.rows if row["wait_event"] == "PgSleep" and row["active_sessions"] > 0.5]
+        assert after.since < moment(slow[0]["at"]) <= after.until
+
+
+@pytest.mark.parametrize("ending", ["fast", pytest.param("immediate", marks=pytest.mark.one_server)])
+def test_last_nights_load_queries_and_blockers_outlast_a_restart(make_cluster, ending):
+    cluster = make_cluster(capture="stats", blockers_after="20ms")
+    cluster.execute("CREATE ROLE ann SUPERUSER LOGIN; CREATE TABLE orders (id int)")
+    holder = cluster.connect(user="ann", application_name="forgotten")
+    waiter = cluster.connect(application_name="migration")
+    with window(cluster) as night:
+        holder.execute("BEGIN; SELECT count(*) FROM orders")
+        start, altering = time.monotonic(), waiter.start("ALTER TABLE orders ALTER id SET DEFAULT 1")
+        wait_until(lambda: cluster.rows("SELECT 1 FROM waitscope_blockers WHERE duration_ms > 700"))
+        holder.execute("COMMIT")
+        altering.result()
+        waited = 1000 * (time.monotonic() - start)
+    cluster.restart(ending)
+    with window(cluster):
+        cluster.connect(application_name="morning").execute("SELECT pg_sleep(0.1)")
+
+    for _running in running_then_stopped(cluster):
+        load, queries, blockers = follow(cluster, "Last night, before a restart", **night.variables)
+        first = load.rows[0]
+        assert (first["wait_event"], first["application_name"]) == ("relation", "migration")
+        assert 700 < first["total_ms"] <= waited
+        assert "morning" not in load.table
+
+        first = queries.rows[0]
+        assert first["query"].startswith("ALTER TABLE orders")
+        assert (first["usename"], first["datname"], first["executions"]) == ("postgres", "postgres", 1)
+        assert 700 < first["max_ms"] <= waited
+        assert "pg_sleep" not in queries.table
+
+        (edge,) = blockers.rows
+        assert (edge["pid"], edge["blocker_pid"], edge["blocker_usename"]) == (waiter.pid, holder.pid, "ann")
+        assert f"pid {holder.pid} (forgotten), idle in transaction" in blockers.table
+
+
+def test_a_spill_names_its_query_and_a_checkpoint_and_a_vacuum_their_process(make_cluster):
+    cluster = make_cluster(capture="stats", autovacuum_naptime=1, fsync="on")
+    session = cluster.connect(options="-c work_mem=64kB")
+    cluster.execute(
+        "CREATE TABLE events WITH (autovacuum_enabled = off) AS SELECT generate_series(1, 30000) AS n"
+    )
+    vacuums = "SELECT autovacuum_count FROM pg_stat_user_tables WHERE relname = 'events'"
+    with window(cluster) as busy:
+        session.execute("SELECT count(*) FROM (SELECT n FROM events ORDER BY -n) AS sorted")
+        session.execute("DELETE FROM events; ALTER TABLE events RESET (autovacuum_enabled)")
+        session.execute("CHECKPOINT")
+        session.close()
+        wait_until(lambda: cluster.value(vacuums), "the table to be vacuumed")
+
+    for _running in running_then_stopped(cluster):
+        (processes,) = follow(cluster, "A spill, a checkpoint or a vacuum", **busy.variables)
+        found = {
+            (row["backend_type"], row["wait_event"].lower()) for row in processes.rows if row["total_ms"]
+        }
+        assert {("client backend", "buffilewrite"), ("checkpointer", "datafilewrite")} <= found
+        assert {("checkpointer", "datafilesync"), ("autovacuum worker", "cpu*")} <= found
+        assert re.search(r"autovacuum worker +CPU\*", processes.table)
+
+        (spills,) = follow(cluster, "A spill, a checkpoint or a vacuum", 1, **busy.variables)
+        assert [row["query"] for row in spills.rows] == [
+            "SELECT count(*) FROM (SELECT n FROM events ORDER BY -n) AS sorted"
+        ]
+        assert spills.rows[0]["calls"] > 10
+        assert "ORDER BY -n" in spills.table
