@@ -10,20 +10,20 @@ use crate::model::{EventName, Level, Outcome};
 use crate::writer::Writer;
 
 /// Starts a query whose text is its id, as a letter.
-fn start(writer: &mut Writer, query: char) {
+pub fn start(writer: &mut Writer, query: char) {
     if !writer.identify(QueryKey { queryid: query.into(), ..QueryKey::default() }, true) {
         writer.add_query(Some(&StatementText::new(&[query as u8])));
     }
 }
 
-fn execute(writer: &mut Writer, query: char, nanos: u64) {
+pub fn execute(writer: &mut Writer, query: char, nanos: u64) {
     start(writer, query);
     wait(writer, READ, nanos);
     writer.end_execution(Outcome::Ok);
 }
 
 /// Each row as its id, its text in brackets, and the time that it waited. `*` is the row for the others.
-fn rows(reader: &Reader) -> String {
+pub fn rows(reader: &Reader) -> String {
     let rows = reader.queries().unwrap().into_iter().map(|query| {
         let waited: u64 = query.waits.iter().map(|wait| wait.total.0).sum();
         match query.queryid {

@@ -81,7 +81,7 @@ fn a_cursor_gives_each_wait_once_with_its_execution_whether_or_not_it_is_in_the_
     let (first, second, third) = ((1, 1), (1, 2), (2, 4));
     let states = [vec![first], vec![first, second], vec![first, second, third]].map(|waits| (0, waits));
     check(Bound::leaps(3), &states, || {
-        let reader = segment(Room { slots: 1, places: 8, queries: 1 });
+        let reader = segment(Room { slots: 1, places: 8, queries: 1, ..Room::default() });
         let mut writer = open(&reader, Level::Trace).unwrap();
         let mut cursor = Cursor::open(reader.0.clone(), writer.claim().id).unwrap();
         writer.begin_execution();

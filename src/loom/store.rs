@@ -5,11 +5,14 @@ use std::fs::File;
 use std::path::Path;
 
 use crate::format::header::{Creation, Header};
+use crate::format::journal::LINE_WORDS;
+use crate::format::lane::Lanes;
 use crate::format::published::Published;
 use crate::format::ring::Place;
 use crate::format::slot::{Body, Slot};
 use crate::format::stamped::Stamped;
 use crate::format::tables::*;
+use crate::sync::Word;
 use crate::{Error, Result};
 
 const NO_FILES: Error = Error::InvalidArgument("a model has no files");
@@ -21,18 +24,23 @@ pub struct Room {
     /// The places in its one ring.
     pub places: usize,
     pub queries: usize,
+    pub journal_lines: usize,
 }
 
 pub struct Store {
     header: Box<Header>,
     tables: [Vec<Box<dyn Any + Send + Sync>>; Table::ALL.len()],
+    tails: [Vec<Box<dyn Any + Send + Sync>>; Table::ALL.len()],
     ring: Vec<Place>,
+    journal: Vec<Word>,
 }
 
 impl Store {
     pub fn new(room: Room) -> Self {
         let ring = (0..room.places).map(|_| Place::default()).collect();
-        let mut store = Self { header: Box::default(), tables: Default::default(), ring };
+        let journal = (0..room.journal_lines * LINE_WORDS).map(|_| Word::default()).collect();
+        let (header, tables, tails) = Default::default();
+        let mut store = Self { header, tables, tails, ring, journal };
         store.add::<Slot>(room.slots);
         store.add::<Body>(room.slots);
         store.add::<RingOwner>(room.places.min(1));
@@ -47,7 +55,15 @@ impl Store {
         store.add::<QueryBucket>(4);
         store.add::<Published<FoldedQueries>>(1);
         store.add::<Stamped<Anchor>>(1);
+        store.add_tails::<Lanes>();
+        store.add_tails::<SharedLatency>();
+        store.add_tails::<FoldedLatencies>();
         store
+    }
+
+    fn add_tails<T: Tail + Default + Send + 'static>(&mut self) {
+        let rows = self.capacity(T::TABLE);
+        self.tails[T::TABLE as usize].resize_with(rows, || Box::new(T::default()));
     }
 
     fn add<T: Row + Default + Send + 'static>(&mut self, rows: usize) {
@@ -71,6 +87,15 @@ impl Store {
         self.tables[T::TABLE as usize].get(index).map(|row| unsafe { &*(&raw const **row).cast() })
     }
 
+    pub fn tail<T: Tail>(&self, index: usize) -> Option<&T> {
+        // SAFETY: as for a row.
+        self.tails[T::TABLE as usize].get(index).map(|tail| unsafe { &*(&raw const **tail).cast() })
+    }
+
+    pub fn journal(&self) -> Option<&[Word]> {
+        Some(&self.journal)
+    }
+
     pub fn has_row(&self, table: Table, index: usize) -> bool {
         index < self.capacity(table)
     }
@@ -88,7 +113,7 @@ impl Store {
     }
 
     pub fn stride(&self, table: Table) -> u64 {
-        table.row_layout().size() as u64
+        table.stride()
     }
 
     pub fn bytes(&self) -> u64 {

@@ -114,6 +114,8 @@ impl Segment {
                 }
             }
         }
+        // LANE: a copy that has any of a later query is not found with its row, which by then has all of it.
+        before_recheck();
         shares.sort_unstable_by_key(|share| share.serial);
         Ok(shares)
     }
