@@ -229,6 +229,14 @@ process_execute(UTILITY_PARAMETERS)
 	PG_END_TRY();
 }
 
+static bool
+sets_application_name(const Node *statement)
+{
+	const char *name = IsA(statement, VariableSetStmt) ? ((const VariableSetStmt *) statement)->name : NULL;
+
+	return name != NULL && pg_strcasecmp(name, "application_name") == 0;
+}
+
 static void
 process_utility(UTILITY_PARAMETERS)
 {
@@ -252,8 +260,13 @@ process_utility(UTILITY_PARAMETERS)
 		name_statement(pstmt->queryId, source, location, length);
 	if (is_top_level(pstmt->queryId))
 	{
+		bool		renames = sets_application_name(pstmt->utilityStmt);
+
 		waitscope_statement_run();
 		previous_process_utility(UTILITY_ARGUMENTS);
+		/* The client is told only after the last statement of its message. */
+		if (renames)
+			ws_identity_refresh();
 		if (GetUserId() != ws_statement->userid)
 			follow_role(source, location, length);
 	}

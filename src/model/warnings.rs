@@ -63,6 +63,7 @@ pub enum Kind {
     ClockDistrusted,
     HistoryShortened,
     HistoryGaps,
+    HistoryOverrun,
     HistoryNotSaved,
     BlockerLookupsFailing,
     QueryIdsOff,
@@ -86,6 +87,7 @@ named!(Kind {
     ClockDistrusted => "clock_distrusted",
     HistoryShortened => "history_shortened",
     HistoryGaps => "history_gaps",
+    HistoryOverrun => "history_overrun",
     HistoryNotSaved => "history_not_saved",
     BlockerLookupsFailing => "blocker_lookups_failing",
     QueryIdsOff => "query_ids_off",
@@ -152,6 +154,12 @@ impl Kind {
                 &[History],
                 "The history leaves out times when the background worker was not running, as during a crash \
                  restart. Do not take a gap for a quiet server; the server's log may say what happened.",
+            ),
+            Self::HistoryOverrun => (
+                &[History],
+                "Statements came faster than the worker could take note of them, so in those seconds some of the \
+                 load is under <other>. Its sums by event are whole. Raise waitscope.max_memory, up to 256MB, \
+                 or find what held the worker up.",
             ),
             Self::HistoryNotSaved => (
                 &[History, Blockers],

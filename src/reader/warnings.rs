@@ -72,6 +72,7 @@ impl Check<'_> {
                 (gaps != 0).then(|| kind.warning(gaps, None))
             }
             Kind::HistoryGaps => counted_later(LaterCounter::HistoryLapses),
+            Kind::HistoryOverrun => counted_later(LaterCounter::JournalOverruns),
             Kind::HistoryNotSaved => self.history_not_saved(),
             Kind::BlockerLookupsFailing => counted_later(LaterCounter::LookupOutages),
             Kind::QueryIdsOff => standing(self.property(Property::QueryIds).as_deref() == Some("off")),

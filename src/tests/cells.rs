@@ -6,7 +6,6 @@ use super::*;
 use crate::format::lane::LONG;
 use crate::history::model::{Batch, Cell, ExecutionName, Work};
 use crate::load::collector::Collector;
-use crate::model::LaterCounter;
 use crate::units::Timestamp;
 
 /// Whose some time was.
@@ -302,7 +301,7 @@ fn what_an_overrun_journal_has_lost_is_other_and_all_of_it_is_there() {
     (0..2000).for_each(|number| execute(&mut survivor, 1 + number % 50, &[READ]));
     survivor.begin(CLIENT);
     let cells = watched.collect();
-    assert_eq!(watched.host.segment.later_counter(LaterCounter::JournalOverruns).get(), 1);
+    assert!(watched.host.reader.warnings().unwrap().iter().any(|it| &*it.kind == "history_overrun"));
     let of = |wanted| {
         watched.host.totals().into_iter().find(|it| event_of(&it.event) == wanted).unwrap().stats.total
     };
@@ -347,4 +346,20 @@ fn an_application_name_for_each_request_floods_nothing_and_takes_no_other_name_a
     assert!(names.origins.len() < 10_000);
     let backend_type = |cell: &Cell| names.origins[cell.origin as usize].backend_type.as_deref();
     assert!(intervals[0].cells.iter().all(|cell| backend_type(cell) == Some("client backend")));
+}
+
+#[test]
+fn five_hundred_queries_of_twenty_applications_in_one_interval_each_have_their_cell() {
+    let mut watched = Watched::new(small());
+    let mut writers: Vec<_> = (0..20).map(|_| watched.host.open(Level::Stats)).collect();
+    for (application, writer) in writers.iter_mut().enumerate() {
+        rename(writer, &format!("application {application}"));
+        (1..=500).for_each(|queryid| execute(writer, queryid, &[READ]));
+        watched.collector.drain(&watched.host.segment);
+    }
+    let cells = waits_of(watched.all());
+    let is_whole = |(key, sum): (&(For, Option<String>, _), &(u64, _))| {
+        matches!(key, (For::Query(_), Some(_), _)) && sum.0 == 1
+    };
+    assert_eq!((cells.len(), cells.iter().all(is_whole)), (20 * 500, true));
 }
