@@ -72,6 +72,7 @@ static void writer_is_refused(void *handle) {
 
 static void reader_is_refused(void *handle) {
     REFUSED(waitscope_cursor_open(handle, 1, out));
+    REFUSED(waitscope_history_open(handle, out));
     REFUSED(waitscope_reader_close(handle));
     REFUSED(waitscope_reader_time(handle, 1, out));
     REFUSED(waitscope_rows_open(handle, WAITSCOPE_VIEW_INFO, 0, out));
@@ -81,7 +82,10 @@ static void rows_are_refused(void *handle) {
     REFUSED(waitscope_rows_close(handle));
     REFUSED(waitscope_rows_column_name(handle, 0, out));
     REFUSED(waitscope_rows_find_column(handle, "clock", out));
+    REFUSED(waitscope_rows_coverage(handle, &(waitscope_coverage){.size = sizeof(waitscope_coverage)}));
+    REFUSED(waitscope_rows_gap(handle, 0, out, out));
     REFUSED(waitscope_rows_next(handle));
+    REFUSED(waitscope_rows_try_next(handle));
     REFUSED(waitscope_rows_value(handle, 0, out));
 }
 
@@ -98,19 +102,35 @@ static void monitor_is_refused(void *handle) {
     REFUSED(waitscope_monitor_tick(handle, -1, out));
 }
 
-enum type { SEGMENT, WRITER, READER, ROWS, CURSOR, MONITOR, TYPES };
+static void history_is_refused(void *handle) {
+    REFUSED(waitscope_history_ask(handle, WAITSCOPE_VIEW_LOAD, NULL, out));
+    REFUSED(waitscope_history_close(handle));
+}
+
+static void question_is_refused(void *handle) {
+    REFUSED(waitscope_question_close(handle));
+    REFUSED(waitscope_question_filter(handle, "user", "alice"));
+    REFUSED(waitscope_question_group_by(handle, "user"));
+    REFUSED(waitscope_question_only_roles(handle, NULL, 0));
+    REFUSED(waitscope_question_set_step(handle, SECOND, 0));
+}
+
+enum type { SEGMENT, WRITER, READER, ROWS, CURSOR, MONITOR, HISTORY, QUESTION, TYPES };
 
 static void (*const is_refused[TYPES])(void *) = {
     segment_is_refused, writer_is_refused, reader_is_refused,
     rows_are_refused,   cursor_is_refused, monitor_is_refused,
+    history_is_refused, question_is_refused,
 };
 
 static waitscope_writer *writer;
 static waitscope_rows *rows;
 static waitscope_cursor *cursor;
 static waitscope_monitor *monitor;
+static waitscope_history *history;
+static waitscope_question *question;
 
-#define HANDLES {segment, writer, reader, rows, cursor, monitor}
+#define HANDLES {segment, writer, reader, rows, cursor, monitor, history, question}
 
 static void open_one_of_each(void) {
     CREATE_SEGMENT();
@@ -118,12 +138,16 @@ static void open_one_of_each(void) {
     rows = open_rows(FROM(INFO));
     OK(waitscope_cursor_open(reader, session_of(writer), &cursor));
     OK(waitscope_monitor_open(segment, &monitor));
+    OK(waitscope_history_open(reader, &history));
+    OK(waitscope_question_open(0, 1, &question));
 }
 
 /* That each of them can still be closed shows that nothing has touched it. */
 static void close_one_of_each(void) {
     check_nothing_was_written();
     CHECK_EQUAL(total_calls(), 0);
+    OK(waitscope_question_close(question));
+    OK(waitscope_history_close(history));
     OK(waitscope_monitor_close(monitor));
     OK(waitscope_cursor_close(cursor));
     OK(waitscope_rows_close(rows));
@@ -213,6 +237,13 @@ static void null_pointers_are_refused(void) {
     INVALID(waitscope_execution_take_slow(writer, 1, out, NULL));
     INVALID(waitscope_hooks_install(&hook, NULL));
     INVALID(waitscope_hooks_install(NULL, &hook));
+    INVALID(waitscope_history_ask(history, WAITSCOPE_VIEW_LOAD, question, NULL));
+    INVALID(waitscope_history_open(reader, NULL));
+    INVALID(waitscope_history_open_data_directory(NULL, out));
+    INVALID(waitscope_history_open_folder(NULL, out));
+    INVALID(waitscope_question_group_by(question, NULL));
+    INVALID(waitscope_question_only_roles(question, NULL, 1));
+    INVALID(waitscope_question_open(0, 1, NULL));
     INVALID(waitscope_monitor_next_waiter(monitor, NULL));
     INVALID(waitscope_monitor_open(segment, NULL));
     INVALID(waitscope_monitor_report(monitor, NULL, NULL, 1));

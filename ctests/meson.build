@@ -16,6 +16,7 @@ programs = host_machine.cpu_family() == 'x86_64' ? {'every_step': stepper, 'lend
 programs += {
   'arguments': [],
   'clocks': fake_clock,
+  'history': fake_clock,
   'hooks': [],
   'memory': fake_clock,
   'owners': [],

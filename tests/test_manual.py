@@ -8,6 +8,8 @@ from harness import CHECKOUT, run, wait_until
 
 pytestmark = pytest.mark.one_server
 
+SQL_PAGES = ("docs/sql.md", "docs/windows.md")
+
 
 def blocks(page, language, heading=None):
     text = (CHECKOUT / page).read_text()
@@ -46,7 +48,8 @@ def block(cluster):
 def test_each_sql_example_returns_rows(cluster):
     cluster.connect().execute("INSERT INTO orders VALUES (1)")
     block(cluster)
-    for example in blocks("docs/sql.md", "sql") + blocks("README.md", "sql"):
+    wait_until(lambda: cluster.rows("SELECT FROM waitscope_load() WHERE wait_event = 'relation'"))
+    for example in (each for page in (*SQL_PAGES, "README.md") for each in blocks(page, "sql")):
         assert cluster.psql(input=example.replace("CREATE EXTENSION waitscope;", "")), example
 
 
@@ -58,7 +61,7 @@ def test_the_sql_page_names_every_setting_object_and_column(cluster):
            UNION SELECT unnest(ARRAY[table_name, column_name]::text[]) FROM information_schema.columns
                  WHERE table_schema = 'public' AND table_name <> 'orders'"""
     )
-    page = (CHECKOUT / "docs/sql.md").read_text()
+    page = "".join((CHECKOUT / page).read_text() for page in SQL_PAGES)
     assert len(names) > 100
     names = [re.sub(r"(?<=waitscope_)read_|_1_1$", "", name) for name in names]
     assert [name for name in names if not re.search(rf"[` ]{re.escape(name)}\b", page)] == []

@@ -59,7 +59,10 @@ def test_each_sql_object_has_the_declared_columns_and_types(views, cluster):
 
 
 def test_the_manual_lists_exactly_the_declared_columns(views):
-    page = (CHECKOUT / "docs/sql.md").read_text().split("\n## Views\n")[1].split("\n## ")[0]
+    page = "".join(
+        (CHECKOUT / "docs" / name).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+        for name, heading in [("sql.md", "Views"), ("windows.md", "Functions")]
+    )
     covered = []
     for section in page.split("\n### ")[1:]:
         for table in re.findall(r"(?:^\|.*\n)+", section, re.M):
