@@ -21,7 +21,7 @@ static void run(waitscope_writer *writer, uint32_t role, uint32_t event, int64_t
     advance_clocks(10 * MS);
     waitscope_writer_begin(writer, event);
     advance_clocks(wait_ns);
-    waitscope_writer_end(writer, event);
+    waitscope_writer_end(writer);
     OK(waitscope_execution_end(writer, outcome));
 }
 
@@ -40,7 +40,7 @@ static waitscope_writer *connect_as(uint32_t role, const char *application) {
 static void make_history(void) {
     freeze_clocks();
     advance_clocks(SECOND - wall_clock() % SECOND);
-    CREATE_SEGMENT(.history_seconds = 600);
+    CREATE_SEGMENT(.history_seconds = 600, .flags = WAITSCOPE_SEGMENT_MONOTONIC_CLOCK);
     OK(waitscope_monitor_open(segment, &monitor));
     waitscope_writer *api = connect_as(API, "api"), *batch = connect_as(BATCH, "batch");
     start = wall_clock();
@@ -122,7 +122,7 @@ static void only_the_given_roles_are_summed(void) {
         OK(waitscope_question_only_roles(question, (uint32_t[]){BATCH, API}, count));
         ask(WAITSCOPE_VIEW_LOAD);
         OK(waitscope_rows_next(rows));
-        CHECK_EQUAL(number_of(rows, "total_ms"), 4 * MS * (int64_t[]){0, 310, 420}[count]);
+        CHECK_EQUAL(number_of(rows, "total_ms"), 4 * MS * ((int64_t[]){0, 310, 420})[count]);
     }
 }
 

@@ -25,6 +25,7 @@ VIEWS = {
     "history": 8,
     "blockers": 9,
     "warnings": 10,
+    "queries": 14,
 }
 WINDOW_VIEWS = {"load": 11, "queries_between": 12, "waits_between": 13}
 

@@ -94,6 +94,11 @@
 #define WAITSCOPE_VIEW_WAITS_BETWEEN 13
 
 /**
+ * `waitscope_queries`.
+ */
+#define WAITSCOPE_VIEW_QUERIES 14
+
+/**
  * A finished wait.
  */
 #define WAITSCOPE_RECORD_WAIT 0

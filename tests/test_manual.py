@@ -48,7 +48,7 @@ def block(cluster):
 def test_each_sql_example_returns_rows(cluster):
     cluster.connect().execute("INSERT INTO orders VALUES (1)")
     block(cluster)
-    wait_until(lambda: cluster.rows("SELECT FROM waitscope_load() WHERE wait_event = 'relation'"))
+    wait_until(lambda: cluster.rows("SELECT 1 FROM waitscope_load() WHERE wait_event = 'relation'"))
     for example in (each for page in (*SQL_PAGES, "README.md") for each in blocks(page, "sql")):
         assert cluster.psql(input=example.replace("CREATE EXTENSION waitscope;", "")), example
 

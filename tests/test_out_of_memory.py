@@ -18,7 +18,7 @@ def test_reading_a_view_without_memory_is_an_error_not_a_crash(make_cluster):
     cluster = make_cluster(capture="trace", ring_size="8kB")
     cluster.pgbench("-C", "-t", 400, script="SELECT pg_sleep(0.0001), count(*) FROM pg_proc WHERE oid = 1")
     views = ["sessions", "session_waits", "waits", "query_waits", "history", "blockers", "info"]
-    views += ["load(group_by => '{session,query}')", "queries_between()", "waits_between()"]
+    views += ["queries", "load(group_by => '{session,query}')", "queries_between()", "waits_between()"]
     outcomes = set()
     for kilobytes in [0, 64, 256, 1024, *range(2000, 6000, 500), 65536]:
         with cluster.connect() as session:

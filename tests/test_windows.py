@@ -22,9 +22,9 @@ SLEEP, FAILING = "SELECT pg_sleep(?), ? AS secret", "SELECT ? / length(pg_sleep(
 
 def edge(cluster):
     """Waits until history holds all that has happened, and returns a whole second after that and before now."""
-    moment = cluster.value("SELECT date_trunc('second', clock_timestamp()) + '1 s'")
-    wait_until(lambda: cluster.rows("SELECT FROM waitscope_load(%s, group_by => '{}') WHERE at > %s", moment, moment))
-    return cluster.value("SELECT date_trunc('second', max(at)) FROM waitscope_load(%s, group_by => '{}')", moment)
+    start = cluster.value("SELECT clock_timestamp()")
+    sql = "SELECT date_trunc('second', at) FROM waitscope_load(%s, group_by => '{}')"
+    return wait_until(lambda: [at for at in cluster.column(sql, start) if at > start], "a second of history")[0]
 
 
 @pytest.fixture(scope="module")
@@ -137,6 +137,17 @@ def test_a_querys_figures_are_those_of_pg_stat_statements(cluster, past):
     # No histogram is kept by application, and the query's own must not stand in.
     narrowed = queries(cluster, past, application="api")[SLEEP]
     assert (narrowed["executions"], narrowed["p50_ms"], narrowed["max_ms"]) == (20, None, None)
+
+
+def test_the_totals_since_a_reset_hold_what_lies_outside_the_window_too(cluster, connect, past):
+    sql = "SELECT * FROM waitscope_queries WHERE query = %s"
+    ever, then = cluster.row(sql, SLEEP), queries(cluster, past)[SLEEP]
+    assert (ever["datname"], ever["usename"], ever["executions"], ever["errors"]) == ("postgres", "alice", 21, 0)
+    assert ever["max_ms"] >= 400 and ever["p99_ms"] >= 400 * 0.875
+    assert then["total_ms"] + 400 <= ever["total_ms"] <= then["total_ms"] + ever["max_ms"] + 0.5
+    assert cluster.row(sql, FAILING)["errors"] == 3
+    seen = [len(connect(user=role).rows(sql, SLEEP)) for role in ("heir", "watcher", "bob", "no_heir")]
+    assert seen == [1, 1, 0, 0]
 
 
 def test_waits_are_the_windows_and_not_the_totals(cluster, past):

@@ -64,6 +64,17 @@ COMMENT ON FUNCTION waitscope_read_warnings IS 'The rows of waitscope_warnings.'
 COMMENT ON VIEW waitscope_warnings IS 'Each way in which the figures are incomplete, and what to do. Ordinarily empty.';
 GRANT SELECT ON waitscope_warnings TO PUBLIC;
 
+CREATE FUNCTION waitscope_read_queries(
+    OUT dbid oid, OUT datname text, OUT userid oid, OUT usename text, OUT queryid int8, OUT query text,
+    OUT executions int8, OUT errors int8, OUT total_ms float8, OUT wait_ms float8, OUT on_cpu_ms float8,
+    OUT run_queue_ms float8, OUT p50_ms float8, OUT p95_ms float8, OUT p99_ms float8, OUT max_ms float8,
+    OUT worker bool, OUT other bool)
+RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_queries_1_1' LANGUAGE C PARALLEL RESTRICTED;
+CREATE VIEW waitscope_queries AS SELECT * FROM waitscope_read_queries();
+COMMENT ON FUNCTION waitscope_read_queries IS 'The rows of waitscope_queries.';
+COMMENT ON VIEW waitscope_queries IS 'Each query''s executions, errors, time and latency since the last reset.';
+GRANT SELECT ON waitscope_queries TO PUBLIC;
+
 -- A window ends at the start of the statement, not of the transaction, so that asking again shows what is new.
 
 CREATE FUNCTION waitscope_load(

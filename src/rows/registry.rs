@@ -6,7 +6,7 @@ use super::queries::QueryWaits;
 use super::stream::{Answered, Listed, Stream};
 use super::waits::{ClusterWaits, SessionWaits, WindowWaits};
 use super::windows::WindowQuery;
-use crate::history::{Question, Store};
+use crate::history::{QueryTotals, Question, Store};
 use crate::model::{Executions, Session};
 use crate::reader::{Overview, Reader};
 use crate::units::SessionId;
@@ -38,6 +38,8 @@ pub const WAITSCOPE_VIEW_LOAD: u32 = 11;
 pub const WAITSCOPE_VIEW_QUERIES_BETWEEN: u32 = 12;
 /// `waitscope_waits_between`, likewise. It can be filtered by `type`, `event` and `backend_type` only.
 pub const WAITSCOPE_VIEW_WAITS_BETWEEN: u32 = 13;
+/// `waitscope_queries`.
+pub const WAITSCOPE_VIEW_QUERIES: u32 = 14;
 
 /// The view with this number.
 pub(crate) fn view(number: u32) -> Result<View> {
@@ -79,6 +81,9 @@ pub(crate) fn view(number: u32) -> Result<View> {
         }),
         WAITSCOPE_VIEW_WAITS_BETWEEN => View::of_window("waits_between", |store, question| {
             Ok(Answered::new(undivided(question)?.waits(store)?, |totals| WindowWaits::of(&totals).collect()))
+        }),
+        WAITSCOPE_VIEW_QUERIES => View::new("queries", |reader, _| {
+            Ok(all(reader.query_details()?.into_iter().map(QueryTotals::from)))
         }),
         _ => return Err(Error::InvalidArgument("the view is no WAITSCOPE_VIEW_ constant")),
     })

@@ -61,15 +61,10 @@ impl Source {
     }
 
     pub fn query_totals(&self) -> Result<Vec<QueryTotals>> {
-        if let Self::Saved(saved) = self {
-            return Ok(saved.queries.clone());
-        }
-        let totals = |query| {
-            let mut totals = QueryTotals::default();
-            totals.query = query;
-            totals
-        };
-        Ok(self.queries()?.into_iter().map(totals).collect())
+        Ok(match self {
+            Self::Saved(saved) => saved.queries.clone(),
+            Self::Segment(reader) => reader.query_details()?.into_iter().map(QueryTotals::from).collect(),
+        })
     }
 
     /// Completes an overview that it has just given.

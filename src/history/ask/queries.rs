@@ -23,7 +23,7 @@ use crate::history::Store;
 use crate::history::model::{Cell, Interval, Names, OTHER, Origin, Work};
 use crate::history::read::scan::{Latencies, Wanted};
 use crate::load::QueryKey;
-use crate::model::{EventName, Query, QueryWait, Text};
+use crate::model::{EventName, Query, QueryDetails, QueryWait, Text};
 use crate::units::Nanos;
 
 const MAX_GROUPS: usize = 100_000;
@@ -54,6 +54,13 @@ pub struct QueryTotals {
     pub period: Option<Period>,
     /// What `latency` covers: the period, or the whole minutes around it.
     pub latency_window: Option<Window>,
+}
+
+/// The totals since the last reset.
+impl From<QueryDetails> for QueryTotals {
+    fn from(QueryDetails { query, datname, usename, latency, errors }: QueryDetails) -> Self {
+        Self { query, datname, usename, errors, latency: latency.map(Box::new), ..Self::default() }
+    }
 }
 
 impl Question {
