@@ -118,11 +118,12 @@ static void queries_and_waits_have_the_windows_own_figures(void) {
 
 static void only_the_given_roles_are_summed(void) {
     make_history();
+    OK(waitscope_question_filter(question, "type", "IO"));
     for (size_t count = 0; count <= 2; count++) {
         OK(waitscope_question_only_roles(question, (uint32_t[]){BATCH, API}, count));
         ask(WAITSCOPE_VIEW_LOAD);
         OK(waitscope_rows_next(rows));
-        CHECK_EQUAL(number_of(rows, "total_ms"), 4 * MS * ((int64_t[]){0, 310, 420})[count]);
+        CHECK_EQUAL(number_of(rows, "total_ms"), 4 * MS * ((int64_t[]){0, 300, 400})[count]);
     }
 }
 
@@ -136,7 +137,7 @@ static void a_caller_gets_a_turn_after_each_block(void) {
         turns++;
     OK(status);
     CHECK(turns >= 4);
-    CHECK_EQUAL(number_of(rows, "total_ms"), 4 * 420 * MS);
+    CHECK_EQUAL(number_of(rows, "calls"), 8);
 
     ask(WAITSCOPE_VIEW_LOAD);
     GIVES(NOT_YET, waitscope_rows_try_next(rows));

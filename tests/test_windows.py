@@ -13,18 +13,12 @@ from pytest import approx
 
 from emitting import EVENT, emit, with_emitter
 from harness import CHECKOUT, run, wait_until
+from staging import next_second
 
 LOAD = "SELECT * FROM waitscope_load(%s, %s, %s::text[], %s::interval, %s::jsonb)"
 DIMENSIONS = ["type", "event", "query", "database", "user", "application", "client", "backend_type", "session"]
 SECOND = timedelta(seconds=1)
 SLEEP, FAILING = "SELECT pg_sleep(?), ? AS secret", "SELECT ? / length(pg_sleep(?)::text)"
-
-
-def edge(cluster):
-    """Waits until history holds all that has happened, and returns a whole second after that and before now."""
-    start = cluster.value("SELECT clock_timestamp()")
-    sql = "SELECT date_trunc('second', at) FROM waitscope_load(%s, group_by => '{}')"
-    return wait_until(lambda: [at for at in cluster.column(sql, start) if at > start], "a second of history")[0]
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +40,7 @@ def past(module_cluster):
         emit(alice, 1000)
         alice.execute("SELECT pg_sleep(0.4), 1 AS secret")
         cluster.execute("SELECT pg_stat_statements_reset()")
-        since = edge(cluster)
+        since = next_second(cluster)
         emit(alice, 70, microseconds=100)
         for seconds in [0.005] * 19 + [0.15]:
             alice.execute(f"SELECT pg_sleep({seconds}), 1 AS secret")
@@ -56,9 +50,9 @@ def past(module_cluster):
                 with pytest.raises(psycopg.errors.DivisionByZero):
                     bob.execute("SELECT 1 / length(pg_sleep(0.01)::text)")
         theirs = cluster.row("SELECT * FROM pg_stat_statements WHERE query LIKE '%%AS secret'")
-        until = edge(cluster)
+        until = next_second(cluster)
         emit(alice, 2000)
-        edge(cluster)
+        next_second(cluster)
     return SimpleNamespace(window=(since, until), theirs=theirs, alice=alice.pid, bob=bob.pid)
 
 
@@ -262,7 +256,7 @@ def test_names_and_filters_cross_encodings(cluster, connect):
     session.execute('CREATE EXTENSION waitscope; CREATE ROLE "jürgen"; SET ROLE "jürgen"')
     session.execute('SELECT pg_sleep(0.01) AS "größe"; RESET ROLE')
     connect(client_encoding="UTF8").execute('SELECT pg_sleep(0.01), 1, 2 AS "имя"')
-    edge(cluster)
+    next_second(cluster)
     texts = "SELECT query FROM waitscope_load(group_by => '{query}', filter => %s)"
     assert 'SELECT pg_sleep(?) AS "größe"' in session.column(texts, '{"user": "jürgen"}')
     assert 'SELECT pg_sleep(?), ?, ? AS "???"' in session.column(texts, "{}")
@@ -272,10 +266,10 @@ def test_names_and_filters_cross_encodings(cluster, connect):
 
 @pytest.mark.one_server
 def test_a_filter_says_how_much_it_could_not_see_into(cluster, connect):
-    since, session, admin = edge(cluster), connect(user="bob"), connect()
+    since, session, admin = next_second(cluster), connect(user="bob"), connect()
     for number in range(1500):
         session.execute(f"SET application_name = 'request {number}'; SELECT emit(emitter_event())")
-    flood = SimpleNamespace(window=(since, edge(cluster)))
+    flood = SimpleNamespace(window=(since, next_second(cluster)))
     rows = load(cluster, flood, ["application"], event=EVENT)
     lost = [row for row in rows if row["other"]]
     assert total(rows, "calls") == 1500 and [row["application_name"] for row in lost] == ["<other>"]
@@ -288,9 +282,9 @@ def test_a_filter_says_how_much_it_could_not_see_into(cluster, connect):
 @pytest.mark.one_server
 def test_history_on_disk_answers_sql_and_c_alike_and_its_gaps_and_damage_are_told(make_cluster):
     cluster = with_emitter(make_cluster(capture="stats"))
-    edge(cluster)
+    next_second(cluster)
     emit(cluster.connect(application_name="api"), 25)
-    edge(cluster)
+    next_second(cluster)
     cluster.stop()
     for place in (cluster.datadir, cluster.datadir / "pg_stat_tmp/waitscope.history"):
         options = ["--by", "application", "--filter", "event", EVENT, "--library", cluster.server.product.library]
@@ -298,7 +292,7 @@ def test_history_on_disk_answers_sql_and_c_alike_and_its_gaps_and_damage_are_tol
         assert [json.loads(printed)[name] for name in ("application_name", "calls")] == ["api", 25]
 
     cluster.start()
-    edge(cluster)
+    next_second(cluster)
     session, calls = cluster.connect(), f"SELECT sum(calls) FROM waitscope_load() WHERE wait_event = '{EVENT}'"
     assert session.value(calls) == 25
     assert "history has gaps" in " ".join(session.notices) and "damaged" not in " ".join(session.notices)

@@ -44,13 +44,16 @@ utf8_of(const char *text, int length)
 	return pnstrdup(text, length);
 }
 
-/* The library counts nanoseconds, which reach from 1677 to 2262.  There is no history beyond. */
+/* The library counts nanoseconds, which reach some 260 years each way.  There is no history beyond. */
 static int64
 nanoseconds_of(TimestampTz time)
 {
-	const int64 limit = PG_INT64_MAX / 1000;
+	const int64 limit = PG_INT64_MAX / 1000 - WS_UNIX_TO_POSTGRES_USECS;
 
-	return (Max(-limit, Min(time, limit - WS_UNIX_TO_POSTGRES_USECS) + WS_UNIX_TO_POSTGRES_USECS)) * 1000;
+	/* Not with Max() around Min(), which GCC 12 miscompiles here with -O2 -fwrapv. */
+	if (time < -limit || time > limit)
+		time = time < 0 ? -limit : limit;
+	return (time + WS_UNIX_TO_POSTGRES_USECS) * 1000;
 }
 
 static TimestampTz
