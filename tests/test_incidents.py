@@ -1,6 +1,6 @@
 """Ordinary incidents, staged at `capture = stats`, left to end, and diagnosed with the lines of docs/recipes.md.
 
-Each is diagnosed twice: with the server running, and with it stopped.
+Each is diagnosed twice: with the server running, and with it stopped. While it runs, SQL must say the same.
 """
 
 import json
@@ -34,6 +34,10 @@ def follow(cluster, heading, block=0, **variables):
     return [answer(line) for line in recipe(heading)[block].splitlines()]
 
 
+def in_sql(cluster, call, period):
+    return cluster.rows(f"SELECT * FROM waitscope_{call}", period.since, period.until)
+
+
 def running_then_stopped(cluster):
     """Yields whether the server runs."""
     yield True
@@ -62,6 +66,10 @@ def test_a_spike_from_a_client_that_has_gone_names_its_query_role_application_an
     with window(cluster, after=spike):
         usual(10, 0.5)
     waited, host = sum(millis for millis, _ in visits), visits[0][1]
+
+    first = in_sql(cluster, "load(%s, %s, '{query,user,application,client}')", spike)[0]
+    assert (first["usename"], first["application_name"], first["client_addr"]) == ("analyst", "nightly", host)
+    assert first["query"].startswith("UPDATE stock") and 16 * 100 < first["total_ms"] <= waited
 
     for _running in running_then_stopped(cluster):
         (when,) = follow(cluster, "A spike that is over")
@@ -104,6 +112,21 @@ def test_a_query_that_got_slower_shows_since_when_and_which_of_three_reasons(mak
     with window(cluster, after=before) as after:
         together(*(partial(work, name, 1) for name in plans))
 
+    for side, period in enumerate((before, after)):
+        runs = {row["queryid"]: row["executions"] for row in in_sql(cluster, "queries_between(%s, %s)", period)}
+        rows = in_sql(cluster, """load(%s, %s, '{query}', filter => '{"event": "PgSleep"}')""", period)
+        found = {
+            row["query"].split()[3]: (runs[row["queryid"]], row["calls"], row["total_ms"] / row["calls"])
+            for row in rows
+        }
+        for name, plan in plans.items():
+            executions, waits, seconds = plan[side]
+            assert found[name][:2] == (executions, executions * waits)
+            assert 990 * seconds < found[name][2] < 3000 * seconds
+    steps = cluster.rows("SELECT * FROM waitscope_load(%s, %s, '{query}', '1 s')", before.since, after.until)
+    slower = [row for row in steps if "longer_waits" in (row["query"] or "") and row["active_sessions"] > 0.5]
+    assert after.since <= slower[0]["started_at"] < after.until
+
     for _running in running_then_stopped(cluster):
         (why,) = follow(cluster, "A query that got slower", 1, **after.variables)
         sleeps = {row["query"].split()[3]: row for row in why.rows if row["wait_event"] == "PgSleep"}
@@ -136,6 +159,13 @@ def test_last_nights_load_queries_and_blockers_outlast_a_restart(make_cluster, e
     with window(cluster):
         cluster.connect(application_name="morning").execute("SELECT pg_sleep(0.1)")
 
+    first = in_sql(cluster, "load(%s, %s, '{event,application}')", night)[0]
+    assert (first["wait_event"], first["application_name"]) == ("relation", "migration")
+    first = in_sql(cluster, "queries_between(%s, %s)", night)[0]
+    assert first["query"].startswith("ALTER TABLE orders") and 700 < first["max_ms"] <= waited
+    (locks,) = in_sql(cluster, "waits_between(%s, %s) WHERE wait_event = 'relation'", night)
+    assert locks["calls"] == 1 and 700 < locks["max_ms"] <= waited
+
     for _running in running_then_stopped(cluster):
         load, queries, blockers = follow(cluster, "Last night, before a restart", **night.variables)
         first = load.rows[0]
@@ -167,6 +197,12 @@ def test_a_spill_names_its_query_and_a_checkpoint_and_a_vacuum_their_process(mak
         session.execute("CHECKPOINT")
         session.close()
         wait_until(lambda: cluster.value(vacuums), "the table to be vacuumed")
+
+    rows = in_sql(cluster, "load(%s, %s, '{backend_type,event,query}')", busy)
+    found = {(row["backend_type"], row["wait_event"].lower(), row["in_statement"]): row for row in rows}
+    assert "ORDER BY -n" in found["client backend", "buffilewrite", True]["query"]
+    assert found["checkpointer", "datafilesync", False]["calls"] > 0
+    assert "autovacuum worker" in [row["backend_type"] for row in rows]
 
     for _running in running_then_stopped(cluster):
         (processes,) = follow(cluster, "A spill, a checkpoint or a vacuum", **busy.variables)

@@ -275,13 +275,14 @@ def test_a_filter_says_how_much_it_could_not_see_into(cluster, connect):
     assert total(rows, "calls") == 1500 and [row["application_name"] for row in lost] == ["<other>"]
     assert total(load(admin, flood, event=EVENT, application="api")) == 0
     assert f"could not see into another {total(lost):.3f} ms" in " ".join(admin.notices)
+    assert [(row["usename"], row["calls"]) for row in load(cluster, flood, ["user"], event=EVENT)] == [("bob", 1500)]
     stranger = connect(user="alice")
     assert total(load(stranger, flood, event=EVENT, application="api")) == 0 and stranger.notices == []
 
 
 @pytest.mark.one_server
 def test_history_on_disk_answers_sql_and_c_alike_and_its_gaps_and_damage_are_told(make_cluster):
-    cluster = with_emitter(make_cluster(capture="stats"))
+    cluster = with_emitter(make_cluster(capture="stats", fsync="off"))
     next_second(cluster)
     emit(cluster.connect(application_name="api"), 25)
     next_second(cluster)

@@ -138,6 +138,10 @@ filter_by(WsQuestion *question, const JsonbValue *key, const JsonbValue *value)
 							dimension),
 					 FILTER_HINT));
 		check_argument(waitscope_question_filter(question->handle, filter_value(key), text));
+		/* The names of roles and databases belong to no encoding, and are kept as the bytes that they are. */
+		if (each->type == jbvString && strncmp(text, each->val.string.val, each->val.string.len) != 0)
+			check_argument(waitscope_question_filter(question->handle, filter_value(key),
+													 pnstrdup(each->val.string.val, each->val.string.len)));
 	}
 }
 

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use crate::Error;
+use crate::history::model::Origin;
 
 /// One way to divide the load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -68,6 +69,10 @@ impl Dimension {
     /// Whether it says who did the work, which is not known of the small cells that keep only their query.
     pub(super) fn is_who(self) -> bool {
         !matches!(self, Self::Type | Self::Event | Self::Query)
+    }
+
+    pub(super) fn is_lost_by(self, origin: &Origin) -> bool {
+        self == Self::Application && origin.lost_application || self == Self::Client && origin.lost_client
     }
 
     pub(super) fn is_of_origin(self) -> bool {

@@ -137,8 +137,7 @@ impl Filter {
     }
 
     pub(super) fn asks_what_is_lost(&self, origin: &Origin) -> bool {
-        origin.lost_application && self.0.contains_key(&Dimension::Application)
-            || origin.lost_client && self.0.contains_key(&Dimension::Client)
+        self.dimensions().any(|it| it.is_lost_by(origin))
     }
 
     /// Whether a session passes the values for `session` and `pid`.

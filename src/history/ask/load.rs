@@ -125,7 +125,9 @@ impl Grouping for Question {
             let shown = || name.clone().filter(|it| !it.is_empty()).or_else(|| Some(oid?.to_string().into()));
             self.group_by.contains(&dimension).then(shown).flatten()
         };
-        self.may_show(origin.userid).then(|| Origin {
+        // One that has lost all that is asked of it belongs with those that have lost everything.
+        let has_some = self.groups_by(|it| it.is_of_origin() && !it.is_lost_by(origin));
+        (has_some && self.may_show(origin.userid)).then(|| Origin {
             backend_type: kept(Dimension::BackendType, &origin.backend_type, None),
             datname: kept(Dimension::Database, &origin.datname, origin.dbid),
             usename: kept(Dimension::User, &origin.usename, origin.userid),
@@ -176,9 +178,7 @@ impl Load {
             Dimension::Type | Dimension::Event => key.event == LOST,
             Dimension::Query => key.job == LOST,
             Dimension::Session => key.session == LOST,
-            Dimension::Application if origin.lost_application => true,
-            Dimension::Client if origin.lost_client => true,
-            _ => key.origin == LOST,
+            _ => key.origin == LOST || dimension.is_lost_by(&origin),
         };
         let lost = self.question.group_by.iter().copied().filter(is_lost).collect();
         let event = self.groups.events.get(key.event).map(|(event, ())| event);

@@ -204,6 +204,16 @@ fn work_with_no_query_is_not_other() {
 }
 
 #[test]
+fn a_lost_application_and_a_lost_origin_are_one_row_unless_more_tells_them_apart() {
+    let mut names = names();
+    names.origins[0] = Origin { application_name: None, lost_application: true, ..names.origins[0].clone() };
+    let cells = vec![cell(READ, 0, 1, 1), Cell { origin: OTHER, session: OTHER, ..cell(READ, 0, 1, 1) }];
+    let store = Made::default().add(Kind::Seconds, &names, interval(0, 1, cells)).store();
+    assert_eq!(load(&ask(&[Dimension::Application], &[]), &store).0.len(), 1);
+    assert_eq!(load(&ask(&[Dimension::Application, Dimension::User], &[]), &store).0.len(), 2);
+}
+
+#[test]
 fn events_are_matched_as_people_spell_them() {
     let passing = |key, value| -> Vec<_> {
         let filter = ask(&[], &[(key, value)]).filter;
