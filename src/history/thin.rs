@@ -97,7 +97,11 @@ impl Origins<'_> {
         ranked.sort_unstable();
         // Of a flood, keep only what stands out from it.
         let flood = ranked.get(4 * self.most).map_or(Nanos(0), |&(Reverse(time), _)| time + time + time);
-        let is_kept = |rank: usize, time: Nanos| time >= self.heavy || rank < self.most && time >= flood;
+        // What the others turn into needs room too, or the next round would take all from the smallest.
+        let used = self.list.items.iter().zip(&times).filter(|(_, time)| time.is_some());
+        let blurred: HashSet<_> = used.filter_map(|(origin, _)| lose(origin.clone())).collect();
+        let room = self.most - (2 * blurred.len()).min(self.most / 2);
+        let is_kept = |rank: usize, time: Nanos| time >= self.heavy || rank < room && time >= flood;
         let kept: HashSet<_> = ranked
             .iter()
             .enumerate()
