@@ -77,7 +77,9 @@ class Library(ExitStack):
 
 def open_history(library: Library, path: str) -> c_void_p:
     if not os.path.isdir(path):
-        return library.open("history", "history_open", library.open("reader", "reader_open", os.fsencode(path)))
+        return library.open(
+            "history", "history_open", library.open("reader", "reader_open", os.fsencode(path))
+        )
     place = "data_directory" if os.path.exists(f"{path}/PG_VERSION") else "folder"
     return library.open("history", f"history_open_{place}", os.fsencode(path))
 
@@ -110,7 +112,9 @@ def read(library: Library, rows: c_void_p) -> Iterator[dict[str, object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("path", help="a segment's file; for history, also a data directory or a history folder")
+    parser.add_argument(
+        "path", help="a segment's file; for history, also a data directory or a history folder"
+    )
     parser.add_argument("view", choices=VIEWS | WINDOW_VIEWS)
     parser.add_argument("--by", action="append", default=[], help="a dimension of the load")
     parser.add_argument("--filter", action="append", default=[], nargs=2, metavar=("DIMENSION", "VALUE"))

@@ -113,7 +113,9 @@ def test_a_query_that_got_slower_shows_since_when_and_which_of_three_reasons(mak
         together(*(partial(work, name, 1) for name in plans))
 
     for side, period in enumerate((before, after)):
-        runs = {row["queryid"]: row["executions"] for row in in_sql(cluster, "queries_between(%s, %s)", period)}
+        runs = {
+            row["queryid"]: row["executions"] for row in in_sql(cluster, "queries_between(%s, %s)", period)
+        }
         rows = in_sql(cluster, """load(%s, %s, '{query}', filter => '{"event": "PgSleep"}')""", period)
         found = {
             row["query"].split()[3]: (runs[row["queryid"]], row["calls"], row["total_ms"] / row["calls"])

@@ -24,6 +24,11 @@ PROMISED = {
     "waitscope_blockers": "session_id pid blocker_session_id blocker_pid blocker_state blocker_query locktype"
     " mode relation started_at duration_ms ongoing",
 }
+QUERIES = """(
+    SELECT w.*, datname, usename, errors, wait_ms, on_cpu_ms, run_queue_ms, p50_ms, p95_ms, p99_ms, max_ms
+    FROM waitscope_query_waits AS w JOIN waitscope_queries AS q
+    ON (w.dbid, w.userid, w.queryid, w.worker) IS NOT DISTINCT FROM (q.dbid, q.userid, q.queryid, q.worker)
+) AS joined"""
 MEMBERS = """
     SELECT o.type, o.name, o.identity, obj_description(objid, classid::regclass::name) AS comment
     FROM pg_depend, pg_identify_object(classid, objid, 0) o
@@ -105,7 +110,7 @@ def test_sql_and_the_command_line_give_the_same_columns_and_rows(cluster, connec
         (["waits", "--pid", session.pid], f"waitscope_session_waits WHERE pid = {session.pid}"),
         (["trace", "--session", session_id], f"waitscope_trace({session_id})"),
         (["waits", "--event", "relation"], "waitscope_waits WHERE wait_event = 'relation'"),
-        (["queries"], "waitscope_query_waits"),
+        (["queries"], QUERIES),
         (["blockers"], "waitscope_blockers"),
     ]:
         in_sql, printed = cluster.rows(f"SELECT * FROM {place}"), cluster.cli(*command)

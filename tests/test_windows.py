@@ -14,9 +14,20 @@ from pytest import approx
 from emitting import EVENT, emit, with_emitter
 from harness import CHECKOUT, run, wait_until
 from staging import next_second
+from test_sql_surface import comparable
 
 LOAD = "SELECT * FROM waitscope_load(%s, %s, %s::text[], %s::interval, %s::jsonb)"
-DIMENSIONS = ["type", "event", "query", "database", "user", "application", "client", "backend_type", "session"]
+DIMENSIONS = [
+    "type",
+    "event",
+    "query",
+    "database",
+    "user",
+    "application",
+    "client",
+    "backend_type",
+    "session",
+]
 SECOND = timedelta(seconds=1)
 SLEEP, FAILING = "SELECT pg_sleep(?), ? AS secret", "SELECT ? / length(pg_sleep(?)::text)"
 
@@ -61,7 +72,9 @@ def load(session, past, by=(), step=None, **wanted):
 
 
 def queries(session, past, **wanted):
-    rows = session.rows("SELECT * FROM waitscope_queries_between(%s, %s, %s)", *past.window, json.dumps(wanted))
+    rows = session.rows(
+        "SELECT * FROM waitscope_queries_between(%s, %s, %s)", *past.window, json.dumps(wanted)
+    )
     return {row["query"]: row for row in rows}
 
 
@@ -70,7 +83,16 @@ def total(rows, column="total_ms"):
 
 
 def test_the_load_names_who_waited_and_counts_only_the_windows_waits(cluster, past):
-    columns = ["usename", "application_name", "client_addr", "datname", "backend_type", "pid", "query", "calls"]
+    columns = [
+        "usename",
+        "application_name",
+        "client_addr",
+        "datname",
+        "backend_type",
+        "pid",
+        "query",
+        "calls",
+    ]
     rows = load(cluster, past, DIMENSIONS, event=EVENT)
     same = ["local", "postgres", "client backend"]
     text = "SELECT emit(emitter_event(), ?, ?)"
@@ -92,6 +114,17 @@ def test_every_grouping_and_step_has_the_same_sum(cluster, past):
         for step in (None, "1 s", "1 day"):
             rows = load(cluster, past, by, step)
             assert (total(rows), total(rows, "calls")) == (approx(whole["total_ms"]), whole["calls"]), by
+
+
+def test_the_command_line_prints_the_same_rows(cluster, past):
+    options = ("--since", past.window[0].isoformat(), "--until", past.window[1].isoformat())
+    for command, call in [
+        (["load", "--by", ",".join(DIMENSIONS)], f"load(%s, %s, '{{{','.join(DIMENSIONS)}}}')"),
+        (["history", "--by", "user", "--step", "1s"], "load(%s, %s, '{user}', '1 s')"),
+        (["waits"], "waits_between(%s, %s)"),
+    ]:
+        in_sql = cluster.rows(f"SELECT * FROM waitscope_{call}", *past.window)
+        assert comparable(cluster.cli(*command, *options)) == comparable(in_sql) != [], call
 
 
 def test_filters_take_what_people_write(cluster, past):
@@ -136,7 +169,12 @@ def test_a_querys_figures_are_those_of_pg_stat_statements(cluster, past):
 def test_the_totals_since_a_reset_hold_what_lies_outside_the_window_too(cluster, connect, past):
     sql = "SELECT * FROM waitscope_queries WHERE query = %s"
     ever, then = cluster.row(sql, SLEEP), queries(cluster, past)[SLEEP]
-    assert (ever["datname"], ever["usename"], ever["executions"], ever["errors"]) == ("postgres", "alice", 21, 0)
+    assert (ever["datname"], ever["usename"], ever["executions"], ever["errors"]) == (
+        "postgres",
+        "alice",
+        21,
+        0,
+    )
     assert ever["max_ms"] >= 400 and ever["p99_ms"] >= 400 * 0.875
     assert then["total_ms"] + 400 <= ever["total_ms"] <= then["total_ms"] + ever["max_ms"] + 0.5
     assert cluster.row(sql, FAILING)["errors"] == 3
@@ -275,7 +313,9 @@ def test_a_filter_says_how_much_it_could_not_see_into(cluster, connect):
     assert total(rows, "calls") == 1500 and [row["application_name"] for row in lost] == ["<other>"]
     assert total(load(admin, flood, event=EVENT, application="api")) == 0
     assert f"could not see into another {total(lost):.3f} ms" in " ".join(admin.notices)
-    assert [(row["usename"], row["calls"]) for row in load(cluster, flood, ["user"], event=EVENT)] == [("bob", 1500)]
+    assert [(row["usename"], row["calls"]) for row in load(cluster, flood, ["user"], event=EVENT)] == [
+        ("bob", 1500)
+    ]
     stranger = connect(user="alice")
     assert total(load(stranger, flood, event=EVENT, application="api")) == 0 and stranger.notices == []
 
@@ -288,13 +328,24 @@ def test_history_on_disk_answers_sql_and_c_alike_and_its_gaps_and_damage_are_tol
     next_second(cluster)
     cluster.stop()
     for place in (cluster.datadir, cluster.datadir / "pg_stat_tmp/waitscope.history"):
-        options = ["--by", "application", "--filter", "event", EVENT, "--library", cluster.server.product.library]
+        options = [
+            "--by",
+            "application",
+            "--filter",
+            "event",
+            EVENT,
+            "--library",
+            cluster.server.product.library,
+        ]
         printed = run(sys.executable, CHECKOUT / "examples/reader.py", place, "load", *options).stdout
         assert [json.loads(printed)[name] for name in ("application_name", "calls")] == ["api", 25]
 
     cluster.start()
     next_second(cluster)
-    session, calls = cluster.connect(), f"SELECT sum(calls) FROM waitscope_load() WHERE wait_event = '{EVENT}'"
+    session, calls = (
+        cluster.connect(),
+        f"SELECT sum(calls) FROM waitscope_load() WHERE wait_event = '{EVENT}'",
+    )
     assert session.value(calls) == 25
     assert "history has gaps" in " ".join(session.notices) and "damaged" not in " ".join(session.notices)
     for file in (cluster.datadir / "pg_stat_tmp/waitscope.history").glob("*/*"):
