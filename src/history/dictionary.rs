@@ -1,8 +1,9 @@
 //! Moving intervals from one list of names to another, in which each name stands once.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::hash::Hash;
+
+use foldhash::{HashMap, HashMapExt};
 
 use super::model::{Cell, ExecutionName, Interval, Names, OTHER, Origin, Place, Work};
 use crate::histogram::Distribution;
@@ -96,7 +97,8 @@ pub fn name_late(names: &mut Names, late_names: &LateNames) {
 
 /// Adds up the cells that have the same places, and orders them by query, origin, session and event.
 pub fn merge_cells(cells: &mut Vec<Cell>) {
-    let key = |cell: &Cell| (cell.query, cell.origin, cell.session, cell.event);
+    let pair = |high: Place, low: Place| u128::from(high) << 32 | u128::from(low);
+    let key = |cell: &Cell| pair(cell.query, cell.origin) << 64 | pair(cell.session, cell.event);
     cells.sort_by_key(key);
     cells.dedup_by(|next, kept| {
         let is_same = key(next) == key(kept);

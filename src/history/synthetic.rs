@@ -164,10 +164,12 @@ fn scattered(random: &mut Rng, mean: f64) -> u64 {
 fn spread(random: &mut Rng, count: u64, usual: Nanos, reach: usize) -> Distribution {
     let (middle, mut spread) = (bucket_of(usual).clamp(reach, BUCKETS - 2 - reach), Distribution::default());
     let mut add = |bucket: usize, count: u64, random: &mut Rng| {
-        let each = Nanos(random.u64(lower_edge(bucket).0..lower_edge(bucket + 1).0));
+        let (low, width) = (lower_edge(bucket).0, (lower_edge(bucket + 1) - lower_edge(bucket)).0 as f64);
+        let longest = random.f64().powf(1.0 / count as f64);
+        let mean = if count == 1 { longest } else { 0.5 + (random.f64() - 0.5) / (count as f64).sqrt() };
         spread.buckets[bucket] += count;
-        spread.total += Nanos(each.0 * count);
-        spread.max = spread.max.max(Nanos(each.0 * count.min(1)));
+        spread.total += Nanos(low * count + (mean * width * count as f64) as u64);
+        spread.max = spread.max.max(Nanos(count.min(1) * (low + (longest * width) as u64)));
     };
     if count < 100 {
         (0..count).for_each(|_| add(middle + random.usize(..=reach) - random.usize(..=reach), 1, random));

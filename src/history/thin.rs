@@ -4,8 +4,9 @@
 //! their sessions; each time to the heaviest first. What holds a fiftieth of the load is kept whatever the room.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
+
+use foldhash::{HashMap, HashMapExt, HashSet};
 
 use super::dictionary::{Dictionary, List, merge_alike, merge_cells};
 use super::model::{Cell, Interval, Names, OTHER, Origin, Place};
@@ -139,10 +140,11 @@ struct Group {
 
 impl Group {
     fn of(cells: &[Cell], whole: usize, parts: usize) -> Self {
-        let mut events: Vec<_> = cells.iter().map(|cell| cell.event).collect();
-        events.sort_unstable();
-        events.dedup();
-        Self { time: time_of(cells), events: events.len(), whole, parts_left: parts, is_kept: false }
+        let mut events = cells.len();
+        if !cells.is_sorted_by(|a, b| a.event < b.event) {
+            events = cells.iter().map(|cell| cell.event).collect::<HashSet<_>>().len();
+        }
+        Self { time: time_of(cells), events, whole, parts_left: parts, is_kept: false }
     }
 }
 

@@ -4,9 +4,11 @@
 //! are left alone. A column that is missing or has run out gives zeros, so either side may know more columns.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use miniz_oxide::deflate::compress_to_vec;
+use foldhash::HashMap;
+use miniz_oxide::deflate::core::{CompressionStrategy, CompressorOxide, TDEFLFlush};
+use miniz_oxide::deflate::core::{compress_to_output, create_comp_flags_from_zip_params};
 use miniz_oxide::inflate::decompress_to_vec_with_limit;
 
 use crate::model::Text;
@@ -162,7 +164,8 @@ impl Draft {
                 continue;
             }
             bits.extend(&pending.to_le_bytes()[..pending_bits.div_ceil(8) as usize]);
-            let deflated = (widths.len() >= SHORTEST_DEFLATED).then(|| deflate(&widths));
+            let deflated = (widths.len() >= SHORTEST_DEFLATED)
+                .then(|| deflate(&widths, tag == Table::Strings.tag(STRING_BYTES)));
             let stored = deflated.as_ref().filter(|it| it.len() < widths.len()).unwrap_or(&widths);
             for mut size in [tag, widths.len(), stored.len(), bits.len()] {
                 while size >= 0x80 {
@@ -178,8 +181,16 @@ impl Draft {
     }
 }
 
-fn deflate(bytes: &[u8]) -> Vec<u8> {
-    compress_to_vec(bytes, 3)
+fn deflate(bytes: &[u8], is_text: bool) -> Vec<u8> {
+    // Short repeats in the widths of numbers are chance, and cost more than they save.
+    let strategy = if is_text { CompressionStrategy::Default } else { CompressionStrategy::Filtered };
+    let mut compressor = CompressorOxide::new(create_comp_flags_from_zip_params(3, 0, strategy as i32));
+    let mut deflated = Vec::new();
+    compress_to_output(&mut compressor, bytes, TDEFLFlush::Finish, |more| {
+        deflated.extend(more);
+        true
+    });
+    deflated
 }
 
 /// A payload being read. A column is inflated only when it is asked for.

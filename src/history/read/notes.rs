@@ -35,7 +35,7 @@ impl Catalog {
     }
 
     pub fn late_names(&self, window: &Range<Timestamp>) -> Result<LateNames> {
-        let (reach, mut names) = (window.start - REACH..window.end + REACH, LateNames::new());
+        let (reach, mut names) = (window.start - REACH..window.end + REACH, LateNames::default());
         let entries = self.notes(Kind::LateNames, &(reach.start..window.end + AFTERWARDS));
         for entry in entries.filter(|&entry| self.head(entry).span.touches(&reach)) {
             let found = self.read(entry, |block| decode_late_names(block.payload())).unwrap_or_default();

@@ -52,7 +52,7 @@ impl Follower {
             blocks: Vec::new(),
             seconds: Pack::new(Kind::Seconds, segment.creation.segment_id),
             texts: BTreeMap::new(),
-            late_names: LateNames::new(),
+            late_names: LateNames::default(),
             segment,
         }
     }

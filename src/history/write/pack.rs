@@ -8,8 +8,8 @@ use crate::history::sum::Sum;
 use crate::history::thin::{Room, thin};
 
 /// These decide what history takes on disk. `docs/history-format.md` has them too.
-const SECOND_ROOM: Room = Room { cells: 200, queries: 20, query_latencies: 0 };
-const MINUTE_ROOM: Room = Room { cells: 1000, queries: 1000, query_latencies: 200 };
+const SECOND_ROOM: Room = Room { cells: 176, queries: 10, query_latencies: 0 };
+const MINUTE_ROOM: Room = Room { cells: 840, queries: 1000, query_latencies: 200 };
 const HOUR_ROOM: Room = Room { cells: 4096, queries: 2000, query_latencies: 500 };
 
 fn follows(before: &Span, next: &Span, period: i64) -> bool {
@@ -41,7 +41,7 @@ impl Pack {
         thin(names, &mut interval, room, &mut own);
         let joins = self.intervals.last().is_some_and(|(before, _)| follows(before, &span, period))
             && has_room_for(self.intervals.iter().map(|it| &it.1).chain([&interval]));
-        let before = if joins { None } else { self.take(&LateNames::new()) };
+        let before = if joins { None } else { self.take(&LateNames::default()) };
         self.dictionary.adopt(&own.into_names(), &mut interval);
         self.intervals.push((span, interval));
         before
@@ -60,7 +60,7 @@ impl Pack {
 pub fn pack_minutes(run: u64, recent: impl Iterator<Item = Stretch>) -> Vec<Block> {
     let (mut blocks, mut minutes, mut hour) = (Vec::new(), Pack::new(Kind::Minutes, run), Sum::default());
     let close = |hour: &mut Sum| {
-        hour.take(&LateNames::new(), HOUR_ROOM).map(|sum| encode_intervals(Kind::Hours, run, &sum))
+        hour.take(&LateNames::default(), HOUR_ROOM).map(|sum| encode_intervals(Kind::Hours, run, &sum))
     };
     for Stretch { names, intervals } in recent {
         for (span, minute) in intervals {
@@ -71,7 +71,7 @@ pub fn pack_minutes(run: u64, recent: impl Iterator<Item = Stretch>) -> Vec<Bloc
             blocks.extend(minutes.add(&names, span, minute));
         }
     }
-    blocks.extend(minutes.take(&LateNames::new()));
+    blocks.extend(minutes.take(&LateNames::default()));
     blocks.extend(close(&mut hour));
     blocks
 }
