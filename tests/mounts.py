@@ -9,6 +9,7 @@ from pathlib import Path
 from harness import need, run
 
 CLONE_NEWNS = 0x20000
+MNT_DETACH = 2
 
 
 @contextlib.contextmanager
@@ -26,3 +27,20 @@ def mounted(target: Path, *how: object) -> Iterator[Path]:
 
 def tmpfs(target: Path, size: str) -> contextlib.AbstractContextManager[Path]:
     return mounted(target, "--types=tmpfs", f"--options=size={size},mode=1777", "tmpfs")
+
+
+@contextlib.contextmanager
+def unanswering(target: Path) -> Iterator[Path]:
+    """Cover a folder, in the namespace that `mounted` made, with a file system that never answers.
+
+    Whoever touches it sleeps until killed, as on an NFS mount whose server has gone.
+    """
+    need(os.access("/dev/fuse", os.W_OK), "this machine has no FUSE")
+    libc = ctypes.CDLL(None)
+    with Path("/dev/fuse").open("r+b", buffering=0) as device:
+        options = f"fd={device.fileno()},rootmode=40000,user_id=0,group_id=0,allow_other"
+        need(libc.mount(b"none", bytes(target), b"fuse", 0, options.encode()) == 0, "FUSE cannot be mounted")
+        try:
+            yield target
+        finally:
+            libc.umount2(bytes(target), MNT_DETACH)
