@@ -88,6 +88,7 @@ pub struct FileName {
 
 fn word(kind: Kind) -> &'static str {
     match kind {
+        Kind::Days => "days",
         Kind::Hours => "hours",
         Kind::RecentMinute => "recent",
         Kind::Minutes => "minutes",

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::codec::block::{Block, Kind, Span};
-use super::codec::{Stretch, decode_intervals, decode_late_names};
+use super::codec::{Lists, Stretch, decode_intervals, decode_late_names};
 use super::codec::{encode_intervals, encode_late_names, encode_texts};
 use super::dictionary::{Dictionary, LateNames};
 use super::log;
@@ -43,7 +43,7 @@ impl OpenMinute {
             if block.head.kind == Some(Kind::LateNames) {
                 minute.late_names.extend(decode_late_names(block.payload()).unwrap_or_default());
             } else if block.head.kind == Some(Kind::RecentSecond) {
-                let Stretch { names, intervals } = decode_intervals(&block, true).unwrap_or_default();
+                let Stretch { names, intervals } = decode_intervals(&block, Lists::All).unwrap_or_default();
                 for (span, second) in intervals {
                     if !minute.admits(&span) {
                         minute.sum = Sum::default();

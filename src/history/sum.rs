@@ -1,4 +1,4 @@
-//! Adding seconds up to a minute, and minutes to an hour.
+//! Adding seconds up to a minute, and those to hours and days.
 
 use super::codec::Stretch;
 use super::codec::block::Span;

@@ -9,8 +9,9 @@ use super::texts::Blank;
 use super::window::{Period, SECOND, Window};
 use crate::Result;
 use crate::history::Store;
+use crate::history::codec::Lists;
 use crate::history::model::{Cell, Interval, Names, Origin, Work};
-use crate::history::read::scan::{Latencies, Wanted};
+use crate::history::read::scan::Wanted;
 use crate::load::QueryKey;
 use crate::model::{EventName, Text};
 use crate::units::{Nanos, SessionId};
@@ -46,7 +47,7 @@ impl Question {
     /// [`step`](Self::step), the coarsest that fit it.
     pub fn cells(&self, store: &Store) -> Result<Answer<CellRow>> {
         let Steps { length, align } = Steps::new(self.step.unwrap_or(SECOND), self.align);
-        let wanted = Wanted { step: Some(length), origin: align, ..self.wanted(Latencies::No)? };
+        let wanted = Wanted { step: Some(length), origin: align, ..self.wanted(Lists::Cells)? };
         let summing = Cells {
             question: self.clone(),
             names: Names::default(),

@@ -12,8 +12,8 @@ use super::texts::Blank;
 use super::window::{Period, Window};
 use crate::Result;
 use crate::history::Store;
+use crate::history::codec::Lists;
 use crate::history::model::{Interval, Names, Origin, Work};
-use crate::history::read::scan::Latencies;
 use crate::load::QueryKey;
 use crate::model::{EventName, Text};
 use crate::units::{Nanos, SessionId};
@@ -79,7 +79,7 @@ impl Question {
     /// each from the heaviest down.
     pub fn load(&self, store: &Store) -> Result<Answer<LoadRow>> {
         let steps = self.step.map(|step| Steps::new(step, self.align));
-        let mut wanted = self.wanted(Latencies::No)?;
+        let mut wanted = self.wanted(Lists::Cells)?;
         if let Some(Steps { length, align }) = steps {
             (wanted.step, wanted.origin) = (Some(length), align);
         }

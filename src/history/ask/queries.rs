@@ -20,8 +20,9 @@ use super::window::{Period, Window};
 use crate::Result;
 use crate::histogram::Distribution;
 use crate::history::Store;
+use crate::history::codec::Lists;
 use crate::history::model::{Cell, Interval, Names, OTHER, Origin, Work};
-use crate::history::read::scan::{Latencies, Wanted};
+use crate::history::read::scan::Wanted;
 use crate::load::QueryKey;
 use crate::model::{EventName, Query, QueryDetails, QueryWait, Text};
 use crate::units::Nanos;
@@ -77,7 +78,7 @@ impl Question {
             groups: Groups::default(),
             stage: Stage::Summing,
         };
-        Answer::new(store, self.wanted(Latencies::No)?, summing)
+        Answer::new(store, self.wanted(Lists::Cells)?, summing)
     }
 }
 
@@ -285,7 +286,7 @@ impl Summing<QueryTotals> for Queries {
         let timed = rows.iter().enumerate().filter(|(_, row)| !row.query.other).take(MAX_HISTOGRAMS);
         let places: HashMap<_, _> = timed.map(|(at, row)| (QueryKey::of(&row.query), at)).collect();
         let histograms = Histograms::of(places.keys().copied());
-        let wanted = Wanted { window: window.into(), ..self.grouping.0.wanted(Latencies::Always)? };
+        let wanted = Wanted { window: window.into(), ..self.grouping.0.wanted(Lists::QueryLatencies)? };
         let answer = Box::new(Answer::new(&self.store, wanted, histograms)?);
         self.stage = Stage::Timing(rows, answer, places);
         Ok(())

@@ -3,7 +3,8 @@
 use super::dimension::Dimension;
 use super::filter::Filter;
 use super::window::Window;
-use crate::history::read::scan::{Latencies, Wanted};
+use crate::history::codec::Lists;
+use crate::history::read::scan::Wanted;
 use crate::units::{Nanos, Timestamp};
 use crate::{Error, Result};
 
@@ -42,14 +43,9 @@ impl Question {
     }
 
     /// What to ask of a store, if no intervals need be told apart.
-    pub(super) fn wanted(&self, latencies: Latencies) -> Result<Wanted> {
+    pub(super) fn wanted(&self, lists: Lists) -> Result<Wanted> {
         self.check()?;
-        Ok(Wanted {
-            window: self.window.in_whole_seconds().into(),
-            step: None,
-            origin: self.align,
-            latencies,
-        })
+        Ok(Wanted { window: self.window.in_whole_seconds().into(), step: None, origin: self.align, lists })
     }
 
     pub(crate) fn check(&self) -> Result<()> {

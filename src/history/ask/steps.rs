@@ -1,7 +1,7 @@
 //! Which step an interval belongs to.
 
 use super::window::{SECOND, Window};
-use crate::history::model::{HOUR, MINUTE};
+use crate::history::model::{DAY, HOUR, MINUTE};
 use crate::units::{Nanos, Timestamp};
 
 /// A worker that was held up makes a second longer, by no more than this.
@@ -21,13 +21,15 @@ impl Steps {
 
     /// The step that holds an interval's middle, stretched to hold all of it.
     ///
-    /// A minute or an hour that does not fit is all that is left of its time, and the steps are widened from there
+    /// A minute, an hour or a day that does not fit is all that is left of its time, and the steps are widened from there
     /// on. History only gets finer towards the present, so that is nearly always from the start.
     pub fn place(&mut self, interval: Window) -> Window {
         let half = Nanos(SECOND.0 / 2);
         let rounded =
             Window { since: interval.since + half, until: interval.until - half }.in_whole_seconds();
-        for (grain, finer) in [(MINUTE as u64, SECOND.0), (HOUR as u64, MINUTE as u64)] {
+        for (grain, finer) in
+            [(MINUTE as u64, SECOND.0), (HOUR as u64, MINUTE as u64), (DAY as u64, HOUR as u64)]
+        {
             let step = self.around(interval.middle());
             if interval.length() > Nanos(finer) + SLACK && step.joined(rounded) != step {
                 *self = self.in_whole(Nanos(grain));

@@ -11,8 +11,8 @@ use super::window::Period;
 use crate::Result;
 use crate::histogram::Distribution;
 use crate::history::Store;
+use crate::history::codec::Lists;
 use crate::history::model::{Interval, Names};
-use crate::history::read::scan::Latencies;
 use crate::model::{EventName, EventStats, IdleInTransaction, Text, Totals};
 use crate::units::Nanos;
 
@@ -43,7 +43,7 @@ impl Question {
             sums: BTreeMap::new(),
             period: None,
         };
-        Answer::new(store, self.wanted(Latencies::Always)?, summing)
+        Answer::new(store, self.wanted(Lists::EventLatencies)?, summing)
     }
 }
 

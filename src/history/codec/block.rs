@@ -11,25 +11,26 @@ pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
 /// What a block holds. Readers pass over kinds that they do not know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
-    Hours = 1,
+    Days = 1,
+    Hours = 2,
     /// A minute in more detail than is kept for long.
-    RecentMinute = 2,
-    Minutes = 3,
+    RecentMinute = 3,
+    Minutes = 4,
     /// A second with its latencies.
-    RecentSecond = 4,
-    Seconds = 5,
-    Texts = 6,
-    LateNames = 7,
-    Incidents = 8,
+    RecentSecond = 5,
+    Seconds = 6,
+    Texts = 7,
+    LateNames = 8,
+    Incidents = 9,
 }
 
 impl Kind {
-    pub const ALL: [Self; 8] = {
+    pub const ALL: [Self; 9] = {
         use Kind::*;
-        [Hours, RecentMinute, Minutes, RecentSecond, Seconds, Texts, LateNames, Incidents]
+        [Days, Hours, RecentMinute, Minutes, RecentSecond, Seconds, Texts, LateNames, Incidents]
     };
     /// The kinds that hold intervals: the coarsest first, and of two alike the more detailed.
-    pub const TIERS: &[Self] = Self::ALL.split_at(5).0;
+    pub const TIERS: &[Self] = Self::ALL.split_at(6).0;
 
     pub fn is_tier(self) -> bool {
         Self::TIERS.contains(&self)

@@ -3,13 +3,12 @@
 //! A number is split into its width in bits, which is deflated, and the bits below its top one, which are noise and
 //! are left alone. A column that is missing or has run out gives zeros, so either side may know more columns.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use miniz_oxide::deflate::core::{CompressionStrategy, CompressorOxide, TDEFLFlush};
 use miniz_oxide::deflate::core::{compress_to_output, create_comp_flags_from_zip_params};
-use miniz_oxide::inflate::decompress_to_vec_with_limit;
+use miniz_oxide::inflate::decompress_slice_iter_to_slice;
 
 use crate::model::Text;
 
@@ -82,27 +81,33 @@ impl Column {
 }
 
 /// A column being read.
-#[derive(Default)]
-pub struct Numbers<'a> {
-    widths: Cow<'a, [u8]>,
-    bits: &'a [u8],
-    row: usize,
+pub struct Numbers {
+    widths: std::vec::IntoIter<u8>,
+    /// Followed by a window of zeros.
+    bits: Vec<u8>,
     bit: usize,
 }
 
-impl Numbers<'_> {
+/// So many bytes hold any number, wherever in the first it starts.
+const WINDOW: usize = 16;
+
+impl Default for Numbers {
+    fn default() -> Self {
+        Self::new(Vec::new(), &[])
+    }
+}
+
+impl Numbers {
+    fn new(widths: Vec<u8>, bits: &[u8]) -> Self {
+        Self { widths: widths.into_iter(), bits: [bits, &[0; WINDOW]].concat(), bit: 0 }
+    }
+
     #[inline]
     pub fn take(&mut self) -> u64 {
-        let width = self.widths.get(self.row).map_or(0, |&width| width.min(64));
-        self.row += 1;
-        let rest = self.bits.get(self.bit / 8..).unwrap_or_default();
-        let window = rest.first_chunk().copied().unwrap_or_else(|| {
-            let mut padded = [0; 16];
-            padded[..rest.len()].copy_from_slice(rest);
-            padded
-        });
-        let low = (u128::from_le_bytes(window) >> (self.bit % 8)) as u64;
-        let below = width.saturating_sub(1);
+        let Some(width) = self.widths.next() else { return 0 };
+        let window = self.bits.get(self.bit / 8..).and_then(<[u8]>::first_chunk::<WINDOW>);
+        let low = window.map_or(0, |&window| (u128::from_le_bytes(window) >> (self.bit % 8)) as u64);
+        let below = width.saturating_sub(1).min(63);
         self.bit += usize::from(below);
         u64::from(width != 0) << below | low & ((1 << below) - 1)
     }
@@ -193,6 +198,12 @@ fn deflate(bytes: &[u8], is_text: bool) -> Vec<u8> {
     deflated
 }
 
+fn inflate(stored: &[u8], count: usize) -> Decoded<Vec<u8>> {
+    let mut bytes = vec![0; count];
+    let inflated = decompress_slice_iter_to_slice(&mut bytes, std::iter::once(stored), false, true);
+    if inflated == Ok(count) { Ok(bytes) } else { Err(Damage) }
+}
+
 /// A payload being read. A column is inflated only when it is asked for.
 pub struct Payload<'a> {
     /// By tag: how many widths there are, those as they are stored, and the bits.
@@ -219,15 +230,15 @@ impl<'a> Payload<'a> {
         Ok(Self { columns })
     }
 
-    pub fn column(&self, table: Table, column: usize) -> Decoded<Numbers<'a>> {
+    pub fn column(&self, table: Table, column: usize) -> Decoded<Numbers> {
         let Some(&(count, stored, bits)) = self.columns.get(&table.tag(column)) else {
             return Ok(Numbers::default());
         };
         let widths = match stored.len() == count {
-            true => Cow::Borrowed(stored),
-            false => Cow::Owned(decompress_to_vec_with_limit(stored, count).map_err(|_| Damage)?),
+            true => stored.to_vec(),
+            false => inflate(stored, count)?,
         };
-        Ok(Numbers { widths, bits, row: 0, bit: 0 })
+        Ok(Numbers::new(widths, bits))
     }
 
     pub fn rows<const N: usize>(&self, table: Table, most: usize) -> Decoded<Vec<[u64; N]>> {
@@ -252,7 +263,7 @@ impl<'a> Payload<'a> {
         if all > MAX_INFLATED_BYTES {
             return Err(Damage);
         }
-        let mut bytes = self.column(Table::Strings, STRING_BYTES)?.widths.into_owned();
+        let mut bytes: Vec<_> = self.column(Table::Strings, STRING_BYTES)?.widths.collect();
         bytes.resize(all, 0);
         let mut rest = &bytes[..];
         let text = |[length]: [u64; 1]| Some(str::from_utf8(rest.split_off(..length as usize)?).ok()?.into());

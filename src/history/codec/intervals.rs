@@ -16,6 +16,16 @@ pub struct Stretch {
     pub intervals: Vec<(Span, Interval)>,
 }
 
+/// Which lists of an interval to decode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lists {
+    /// With the small queries.
+    Cells,
+    EventLatencies,
+    QueryLatencies,
+    All,
+}
+
 fn stored(place: Place) -> u64 {
     place.wrapping_add(1).into()
 }
@@ -80,7 +90,7 @@ fn listed<'a, T: 'a, V>(
     items.map(|(at, item)| (at, split(item))).map(|(at, (key, value))| (key, at, value)).collect()
 }
 
-pub fn decode_intervals(block: &Block, with_latencies: bool) -> Decoded<Stretch> {
+pub fn decode_intervals(block: &Block, lists: Lists) -> Decoded<Stretch> {
     let payload = Payload::parse(block.payload())?;
     let names = names::take(&payload)?;
     let mut intervals = times(&payload, &block.head.span)?;
@@ -95,13 +105,16 @@ pub fn decode_intervals(block: &Block, with_latencies: bool) -> Decoded<Stretch>
         })
     };
     let filled = |key, Cell { calls, errors, time, .. }| Cell { calls, errors, time, ..key };
-    series::take::<_, CellFigures, _>(&payload, Table::Cells, cell, |key, at, figures| {
-        push(&mut intervals, at, |it| &mut it.cells, filled(key, figures))
-    })?;
-    series::take::<_, CellFigures, _>(&payload, Table::SmallQueries, cell, |key, at, figures| {
-        push(&mut intervals, at, |it| &mut it.small_queries, filled(key, figures))
-    })?;
-    if with_latencies {
+    let is_wanted = |list| lists == list || lists == Lists::All;
+    if is_wanted(Lists::Cells) {
+        series::take::<_, CellFigures, _>(&payload, Table::Cells, cell, |key, at, figures| {
+            push(&mut intervals, at, |it| &mut it.cells, filled(key, figures))
+        })?;
+        series::take::<_, CellFigures, _>(&payload, Table::SmallQueries, cell, |key, at, figures| {
+            push(&mut intervals, at, |it| &mut it.small_queries, filled(key, figures))
+        })?;
+    }
+    if is_wanted(Lists::EventLatencies) {
         let key = |[origin, event, flags, _]: Key| {
             Ok((place(origin, &names.origins)?, place(event, &names.events)?, to_flags(flags)))
         };
@@ -110,6 +123,8 @@ pub fn decode_intervals(block: &Block, with_latencies: bool) -> Decoded<Stretch>
             let latency = EventLatency { event, origin, is_idle, is_in_transaction, waits };
             push(&mut intervals, at, |it| &mut it.event_latencies, latency)
         })?;
+    }
+    if is_wanted(Lists::QueryLatencies) {
         let key = |[query, ..]: Key| place(query, &names.queries);
         series::take::<_, LatencyFigures, _>(
             &payload,

@@ -52,7 +52,19 @@ pub trait Figures<const COLUMNS: usize>: Default {
 }
 
 #[derive(Default)]
-pub struct CellFigures([Average; 2]);
+pub struct CellFigures {
+    time: Average,
+    calls: Average,
+}
+
+impl CellFigures {
+    /// More calls than usual take longer in all.
+    #[inline]
+    fn likely_time(&self, calls: u64) -> u64 {
+        let (Some(time), Some(usual_calls)) = (self.time.0, self.calls.0) else { return 0 };
+        time.wrapping_mul(calls.wrapping_add(1)) / usual_calls.saturating_add(16)
+    }
+}
 
 impl Figures<3> for CellFigures {
     type Value = Cell;
@@ -63,15 +75,18 @@ impl Figures<3> for CellFigures {
     }
 
     fn put(&mut self, [time, calls, errors]: &mut [Column; 3], cell: &Cell, unit: u64) {
-        self.0[0].put(time, cell.time.0 / unit, 0);
-        self.0[1].put(calls, cell.calls, 0);
+        time.push_near(cell.time.0 / unit, self.likely_time(cell.calls));
+        self.time.learn(cell.time.0 / unit);
+        self.calls.put(calls, cell.calls, 0);
         errors.push(cell.errors);
     }
 
     #[inline]
     fn take(&mut self, [time, calls, errors]: &mut [Numbers; 3], unit: u64) -> Cell {
-        let time = Nanos(self.0[0].take(time, 0).wrapping_mul(unit));
-        Cell { time, calls: self.0[1].take(calls, 0), errors: errors.take(), ..Cell::default() }
+        let calls = calls.take_near(self.calls.guess().unwrap_or(0));
+        let time = self.time.learn(time.take_near(self.likely_time(calls)));
+        let (time, calls) = (Nanos(time.wrapping_mul(unit)), self.calls.learn(calls));
+        Cell { time, calls, errors: errors.take(), ..Cell::default() }
     }
 }
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::catalog::{Catalog, Sources};
-use super::scan::{Latencies, Part, Scan, Wanted};
+use super::scan::{Part, Scan, Wanted};
 use crate::Result;
 use crate::history::codec::block::{Block, Kind, Span};
-use crate::history::codec::{Incident, Stretch, encode_incidents, encode_intervals, encode_texts};
+use crate::history::codec::{Incident, Lists, Stretch, encode_incidents, encode_intervals, encode_texts};
 use crate::history::dictionary::Dictionary;
 use crate::history::model::{Interval, MINUTE, Names, SECOND, Work};
 use crate::model::BlockerEntry;
@@ -24,12 +24,12 @@ pub fn intervals(
     write: &mut dyn FnMut(Block) -> Result<()>,
 ) -> Result<u64> {
     let (mut catalog, mut copied, mut queries) = (Catalog::of(sources), BTreeSet::new(), BTreeSet::new());
-    let passes =
-        [(None, Latencies::Always), (Some(MINUTE), Latencies::Always), (Some(SECOND), Latencies::WhereKept)];
-    for (step, latencies) in passes {
+    for step in [None, Some(MINUTE), Some(SECOND)] {
         let step = step.map(|step| Nanos(step as u64));
-        let mut scan =
-            Scan::new(catalog, Wanted { window: window.clone(), step, origin: Timestamp(0), latencies });
+        let mut scan = Scan::new(
+            catalog,
+            Wanted { window: window.clone(), step, origin: Timestamp(0), lists: Lists::All },
+        );
         while let Some(Part { kind, run, stretch }) = scan.next_part()? {
             let Stretch { names, mut intervals } = stretch;
             let numbers = |at: usize| intervals[at].0.numbers.clone();

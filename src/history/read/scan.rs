@@ -9,21 +9,12 @@ use std::ops::Range;
 use super::catalog::{Catalog, Entry, overlap};
 use crate::Result;
 use crate::history::codec::block::{Kind, Span};
-use crate::history::codec::{Stretch, decode_intervals};
+use crate::history::codec::{Lists, Stretch, decode_intervals};
 use crate::history::dictionary::{LateNames, name_late};
-use crate::history::model::{Batch, HOUR, MINUTE, SECOND, Work};
+use crate::history::model::{Batch, DAY, HOUR, MINUTE, SECOND, Work};
 use crate::load::QueryKey;
 use crate::model::Text;
 use crate::units::{Nanos, Timestamp};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Latencies {
-    No,
-    /// Seconds from the disk have none.
-    WhereKept,
-    /// Whole minutes stand in for those seconds, even where they reach beyond the window.
-    Always,
-}
 
 #[derive(Clone, Debug)]
 pub struct Wanted {
@@ -33,7 +24,9 @@ pub struct Wanted {
     pub step: Option<Nanos>,
     /// Where steps count from.
     pub origin: Timestamp,
-    pub latencies: Latencies,
+    /// Seconds from the disk have no latencies. If those are wanted, whole minutes stand in for such seconds, even
+    /// where they reach beyond the window. Only with a step of a second are they given without.
+    pub lists: Lists,
 }
 
 /// What the intervals that a scan has given really cover.
@@ -41,7 +34,7 @@ pub struct Wanted {
 pub struct Coverage {
     /// From the earliest start to the latest end.
     pub period: Option<Range<Timestamp>>,
-    /// A minute or an hour if such an interval had to be given though it spans two steps or an edge; else a second.
+    /// A minute or longer if such an interval had to be given though it spans two steps or an edge; else a second.
     pub step: Nanos,
     pub watched: Nanos,
     pub damaged_blocks: u64,
@@ -93,6 +86,7 @@ pub struct Scan {
 
 fn length(kind: Kind) -> Nanos {
     Nanos(match kind {
+        Kind::Days => DAY,
         Kind::Hours => HOUR,
         Kind::RecentMinute | Kind::Minutes => MINUTE,
         _ => SECOND,
@@ -156,15 +150,14 @@ impl Scan {
         let (kind, head) = (Kind::TIERS[tier], self.catalog.head(entry));
         let run = head.run;
         // The header of a block with one interval says all that the verdict needs.
-        if matches!(kind, Kind::Hours | Kind::RecentMinute)
+        if matches!(kind, Kind::Days | Kind::Hours | Kind::RecentMinute)
             && let Verdict::HandOn(tier) = self.judge(tier, run, &head.span, &numbers)
         {
             return Ok(vec![Task::Find { tier, run, numbers }]);
         }
-        let with_latencies = self.wanted.latencies != Latencies::No;
         crate::headroom::ensure_for((head.payload_bytes * 64).min(64 << 20))?;
         let Some(Stretch { names, intervals }) =
-            self.catalog.read(entry, |it| decode_intervals(it, with_latencies))
+            self.catalog.read(entry, |it| decode_intervals(it, self.wanted.lists))
         else {
             return Ok(vec![Task::Find { tier: tier + 1, run, numbers }]);
         };
@@ -215,7 +208,9 @@ impl Scan {
 
     /// Whether the tiers from `finer` on have all of a span's seconds that may be in the window.
     fn can_replace(&self, finer: usize, run: u64, span: &Span) -> bool {
-        let will_do = |kind: &&Kind| **kind != Kind::Seconds || self.wanted.latencies != Latencies::Always;
+        let Wanted { lists, step, .. } = self.wanted;
+        let will_do =
+            |kind: &&Kind| **kind != Kind::Seconds || lists == Lists::Cells || step == Some(length(**kind));
         let period = span.first..span.last + Nanos(1);
         let entries = Kind::TIERS[finer..].iter().filter(will_do);
         let entries = entries.flat_map(|&kind| self.catalog.tier(kind, run, &span.numbers, &period));

@@ -50,6 +50,11 @@ impl Files {
         self.current.get(&name.kind).is_some_and(|(current, _)| current == name)
     }
 
+    /// Has the next block of a kind begin a new file.
+    pub fn finish(&mut self, kind: Kind) {
+        self.current.remove(&kind);
+    }
+
     /// The file that such a block would be added to, and its length. `None` if it would begin a new one.
     pub fn file_for(&self, kind: Kind, run: u64, at: Timestamp) -> Option<&(FileName, u64)> {
         self.current.get(&kind).filter(|(name, length)| {

@@ -8,7 +8,7 @@ use super::pack::Pack;
 use crate::Result;
 use crate::format::tables::Table;
 use crate::history::codec::block::{Block, Kind, Span};
-use crate::history::codec::{Incident, Stretch, decode_intervals, decode_late_names, decode_texts};
+use crate::history::codec::{Incident, Lists, Stretch, decode_intervals, decode_late_names, decode_texts};
 use crate::history::codec::{encode_incidents, encode_late_names, encode_texts};
 use crate::history::dictionary::LateNames;
 use crate::history::log;
@@ -66,7 +66,8 @@ impl Follower {
             match head.kind {
                 Some(Kind::RecentMinute) => return Some(block),
                 Some(Kind::RecentSecond) => {
-                    let Stretch { names, intervals } = decode_intervals(&block, false).unwrap_or_default();
+                    let Stretch { names, intervals } =
+                        decode_intervals(&block, Lists::Cells).unwrap_or_default();
                     for (span, second) in intervals {
                         self.blocks.extend(self.seconds.add(&names, span, second));
                     }
@@ -142,7 +143,7 @@ impl Follower {
 }
 
 fn heaviest_queries(minute: &Block) -> Vec<QueryKey> {
-    let Stretch { names, intervals } = decode_intervals(minute, false).unwrap_or_default();
+    let Stretch { names, intervals } = decode_intervals(minute, Lists::Cells).unwrap_or_default();
     let mut times = HashMap::<QueryKey, Nanos>::new();
     for cell in intervals.iter().flat_map(|(_, it)| it.cells.iter().chain(&it.small_queries)) {
         if let Some((Work::Query(key), _)) = names.queries.get(cell.query as usize) {

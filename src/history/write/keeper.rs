@@ -44,6 +44,8 @@ impl Keeper {
     /// If there can be no thread, the segment's warnings say so.
     pub fn start(segment: Arc<Segment>, directory: PathBuf, limits: Limits) -> Option<Self> {
         let ((messages, inbox), (ending, ended)) = (channel(), channel());
+        // A thread that died may have left it set.
+        segment.header().saving.0.busy_since.set(0);
         let thread = Thread::new(segment.clone(), directory.clone(), limits);
         let spawned = without_signals(|| {
             std::thread::Builder::new().name("history".into()).spawn(move || {
@@ -51,7 +53,9 @@ impl Keeper {
                 thread.run(inbox)
             })
         });
-        note_outcome(&segment, spawned.as_ref().err());
+        if let Err(error) = &spawned {
+            note_outcome(&segment, Some(error));
+        }
         spawned.ok().map(|_| Self { segment, directory, log_end: 0, messages: Some(messages), ended })
     }
 

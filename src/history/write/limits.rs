@@ -20,7 +20,11 @@ impl Limits {
     /// How long a period a new file is for. Files go whole, so under tight limits they are all short.
     pub fn file_period(&self, kind: Kind) -> i64 {
         let is_tight = self.retention < Nanos(7 * DAY as u64) || self.max_bytes < 256 << 20;
-        if is_tight || matches!(kind, Kind::Seconds | Kind::RecentMinute) { HOUR } else { DAY }
+        match kind {
+            Kind::Seconds | Kind::RecentMinute => HOUR,
+            _ if is_tight && kind != Kind::Days => HOUR,
+            _ => DAY,
+        }
     }
 
     /// Whether what is from no later than `until` is too old.
@@ -31,10 +35,11 @@ impl Limits {
 
     /// Which files, each given with its size, must go so that `incoming` bytes fit.
     ///
-    /// The oldest go first, and texts after the figures that they serve. But a kind that has more than its share
+    /// The oldest go first, and texts and days after what they come from. But a kind that has more than its share
     /// gives up its own oldest, so that a busy day's seconds or locks do not push out a month of minutes.
     pub fn surplus(&self, mut files: Vec<(FileName, u64)>, incoming: u64) -> Vec<FileName> {
-        files.sort_by_key(|(name, _)| (name.until, !name.kind.is_tier(), name.from, name.first_second));
+        let goes_last = |kind: Kind| !kind.is_tier() || kind == Kind::Days;
+        files.sort_by_key(|(name, _)| (name.until, goes_last(name.kind), name.from, name.first_second));
         let bytes = |files: &[(FileName, u64)], kind: Option<Kind>| -> u64 {
             files.iter().filter(|it| kind.is_none_or(|kind| it.0.kind == kind)).map(|it| it.1).sum()
         };

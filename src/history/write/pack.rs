@@ -3,14 +3,14 @@
 use crate::history::codec::block::{Block, Kind, Span};
 use crate::history::codec::{Stretch, encode_intervals, has_room_for};
 use crate::history::dictionary::{Dictionary, LateNames, name_late};
-use crate::history::model::{HOUR, Interval, MINUTE, Names};
+use crate::history::model::{DAY, HOUR, Interval, MINUTE, Names};
 use crate::history::sum::Sum;
 use crate::history::thin::{Room, thin};
 
 /// These decide what history takes on disk. `docs/history-format.md` has them too.
-const SECOND_ROOM: Room = Room { cells: 176, queries: 10, query_latencies: 0 };
+const SECOND_ROOM: Room = Room { cells: 184, queries: 10, query_latencies: 0 };
 const MINUTE_ROOM: Room = Room { cells: 840, queries: 1000, query_latencies: 200 };
-const HOUR_ROOM: Room = Room { cells: 4096, queries: 2000, query_latencies: 500 };
+const SUM_ROOM: Room = Room { cells: 3000, queries: 2000, query_latencies: 500 };
 
 fn follows(before: &Span, next: &Span, period: i64) -> bool {
     before.numbers.end == next.numbers.start
@@ -56,22 +56,30 @@ impl Pack {
     }
 }
 
-/// Turns a file's recent minutes into the minutes and the hour that are kept for long.
-pub fn pack_minutes(run: u64, recent: impl Iterator<Item = Stretch>) -> Vec<Block> {
-    let (mut blocks, mut minutes, mut hour) = (Vec::new(), Pack::new(Kind::Minutes, run), Sum::default());
-    let close = |hour: &mut Sum| {
-        hour.take(&LateNames::default(), HOUR_ROOM).map(|sum| encode_intervals(Kind::Hours, run, &sum))
-    };
+/// Turns a file's recent minutes into those that are kept for long.
+pub fn minutes(run: u64, recent: impl Iterator<Item = Stretch>) -> Vec<Block> {
+    let (mut blocks, mut pack) = (Vec::new(), Pack::new(Kind::Minutes, run));
     for Stretch { names, intervals } in recent {
-        for (span, minute) in intervals {
-            if hour.span().is_some_and(|before| !follows(before, &span, HOUR)) {
-                blocks.extend(close(&mut hour));
+        blocks.extend(intervals.into_iter().filter_map(|(span, minute)| pack.add(&names, span, minute)));
+    }
+    blocks.extend(pack.take(&LateNames::default()));
+    blocks
+}
+
+/// Adds intervals up to hours or to days.
+pub fn sums(kind: Kind, run: u64, finer: impl Iterator<Item = Stretch>) -> Vec<Block> {
+    let (mut blocks, mut sum, period) =
+        (Vec::new(), Sum::default(), if kind == Kind::Days { DAY } else { HOUR });
+    let close =
+        |sum: &mut Sum| sum.take(&LateNames::default(), SUM_ROOM).map(|it| encode_intervals(kind, run, &it));
+    for Stretch { names, intervals } in finer {
+        for (span, interval) in intervals {
+            if sum.span().is_some_and(|before| !follows(before, &span, period)) {
+                blocks.extend(close(&mut sum));
             }
-            hour.add(&names, &span, minute.clone());
-            blocks.extend(minutes.add(&names, span, minute));
+            sum.add(&names, &span, interval);
         }
     }
-    blocks.extend(minutes.take(&LateNames::default()));
-    blocks.extend(close(&mut hour));
+    blocks.extend(close(&mut sum));
     blocks
 }

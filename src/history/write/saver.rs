@@ -13,11 +13,12 @@ use std::sync::Arc;
 use super::files::{Files, reading_group};
 use super::follower::Follower;
 use super::limits::Limits;
-use super::pack::pack_minutes;
+use super::pack;
 use crate::history::codec::block::{Block, Kind};
-use crate::history::codec::decode_intervals;
+use crate::history::codec::{Lists, Stretch, decode_intervals};
 use crate::history::folder::{self, FileName};
 use crate::history::log;
+use crate::history::model::{DAY, SECOND};
 use crate::history::read::shelf::Shelf;
 use crate::history::recorder::OpenMinute;
 use crate::load::QueryKey;
@@ -96,8 +97,8 @@ impl Saver {
         Ok(true)
     }
 
-    /// Removes what is beyond the limits, and fails unless more could be written. Then packs a file of recent minutes
-    /// that is no longer added to, if there is one, and says so.
+    /// Removes what is beyond the limits, and fails unless more could be written. Then packs an hour or sums a day, if
+    /// one is over, and says so.
     pub fn tidy(&mut self, limits: &Limits, now: Timestamp) -> io::Result<bool> {
         self.files.remove_expired(limits, now)?;
         self.files.make_room(limits, 0)?;
@@ -105,19 +106,53 @@ impl Saver {
             return Ok(false);
         }
         self.files.open_folder(1)?;
-        let is_due = |name: &FileName| name.kind == Kind::RecentMinute && !self.files.is_current(name);
-        // One that cannot be opened is left to expire.
-        let can_open = |name: &FileName| folder::open(&self.files.folder.join(name.spelled())).is_ok();
-        let Some(name) = self.files.list()?.into_iter().filter(is_due).find(can_open) else {
-            return Ok(false);
-        };
-        headroom::ensure_for(HOUR_BYTES)?;
-        let shelf = Shelf::of_file(&self.files.folder, &name);
-        let blocks = shelf.index().heads.iter().filter_map(|(place, head)| shelf.read(*place, head).ok()?);
-        let minutes = blocks.filter_map(|block| decode_intervals(&block, true).ok());
-        self.files.append(&pack_minutes(name.run, minutes), limits)?;
-        self.files.remove(&name).map(|()| true)
+        let names = self.files.list()?;
+        let finished: Vec<_> = names.iter().filter(|name| !self.files.is_current(name)).collect();
+        for name in finished {
+            let is_its_day = |it: &FileName| {
+                (it.kind, it.run, it.from) == (Kind::Days, name.run, name.from)
+                    && it.first_second >= name.first_second
+            };
+            let has_worked = match name.kind {
+                Kind::RecentMinute => self.pack_hour(name, limits)?,
+                Kind::Hours if name.until - name.from == DAY / SECOND && !names.iter().any(is_its_day) => {
+                    self.sum_day(name, limits)?
+                }
+                _ => false,
+            };
+            if has_worked {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
+
+    /// A file that cannot be opened is left to expire.
+    fn pack_hour(&mut self, recent: &FileName, limits: &Limits) -> io::Result<bool> {
+        headroom::ensure_for(HOUR_BYTES)?;
+        let shelf = Shelf::of_file(&self.files.folder, recent);
+        if shelf.source.opened().is_err() {
+            return Ok(false);
+        }
+        let mut blocks = pack::minutes(recent.run, stretches(&shelf));
+        blocks.extend(pack::sums(Kind::Hours, recent.run, stretches(&shelf)));
+        self.files.append(&blocks, limits)?;
+        self.files.remove(recent).map(|()| true)
+    }
+
+    /// A file of hours gets one of days, whose name shows that it has.
+    fn sum_day(&mut self, hours: &FileName, limits: &Limits) -> io::Result<bool> {
+        headroom::ensure_for(HOUR_BYTES)?;
+        let blocks = pack::sums(Kind::Days, hours.run, stretches(&Shelf::of_file(&self.files.folder, hours)));
+        self.files.finish(Kind::Days);
+        self.files.append(&blocks, limits)?;
+        Ok(!blocks.is_empty())
+    }
+}
+
+fn stretches(shelf: &Shelf) -> impl Iterator<Item = Stretch> {
+    let blocks = shelf.index().heads.iter().filter_map(|(place, head)| shelf.read(*place, head).ok()?);
+    blocks.filter_map(|block| decode_intervals(&block, Lists::All).ok())
 }
 
 /// The number after the last of a segment's seconds that is in the files.

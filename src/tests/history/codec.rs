@@ -123,7 +123,7 @@ fn intervals_come_back_as_they_were() {
     for_seeds(100, |random| {
         let stretch = stretch(random);
         let block = Block::check(encode_intervals(Kind::Minutes, number(random), &stretch).bytes).unwrap();
-        assert_eq!(ordered(decode_intervals(&block, true).unwrap()), ordered(stretch));
+        assert_eq!(ordered(decode_intervals(&block, Lists::All).unwrap()), ordered(stretch));
     });
 }
 

@@ -99,7 +99,7 @@ fn the_files_never_pass_their_size_and_the_newest_stay() {
         run.record(batch.clone()).unwrap();
         assert!(bytes_on_disk(&server) <= run.limits.max_bytes);
     }
-    let (found, _) = scan(&server.disk(), ALWAYS, Some(60), Latencies::No);
+    let (found, _) = scan(&server.disk(), ALWAYS, Some(60), Lists::Cells);
     assert!((4..20).contains(&found.len()), "{}", found.len());
     assert_eq!(by_query(&found), by_query(&batches[40 - found.len()..]));
 }

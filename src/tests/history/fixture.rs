@@ -70,6 +70,14 @@ fn write(server: &Server) {
     fs::write(server.folder().join(FileName { kind: Kind::Incidents, ..texts }.spelled()), locks.bytes)
         .unwrap();
     run.stop().unwrap();
+    // The next run sums the day so far. It is kept from packing the last minute, so that there is a file of each kind.
+    let mut next = server.start();
+    let recent = server.files().into_iter().find(|(name, _)| name.kind == Kind::RecentMinute).unwrap().1;
+    let aside = server.data.path().join("aside");
+    fs::rename(&recent, &aside).unwrap();
+    assert!(next.saver.tidy(&next.limits, at(3660)).unwrap());
+    fs::rename(aside, recent).unwrap();
+    next.stop().unwrap();
 }
 
 fn check(store: &Store) {
@@ -92,7 +100,7 @@ fn check(store: &Store) {
             );
         }
     }
-    let (batches, _) = scan(store, ALWAYS, None, Latencies::Always);
+    let (batches, _) = scan(store, ALWAYS, None, Lists::All);
     assert_eq!(Vec::from_iter(by_query(&batches).into_values()), [[135_000_000_000, 360, 18]]);
     let latencies = |it: &Interval| {
         [&it.event_latencies[0].waits, &it.query_latencies[0].executions].map(|it| (it.calls(), it.max.0))

@@ -16,10 +16,11 @@ use fastrand::Rng;
 use tempfile::TempDir;
 
 use crate::history::Store;
+use crate::history::codec::Lists;
 use crate::history::codec::block::Kind;
 use crate::history::folder::{self, FileName};
 use crate::history::model::*;
-use crate::history::read::scan::{Coverage, Latencies, Wanted};
+use crate::history::read::scan::{Coverage, Wanted};
 use crate::history::synthetic::{Run, Workload};
 use crate::model::EventName;
 use crate::units::{Nanos, Timestamp};
@@ -102,20 +103,15 @@ fn record_marks(run: &mut Run, during: Range<i64>, length: i64) -> Vec<i64> {
     marks
 }
 
-fn scan(
-    store: &Store,
-    window: Range<Timestamp>,
-    step: Option<i64>,
-    latencies: Latencies,
-) -> (Vec<Batch>, Coverage) {
+fn scan(store: &Store, window: Range<Timestamp>, step: Option<i64>, lists: Lists) -> (Vec<Batch>, Coverage) {
     let mut scan =
-        store.scan(Wanted { window, step: step.map(seconds), origin: Timestamp(0), latencies }).unwrap();
+        store.scan(Wanted { window, step: step.map(seconds), origin: Timestamp(0), lists }).unwrap();
     (scan.by_ref().map(Result::unwrap).collect(), scan.coverage())
 }
 
 /// The marks in a window, in order, each as often as it is found.
 fn marks(store: &Store, window: Range<Timestamp>, step: Option<i64>) -> (Vec<i64>, Coverage) {
-    let (batches, coverage) = scan(store, window, step, Latencies::No);
+    let (batches, coverage) = scan(store, window, step, Lists::Cells);
     let found = sums(&batches, false, |names, cell| {
         Some(names.events[cell.event as usize].name.parse::<i64>().unwrap())
     });

@@ -27,12 +27,24 @@ fn any_window_has_the_same_sums_at_any_step_from_memory_and_from_disk() {
         let (wanted, window) =
             (&batches[first..end], at(3480 + 20 * first as i64)..at(3480 + 20 * end as i64));
         for (store, step) in stores.iter().flat_map(|store| STEPS.map(|step| (store, step))) {
-            let (found, coverage) = scan(store, window.clone(), step, Latencies::No);
+            let (found, coverage) = scan(store, window.clone(), step, Lists::Cells);
             assert_eq!((by_event(&found), by_origin(&found)), (by_event(wanted), by_origin(wanted)));
             assert_eq!(by_query(&found), by_query(wanted));
             assert_eq!((coverage.watched, coverage.step), (seconds(20 * wanted.len() as i64), seconds(1)));
         }
     });
+}
+
+#[test]
+fn whole_days_come_as_one_sum_each() {
+    let server = Server::new();
+    let all = record_marks(&mut server.start(), 0..3 * 86400, 7200);
+    for (step, intervals) in [(None, 2 + 12), (Some(86400), 2 + 12), (Some(43200), 36)] {
+        assert_eq!(marks(&server.disk(), ALWAYS, step).0, all);
+        let (batches, _) = scan(&server.disk(), ALWAYS, step, Lists::Cells);
+        assert_eq!(batches.iter().map(|it| it.intervals.len()).sum::<usize>(), intervals);
+    }
+    assert_eq!(marks(&server.disk(), at(7200)..at(2 * 86400 + 7200), None).0, all[1..25]);
 }
 
 #[test]
@@ -55,11 +67,8 @@ fn minutes_and_hours_keep_the_latencies() {
     let batches: Vec<_> = (3480..3660).step_by(30).map(|start| rounded(&mut workload, start, 30)).collect();
     batches.iter().for_each(|batch| run.record(batch.clone()).unwrap());
     assert!(histograms(&batches).len() > 200);
-    for step in STEPS {
-        assert_eq!(
-            histograms(&scan(&server.disk(), ALWAYS, step, Latencies::Always).0),
-            histograms(&batches)
-        );
+    for step in [None, Some(60), Some(10)] {
+        assert_eq!(histograms(&scan(&server.disk(), ALWAYS, step, Lists::All).0), histograms(&batches));
     }
 }
 
@@ -127,7 +136,7 @@ fn work_from_before_its_name_was_known_goes_to_its_query_with_its_text() {
     }
     run.stop().unwrap();
     for step in STEPS {
-        let found = by_query(&scan(&server.disk(), at(0)..at(120), step, Latencies::No).0);
+        let found = by_query(&scan(&server.disk(), at(0)..at(120), step, Lists::Cells).0);
         assert_eq!(
             Vec::from_iter(found.into_iter().map(|(it, [_, calls, _])| (it, calls))),
             [(Work::Query(key(1)), 20), (Work::Query(key(2)), 10)]
