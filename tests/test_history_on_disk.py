@@ -18,7 +18,7 @@ from statement_support import worker_pid
 
 SLEEPS = """SELECT application_name, calls FROM waitscope_load(
                 '2020-01-01', '2100-01-01', '{application}', filter => '{"event": "PgSleep"}') WHERE calls > 0"""
-SECONDS = "SELECT DISTINCT at, interval_ms FROM waitscope_load('2020-01-01', '2100-01-01', '{}', '1s') ORDER BY at"
+SECONDS = "SELECT DISTINCT at FROM waitscope_load(step => '1s') ORDER BY at"
 ALWAYS = ("--since", "2020-01-01T00:00:00Z", "--until", "2100-01-01T00:00:00Z")
 CALLS = 7
 
@@ -149,7 +149,7 @@ def test_a_stepped_clock_loses_and_doubles_nothing_and_a_power_cut_only_the_last
     record(cluster, "saved")
 
     def check(*steps):
-        sql = """SELECT sum(total_ms) ms, sum(calls) calls FROM waitscope_load('2020-01-01', '2100-01-01', '{}',
+        sql = """SELECT sum(total_ms) ms, sum(calls) calls FROM waitscope_load('2030-10-27 00:00', '2030-10-27 09:00', '{}',
                      %s::interval, '{"event": "PgSleep", "application": "across"}')"""
         for step in steps:
             found = cluster.row(sql, step)

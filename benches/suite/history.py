@@ -1,8 +1,8 @@
 """What a month of history takes on disk, and how long a question about it takes. It needs no server.
 
-benches/history.rs puts a made-up workload through the real recorder and writer. Only what a question can tell from a
-real month is recorded second by second: the newest hours, and the minutes around a day ago. The rest of the last day
-and the month's far end are recorded by the minute, and the days between by the hour, which is all that is read of them.
+benches/history.rs puts a made-up workload through the real recorder and writer. To save time, only the minutes at the
+windows' ends are recorded second by second, and the last two hours of the usual workload, which the sizes are from. The
+rest of the last day is recorded by the minute and the days before by the hour, which is the finest that is read of them.
 """
 
 import contextlib
@@ -78,31 +78,34 @@ def build() -> Path:
 
 
 @contextlib.contextmanager
-def month(program: Path, scale: int, second: int) -> Iterator[Month]:
-    """`second` is the length of the newest intervals."""
-    far, day_ago = (NOW - 30 * DAY) // HOUR * HOUR, (NOW - DAY) // MINUTE * MINUTE
-    changes = [(far, MINUTE), (far + HOUR, HOUR), (MIDNIGHT - DAY, MINUTE), (day_ago, 1), (day_ago + MINUTE, MINUTE)]
-    changes += [(MIDNIGHT, second), (NOW, 0)]
-    stretches = [(start, end, length) for (start, length), (end, _) in itertools.pairwise(changes)]
+def month(program: Path, scale: int) -> Iterator[Month]:
+    far = (NOW - 30 * DAY) // HOUR * HOUR
+    lengths = {far: MINUTE, far + HOUR: HOUR, MIDNIGHT - DAY: MINUTE}
+    for edge in {time // MINUTE * MINUTE for it in WINDOWS for time in (it.since, it.until)}:
+        lengths |= {edge: 1, edge + MINUTE: MINUTE}
+    if scale == 1:
+        lengths = {start: length for start, length in lengths.items() if start <= MIDNIGHT}
+    starts = sorted(start for start in lengths if start < NOW)
+    stretches = [(start, end, lengths[start]) for start, end in itertools.pairwise([*starts, NOW])]
     with tempfile.TemporaryDirectory(prefix="waitscope-bench-", dir="/dev/shm") as folder:
         data = Path(folder, "data")
         data.mkdir()
         spent = run(program, "write", data, folder, scale, *itertools.chain(*stretches)).stdout.split()
-        yield Month(program, data, float(spent[-1]) * second / (NOW - MIDNIGHT))
+        yield Month(program, data, float(spent[-1]) / (NOW - starts[-1]))
 
 
-def sizes(usual: Month, large: Month) -> Table:
-    table = Table("history-size", "History on disk", ["", "Usual", "Ten times the cells", "Target", "Verdict"])
+def sizes(usual: Month) -> Table:
+    table = Table("history-size", "History on disk", ["What", "Takes", "Target", "Verdict"])
     for kind, start, hours, target in [
         ("seconds", MIDNIGHT, 1, 60),
         ("minutes", MIDNIGHT, 1, 10),
         ("hours", MIDNIGHT, 1, None),
         ("texts", MIDNIGHT - DAY, 24, None),
     ]:
-        found = [it.daily_megabytes(kind, start, hours) for it in (usual, large)]
-        judged = (f"{target} MB", verdict(found[0] <= target)) if target else ()
-        table.add(f"A day of {kind}", *(f"{it:.2f} MB" for it in found), *judged)
-    table.add("Thinning, encoding and saving a second", *(f"{it.writing_ms:.1f} ms" for it in (usual, large)))
+        found = usual.daily_megabytes(kind, start, hours)
+        judged = (f"{target} MB", verdict(found <= target)) if target else ()
+        table.add(f"A day of {kind}", f"{found:.2f} MB", *judged)
+    table.add("Thinning, encoding and saving a second", f"{usual.writing_ms:.1f} ms")
     return table
 
 
@@ -126,6 +129,6 @@ def speeds(usual: Month, large: Month) -> Table:
 
 def measure(_: Lab) -> Iterator[Table]:
     program = build()
-    with month(program, 1, 1) as usual, month(program, 10, 1) as large:
-        yield sizes(usual, large)
+    with month(program, 1) as usual, month(program, 10) as large:
+        yield sizes(usual)
         yield speeds(usual, large)
