@@ -15,6 +15,7 @@ from dataclasses import replace
 from suite import (
     accuracy,
     connections,
+    history,
     instructions,
     machine,
     micro,
@@ -41,6 +42,7 @@ HEADLINE_PARTS: dict[str, Callable[[Lab], Iterator[Table]]] = {
 PARTS = HEADLINE_PARTS | {
     "micro": micro.measure,
     "tools": tools.measure,
+    "history": history.measure,
     "accuracy": accuracy.measure,
     "observer": observer.measure,
     "pileups": pileups.measure,

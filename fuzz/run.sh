@@ -15,7 +15,7 @@ die() { echo "waitscope: $*" >&2; exit 1; }
 seconds=${1:-120}
 [[ $seconds =~ ^[1-9][0-9]*$ ]] || die "'$seconds' is not a number of seconds. Usage: $0 [SECONDS [TARGET...]]"
 targets=("${@:2}")
-((${#targets[@]})) || targets=(segment saved sql_text)
+((${#targets[@]})) || targets=(segment saved history sql_text)
 
 command -v cargo-fuzz >/dev/null || die "cargo-fuzz is missing. Run: cargo install cargo-fuzz --locked"
 command -v c++ >/dev/null || die "libFuzzer needs a C++ compiler. On Debian, run: apt-get install g++"
@@ -35,6 +35,8 @@ if [[ ! -e $work/seeded ]]; then
 SQL
     touch "$work/seeded"
 fi
+mkdir -p "$work/corpus/history"
+cat tests/fixtures/history-1/*.wsh >"$work/corpus/history/fixture"
 
 for target in "${targets[@]}"; do
     mkdir -p "$work/failures/$target"

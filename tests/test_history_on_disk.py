@@ -17,7 +17,8 @@ from mounts import tmpfs, unanswering
 from statement_support import worker_pid
 
 SLEEPS = """SELECT application_name, calls FROM waitscope_load(
-                '2020-01-01', '2100-01-01', '{application}', filter => '{"event": "PgSleep"}') WHERE calls > 0"""
+                '2020-01-01', '2100-01-01', '{application}', filter => '{"event": "PgSleep"}')
+            WHERE calls > 0"""
 SECONDS = "SELECT DISTINCT at FROM waitscope_load(step => '1s') ORDER BY at"
 ALWAYS = ("--since", "2020-01-01T00:00:00Z", "--until", "2100-01-01T00:00:00Z")
 CALLS = 7
@@ -149,8 +150,9 @@ def test_a_stepped_clock_loses_and_doubles_nothing_and_a_power_cut_only_the_last
     record(cluster, "saved")
 
     def check(*steps):
-        sql = """SELECT sum(total_ms) ms, sum(calls) calls FROM waitscope_load('2030-10-27 00:00', '2030-10-27 09:00', '{}',
-                     %s::interval, '{"event": "PgSleep", "application": "across"}')"""
+        sql = """SELECT sum(total_ms) ms, sum(calls) calls
+                 FROM waitscope_load('2030-10-27 00:00', '2030-10-27 09:00', '{}', %s::interval,
+                                     '{"event": "PgSleep", "application": "across"}')"""
         for step in steps:
             found = cluster.row(sql, step)
             assert found["calls"] == 1
@@ -177,7 +179,9 @@ def test_a_standby_and_a_copy_have_only_their_own_history_and_a_promotion_keeps_
     primary.restart()
     standby = make_cluster(standby_of=primary, capture="stats", fsync="off")
     assert files(directory_of(primary))
-    assert not {path.name for path in files(directory_of(primary))} & {path.name for path in files(standby.datadir)}
+    assert not {path.name for path in files(directory_of(primary))} & {
+        path.name for path in files(standby.datadir)
+    }
     record(standby, "standby")
     assert standby.value("SELECT pg_promote()")
     sleep_as(standby, "promoted")
@@ -199,7 +203,9 @@ def test_a_standby_and_a_copy_have_only_their_own_history_and_a_promotion_keeps_
 
 
 @pytest.mark.one_server
-@pytest.mark.parametrize(("initdb", "modes"), [([], {0o700, 0o600}), (["--allow-group-access"], {0o750, 0o640})])
+@pytest.mark.parametrize(
+    ("initdb", "modes"), [([], {0o700, 0o600}), (["--allow-group-access"], {0o750, 0o640})]
+)
 def test_the_files_are_as_private_as_the_segment(make_cluster, initdb, modes):
     cluster = make_cluster(initdb=initdb, capture="stats", fsync="off")
     record(cluster, "private")

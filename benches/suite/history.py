@@ -1,8 +1,9 @@
 """What a month of history takes on disk, and how long a question about it takes. It needs no server.
 
-benches/history.rs puts a made-up workload through the real recorder and writer. To save time, only the minutes at the
-windows' ends are recorded second by second, and the last two hours of the usual workload, which the sizes are from. The
-rest of the last day is recorded by the minute and the days before by the hour, which is the finest that is read of them.
+benches/history.rs puts a made-up workload through the real recorder and writer. To save time, only the
+minutes at the windows' ends are recorded second by second, and the last two hours of the usual workload,
+which the sizes are from. The rest of the last day is recorded by the minute and the days before by the hour,
+which is the finest that is read of them.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ from tooling.shell import CHECKOUT
 MINUTE, HOUR, DAY = 60, 3600, 86400
 MIDNIGHT = 20_000 * DAY
 NOW = MIDNIGHT + HOUR + 50 * MINUTE + 30
-"""Late in an hour and within a minute, so that every window has ragged ends and many minutes are not packed yet."""
+"""Late in an hour and within a minute, so that windows have ragged ends and many minutes are not packed."""
 ROUNDS = 3
 MB = 1e6
 MOST_MEMORY_MB = 100
