@@ -1,10 +1,15 @@
 //! The waits for one event, as they are stored and as they are copied out. [`super::stats`] has the protocol.
 
-use super::plain::Plain;
-use super::tables::Tally;
+use super::plain::{Plain, plain_struct};
 use crate::histogram::{BUCKETS, Distribution, bucket_of};
 use crate::sync::Word;
 use crate::units::Nanos;
+
+plain_struct! {
+    /// So many waits for one event key, taking so long.
+    #[derive(Default)]
+    Tally / SharedTally { key: u64, calls: u64, time: Nanos }
+}
 
 #[repr(C)]
 #[cfg_attr(loom, derive(Default))]

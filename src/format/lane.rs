@@ -7,9 +7,9 @@
 //! LANE: a lane's state says how many the session had taken with it, and how far it is on this way. What it is for
 //! is fixed while it is open, and its sums only grow. A reader loads the state before and after all else.
 
+use super::cell::Tally;
 use super::plain::{Plain, plain_struct};
 use super::slot::QueryKey;
-use super::tables::Tally;
 use crate::histogram::bucket_of;
 use crate::model::Outcome;
 use crate::sync::{Word, before_overwrite, before_recheck, sized};

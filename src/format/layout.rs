@@ -4,7 +4,7 @@
 use std::mem::offset_of;
 
 use super::blockers::*;
-use super::cell::Cell;
+use super::cell::{Cell, SharedTally};
 use super::header::{Guarded, Header, Saving, SharedFileId, SharedGeometry, SharedSetup, TableEntry};
 use super::journal::JournalLine;
 use super::lane::{Lane, Lanes, SharedLaneSums, SharedPurpose, SharedRedo};

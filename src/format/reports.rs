@@ -2,11 +2,11 @@
 //!
 //! A session's life is a row of *parts*: its executions, and what lies between two of them.
 
+use super::cell::Tally;
 use super::journal::Journal;
 use super::lane::{LANE_EVENTS, LaneSums};
 use super::plain::Label;
 use super::slot::{Identity, Progress, QueryKey};
-use super::tables::Tally;
 use crate::model::Outcome;
 use crate::units::{Nanos, SessionId};
 

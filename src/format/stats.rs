@@ -11,12 +11,11 @@
 //! A reader that finds the sequence odd takes the journal's values for that cell. So it never has to wait for
 //! the writer, and a writer that dies at any step has counted the wait exactly once.
 
-use super::cell::{Cell, Sparse};
+use super::cell::{Cell, Sparse, Tally};
 use super::kept::KEPT_PLACES;
 use super::key::EventKey;
 use super::plain::plain_struct;
 use super::published::Published;
-use super::tables::Tally;
 use crate::clock::{Clock, Scale};
 use crate::histogram::{BUCKETS, bucket_of};
 use crate::model::Activity;
@@ -281,18 +280,6 @@ impl Stats {
     pub fn sums_of(&self, key: u64) -> Tally {
         let cell = self.keys.iter().zip(self.cells()).find(|(held, _)| held.get() == key);
         cell.map(|(_, cell)| cell.tally(key)).unwrap_or_default()
-    }
-
-    /// Now or the start of the wait in progress, and all that the session had waited by then.
-    pub fn waited_so_far(&self, clock: Clock) -> (Ticks, Nanos) {
-        let waited = self.ledger.current().waited + self.cells().iter().map(Cell::total).sum();
-        match self.sample(false).and_then(|sample| sample.wait) {
-            Some(Wait { start, .. }) if self.latest.end.get() == 0 => (start, waited),
-            Some(Wait { start, end: Some(end), .. }) => {
-                (clock.now(), waited + clock.scale.between(start, end))
-            }
-            _ => (clock.now(), waited),
-        }
     }
 
     /// Any cell, for a reference that has to point somewhere.

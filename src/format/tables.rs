@@ -1,7 +1,7 @@
 //! The segment's tables, and the rows of those that all sessions share.
 
 use super::blockers::{BlockerRow, BlockingDetails};
-use super::cell::Cell;
+use super::cell::{Cell, Tally};
 use super::journal::JournalLine;
 use super::kept::KEPT_PLACES;
 use super::lane::Lanes;
@@ -220,12 +220,6 @@ pub const FIRST_ROW: usize = 2;
 pub const QUERY_EVENTS: usize = sized(42, 2);
 /// Those that any event may take. The rest are [kept](super::kept) for heavy ones.
 pub const OPEN_QUERY_EVENTS: usize = QUERY_EVENTS - 1 - sized(KEPT_PLACES, 0);
-
-plain_struct! {
-    /// So many waits for one event key, taking so long.
-    #[derive(Default)]
-    Tally / SharedTally { key: u64, calls: u64, time: Nanos }
-}
 
 plain_struct! {
     /// Only format 1 has `executions` here. Since then they are the sum of the [`Latency`].

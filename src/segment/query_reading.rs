@@ -5,11 +5,12 @@
 
 use super::query_row::{QueryRow, QuerySums};
 use super::{Claim, Segment};
+use crate::format::cell::Tally;
 use crate::format::lane::{Lane, LaneCopy};
 use crate::format::plain::Plain;
 use crate::format::published::Published;
 use crate::format::slot::QueryKey;
-use crate::format::tables::{FoldedQueries, Latency, QueryNames, StatementText, Tally};
+use crate::format::tables::{FoldedQueries, Latency, QueryNames, StatementText};
 use crate::sync::{attempts, before_recheck};
 use crate::units::Nanos;
 use crate::{Error, Result};

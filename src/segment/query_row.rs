@@ -1,13 +1,14 @@
 //! One query's row: adding to it with atomic additions, and copying it.
 
 use super::Segment;
+use crate::format::cell::{SharedTally, Tally};
 use crate::format::kept;
 use crate::format::key::EventKey;
 use crate::format::plain::Plain;
 use crate::format::slot::{QueryKey, Slot};
 use crate::format::tables::{
     Latency, OPEN_QUERY_EVENTS, QUERY_EVENTS, QueryHead, QueryNames, QueryText, QueryTotals, SharedLatency,
-    SharedQueryNames, SharedQueryTotals, SharedTally, StatementText, Tally,
+    SharedQueryNames, SharedQueryTotals, StatementText,
 };
 use crate::histogram::bucket_of;
 use crate::model::Outcome;

@@ -1,13 +1,14 @@
 //! Telling the monitor, through the journal, what it could no longer read from a slot. All of it is safe in a hook.
 
 use super::{Claim, Segment};
+use crate::format::cell::{Cell, Tally};
 use crate::format::journal::Journal;
 use crate::format::key::EventKey;
 use crate::format::lane::{LONG, Lane, LaneCopy, Lanes};
 use crate::format::plain::Label;
 use crate::format::reports::{End, LaneReport, Standing, Who};
 use crate::format::slot::Identity;
-use crate::format::tables::{Table, Tally};
+use crate::format::tables::Table;
 use crate::units::Nanos;
 
 impl Segment {
@@ -54,9 +55,12 @@ impl Segment {
         if progress.start.0 != 0 {
             return self.collected_time(claim, progress.start) - progress.waited_before;
         }
+        let (stats, now) = (&claim.body.stats, self.clock.now());
+        let settled = stats.ledger.current().waited + stats.cells().iter().map(Cell::total).sum();
+        let latest = stats.sample(false).and_then(|sample| sample.wait);
+        let unsettled = latest.map(|wait| self.clock.scale.between(wait.start, wait.end.unwrap_or(now)));
         // The next one may be dated back. Only a long one says how far.
-        let (until, waited) = claim.body.stats.waited_so_far(self.clock);
-        self.collected_time(claim, until) - waited - LONG
+        self.collected_time(claim, now) - settled - unsettled.unwrap_or_default() - LONG
     }
 
     /// For the owner, before it zeroes its cells.

@@ -10,9 +10,10 @@
 
 use super::names::NameKind;
 use super::{Claim, Locked, Segment};
+use crate::format::cell::Tally;
 use crate::format::key::EventKey;
 use crate::format::stats::{CELLS, CellReading, FullReset};
-use crate::format::tables::{Table, Tally, TotalKey, TotalRow};
+use crate::format::tables::{Table, TotalKey, TotalRow};
 use crate::histogram::Distribution;
 use crate::model::Counter;
 use crate::sync::{attempts, before_overwrite, before_recheck};

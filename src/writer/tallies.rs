@@ -1,11 +1,10 @@
 //! The writer's private view of its cells: which is for which event, and what each has gained since the last
 //! boundary between executions.
 
-use crate::format::cell::Cell;
+use crate::format::cell::{Cell, Tally};
 use crate::format::kept;
 use crate::format::key::EventKey;
 use crate::format::stats::{CELLS, Descriptor, OPEN_CELLS, Stats};
-use crate::format::tables::Tally;
 use crate::model::Activity;
 use crate::postgres::event_hash;
 use crate::units::{Nanos, WaitEvent};

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::Turn;
 use super::balance::{Amount, Balances, Unnamed};
 use super::sample::Seen;
 use super::sheet::{Gain, Sheet, Task};
@@ -25,6 +24,14 @@ use crate::units::{Nanos, SessionId, Ticks};
 const UNDECIDED: Nanos = Nanos::from_millis(100);
 /// Gains that wait for their origin. Any more lose their query, unless they are long.
 const MOST_GAINS: usize = 8192;
+
+/// Which of a monitor's readings one is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    First,
+    Usual,
+    Last,
+}
 
 /// The part that has had an advance.
 #[derive(Clone, Copy)]

@@ -4,8 +4,8 @@ use std::ops::{Add, Sub};
 
 use foldhash::HashMap;
 
+use crate::format::cell::Tally;
 use crate::format::key::EventKey;
-use crate::format::tables::Tally;
 use crate::units::{Nanos, WaitEvent};
 
 /// Calls and nanoseconds. A report may come before the reading that shows its waits, so it can be negative.

@@ -15,7 +15,7 @@ mod sheet;
 
 use foldhash::HashMap;
 
-use account::Account;
+use account::{Account, Turn};
 use drain::Drain;
 use sample::Sample;
 use sheet::{Sheet, Texts};
@@ -32,14 +32,6 @@ use crate::units::{Nanos, SessionId, Ticks, Timestamp};
 pub const LONGEST_INTERVAL: Nanos = Nanos::from_millis(10_000);
 /// A session that one reading misses may only have begun after it. One that so many miss has gone.
 const ABSENCES: u8 = 2;
-
-/// Which of a monitor's readings one is.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Turn {
-    First,
-    Usual,
-    Last,
-}
 
 pub struct Collector {
     drain: Drain,

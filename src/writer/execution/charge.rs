@@ -4,12 +4,12 @@
 //! query's row, and is reported in the journal.
 
 use super::Writer;
+use crate::format::cell::Tally;
 use crate::format::key::EventKey;
 use crate::format::lane::{LONG, Lane, Purpose};
 use crate::format::plain::Plain;
 use crate::format::record::EndedExecution;
 use crate::format::reports::{Bounds, Part, PartId};
-use crate::format::tables::Tally;
 use crate::model::{Counter, LaterCounter, Outcome};
 use crate::segment::query_row::QueryRow;
 use crate::segment::{Claim, Segment};

@@ -2,10 +2,11 @@
 
 use super::Writer;
 use crate::Result;
+use crate::format::cell::Tally;
 use crate::format::plain::ShortStatement;
 use crate::format::record::EndedExecution;
 use crate::format::stats::CELLS;
-use crate::format::tables::{StatementText, Tally};
+use crate::format::tables::StatementText;
 use crate::units::Nanos;
 
 /// An execution that took longer than the host's threshold.
