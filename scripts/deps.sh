@@ -172,24 +172,29 @@ group_lint() {
     fi
 }
 
-# Installing the package would enable a service at the next boot, so its programs are only unpacked.
-unpack_prometheus() {
-    local bin scratch package packages=(prometheus)
+# unpack PATH...: installing a server's package would enable a service at the next boot, so its programs are
+# only unpacked, into the cache. Each comes from the package of its name, or else from the first one's.
+unpack() {
+    local bin scratch path package packages=()
     bin=$(cache_folder)/venv/bin
-    if PATH=$bin:$PATH have prometheus && PATH=$bin:$PATH have promtool; then
-        return
-    fi
-    have apt-get || die "install prometheus and promtool with your package manager."
-    say "unpacking Debian's prometheus and promtool into $bin"
+    for path; do
+        PATH=$bin:$PATH have "${path##*/}" || packages=("${1##*/}")
+    done
+    ((${#packages[@]})) || return 0
+    have apt-get || die "install these with your package manager: ${*##*/}"
+    say "unpacking Debian's ${*##*/} into $bin"
     refresh_apt
+    for path in "${@:2}"; do
+        [[ -z $(apt-cache madison "${path##*/}") ]] || packages+=("${path##*/}")
+    done
     scratch=$(mktemp -d)
-    # After Debian 12, promtool is a package of its own.
-    [[ -z $(apt-cache madison promtool) ]] || packages+=(promtool)
     (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "${packages[@]}" >&2)
     for package in "$scratch"/*.deb; do
         dpkg-deb --extract "$package" "$scratch/files"
     done
-    mv "$scratch"/files/usr/bin/{prometheus,promtool} "$bin"
+    mapfile -t missing < <(apt-cache depends "${packages[@]}" | sed -n 's/^ *Depends: \(lib\(c-ares\|cares\|event\).*\)/\1/p')
+    install_missing
+    mv "${@/#/$scratch/files}" "$bin"
     rm -r "$scratch"
 }
 
@@ -202,7 +207,8 @@ group_test() {
     have chromium-browser || want chromium
     [[ -e /usr/share/perl5/Devel/NYTProf/flamegraph.pl ]] || want flamegraph.pl libdevel-nytprof-perl
     group_python
-    unpack_prometheus
+    unpack /usr/bin/{prometheus,promtool}
+    unpack /usr/sbin/pgbouncer
 }
 
 group_bench() {

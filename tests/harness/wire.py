@@ -52,17 +52,31 @@ SYNC, FLUSH, COPY_DONE = message("S"), message("H"), message("c")
 
 
 class Wire:
-    """A superuser's session that traces. `options` are more settings, as libpq's parameter takes them."""
+    """A superuser's session that traces. `options` are more settings, as libpq's parameter takes them.
 
-    def __init__(self, cluster: Cluster, options: str = "") -> None:
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.settimeout(PATIENCE)
-        self._socket.connect(f"{cluster.socket_dir}/.s.PGSQL.{PORT}")
+    `route` is a source and a destination address for TCP; libpq cannot choose the first. `more` is sent at
+    the start: `database`, `application_name`, or another `user`, who collects as the server says.
+    """
+
+    def __init__(
+        self, cluster: Cluster, options: str = "", route: tuple[str, str] | None = None, **more: str
+    ) -> None:
+        if route:
+            self._socket = socket.create_connection((route[1], PORT), PATIENCE, (route[0], 0))
+        else:
+            self._socket = socket.socket(socket.AF_UNIX)
+            self._socket.settimeout(PATIENCE)
+            self._socket.connect(f"{cluster.socket_dir}/.s.PGSQL.{PORT}")
         self._input = self._socket.makefile("rb")
         self.pid = 0
         self.errors: list[str] = []
         """The SQLSTATE of each error so far."""
-        parameters = strings("user", "postgres", "options", f"-c waitscope.capture=trace {options}", "")
+        given = (
+            {"options": options, **more}
+            if "user" in more
+            else {"user": "postgres", "options": f"-c waitscope.capture=trace {options}", **more}
+        )
+        parameters = strings(*(text for pair in given.items() for text in pair), "")
         self.ask(message("", struct.pack("!i", PROTOCOL_3) + parameters))
 
     def send(self, *messages: bytes) -> None:
