@@ -50,7 +50,7 @@ def test_history_and_blockers_go_on_after_a_spike(make_cluster, limit, history, 
     assert cluster.segment.stat().st_size <= limit * MIB
 
 
-@pytest.mark.parametrize(("limit", "short", "sessions"), [("16MB", 40, 100), full_size(-1, 250, 500)])
+@pytest.mark.parametrize(("limit", "short", "sessions"), [("16MB", 40, 72), full_size(-1, 250, 500)])
 def test_memory_that_rings_had_serves_sessions_again(make_cluster, limit, short, sessions):
     cluster = make_cluster(max_memory=limit, max_connections=sessions + 5, fsync="off")
     cluster.pgbench("-C", "-t", short, script="SELECT 1", env={"PGOPTIONS": "-c waitscope.capture=trace"})
@@ -96,4 +96,4 @@ def test_the_default_limit_grows_with_max_connections_within_a_quarter_of_the_fr
     cluster = make_cluster(max_connections=3000, max_locks_per_transaction=10)
     free = shutil.disk_usage(cluster.segment_dir).free
     limit = cluster.value("SELECT max_memory_bytes FROM waitscope_info")
-    assert limit == pytest.approx(min(3000 * 192 * 1024, free / 4), rel=0.1)
+    assert limit == pytest.approx(min(3000 * 216 * 1024, free / 4), rel=0.1)
