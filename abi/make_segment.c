@@ -13,8 +13,9 @@ static void describe(uint32_t event, waitscope_wait_context *context, void *argu
 
 static waitscope_writer *open_client(uint32_t level) {
     waitscope_identity identity = {
-        sizeof identity, "client backend", "shop", "alice", "caf\xc3\xa9", 0, 5, 10, 3, 0,
-        WAITSCOPE_IDENTITY_HAS_PROCNUMBER, 0,
+        .size = sizeof identity, .backend_type = "client backend", .datname = "shop", .usename = "alice",
+        .application_name = "caf\xc3\xa9", .dbid = 5, .userid = 10, .procnumber = 3,
+        .flags = WAITSCOPE_IDENTITY_HAS_PROCNUMBER,
     };
     waitscope_writer *writer;
 
