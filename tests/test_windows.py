@@ -13,7 +13,7 @@ from pytest import approx
 
 from emitting import EVENT, emit, with_emitter
 from harness import CHECKOUT, run, wait_until
-from staging import next_second
+from staging import next_second, window
 from test_sql_surface import comparable
 
 LOAD = "SELECT * FROM waitscope_load(%s, %s, %s::text[], %s::interval, %s::jsonb)"
@@ -285,6 +285,20 @@ def test_a_cancelled_or_abandoned_answer_leaves_nothing_open(connect, past):
     )
     assert load(session, past, event=EVENT)[0]["calls"] == 100
     assert len(os.listdir(f"/proc/{session.pid}/fd")) < files + 50
+
+
+def test_parallel_workers_have_their_leaders_text_and_a_row_of_their_own(cluster, connect):
+    session = connect(user="alice", application_name="parallel")
+    setting = "debug_parallel_query" if cluster.server.major >= 16 else "force_parallel_mode"
+    session.execute(f"SET {setting} = on")
+    with window(cluster) as staged:
+        session.execute("SELECT emit(emitter_event(), 9) AS in_parallel")
+    span = SimpleNamespace(window=(staged.since, staged.until))
+    (row,) = load(session, span, ["query", "backend_type"], event=EVENT)
+    assert (row["backend_type"], row["calls"]) == ("parallel worker", 9)
+    assert row["query"].endswith("AS in_parallel")
+    sql = "SELECT worker FROM waitscope_queries_between(%s, %s) WHERE query LIKE '%%in_parallel' ORDER BY 1"
+    assert session.column(sql, *span.window) == [False, True]
 
 
 @pytest.mark.one_server
