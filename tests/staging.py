@@ -66,7 +66,7 @@ def together(*jobs: Callable[[], Any]) -> list[Any]:
 
 
 def repeat(session: Session, sql: str, times: int, seconds: float = 0) -> float:
-    """Runs a statement so many times, evenly over so long. Returns the milliseconds that the client waited."""
+    """Runs a statement so many times, evenly over so long. Returns the milliseconds that it took."""
     start, waited = time.monotonic(), 0.0
     for done in range(times):
         time.sleep(max(0, start + seconds * done / times - time.monotonic()))

@@ -28,6 +28,10 @@ class Terminal:
     def screen(self, escapes: bool = False) -> str:
         return self._tmux("capture-pane", "-p", *(["-e"] if escapes else []))
 
+    def unwrapped_screen(self) -> str:
+        """With each line that ran over the edge joined again."""
+        return self._tmux("capture-pane", "-p", "-J")
+
     def wait_for(self, pattern: str) -> re.Match[str]:
         """`^` and `$` match at each line. The match's `string` is the screen."""
         __tracebackhide__ = True

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import re
 from datetime import timedelta
 
@@ -19,6 +18,7 @@ from lock_support import (
     lookups,
     tree,
 )
+from staging import listen_on_loopback
 from statement_support import end_of, executions_of, session_of
 
 
@@ -276,11 +276,8 @@ def test_a_blocker_is_described_as_it_is_now_and_afterwards_as_it_was_longest(cl
 
 @pytest.mark.one_server
 def test_a_blocker_over_the_network_has_its_address(make_cluster):
-    # Each cluster has the same port, so this one takes an address of the loopback range for itself.
-    address = f"127.{os.getpid() >> 16 & 255}.{os.getpid() >> 8 & 255}.{os.getpid() % 254 + 1}"
-    cluster = make_cluster({"listen_addresses": address}, start=False, blockers_after="20ms")
-    with (cluster.datadir / "pg_hba.conf").open("a") as rules:
-        rules.write("host all all 127.0.0.0/8 trust\n")
+    cluster = make_cluster(start=False, blockers_after="20ms")
+    address = listen_on_loopback(cluster)
     cluster.start()
     holder, waiter = cluster.connect(host=address), cluster.connect(capture="stats")
     own = holder.value("SELECT host(inet_client_addr()) FROM pg_advisory_lock(1)")

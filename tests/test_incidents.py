@@ -1,4 +1,4 @@
-"""Ordinary incidents, staged at `capture = stats`, left to end, and diagnosed with the lines of docs/recipes.md.
+"""Ordinary incidents, staged at `capture = stats`, left to end, and diagnosed as docs/recipes.md says.
 
 Each is diagnosed twice: with the server running, and with it stopped. While it runs, SQL must say the same.
 """

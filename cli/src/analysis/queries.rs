@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use waitscope::SessionId;
+use waitscope::history::QueryTotals;
 use waitscope::load::QueryKey;
 use waitscope::model::{EventName, Execution, Query, QueryWait, QueuedSession, Session, Text};
 
@@ -36,6 +37,12 @@ pub fn title(text: Option<&Text>, queryid: Option<i64>) -> String {
 /// The same for a row of the totals, marked if it is the time of parallel workers.
 pub fn label(query: &Query) -> String {
     marked(query.worker, title(query.text.as_ref(), query.queryid))
+}
+
+/// `role@database`, with the OID of either that has no name.
+pub fn who(QueryTotals { query, datname, usename, .. }: &QueryTotals) -> Option<String> {
+    let name = |name: &Option<Text>, oid: Option<u32>| name.clone().or_else(|| Some(oid?.to_string().into()));
+    Some(format!("{}@{}", name(usename, query.userid)?, name(datname, query.dbid)?))
 }
 
 fn marked(is_workers: bool, title: String) -> String {

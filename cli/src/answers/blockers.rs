@@ -44,7 +44,7 @@ pub fn within(inquiry: &Inquiry) -> Result<Answered<BlockerEntry>> {
             ));
         }
     }
-    Ok(Answered { rows, notes })
+    Ok(Answered { rows, period: None, notes })
 }
 
 /// Keeps the entries that pass, and counts those of which that cannot be told.

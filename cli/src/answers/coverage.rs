@@ -82,7 +82,7 @@ pub fn what_it_lacks(Excerpt { filters, damaged_blocks, unseen, .. }: &Excerpt) 
 
 pub fn why_no_load(filter: &Filter) -> String {
     match Vec::from_iter(filter.dimensions().map(|dimension| dimension.name())).join(",") {
-        names if names.is_empty() => "no session that collects was active in that time".into(),
+        names if names.is_empty() => "there is no load on record for that time".into(),
         names => format!(
             "nothing in that time passes the filter; `waitscope load --by {names}` shows what there is"
         ),

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use waitscope::Nanos;
-use waitscope::history::{Answer, Coverage, Filter, Question, Store, Window};
+use waitscope::history::{Answer, Coverage, Filter, Period, Question, Store, Window};
 use waitscope::model::Info;
 
 use super::coverage;
@@ -17,6 +17,8 @@ const DEFAULT_LENGTH: Nanos = Nanos::from_millis(3_600_000);
 /// Rows, and what their reader should know: what they leave out, or why there are none.
 pub struct Answered<T> {
     pub rows: Vec<T>,
+    /// What they cover, if they were summed from history and it had any of the window.
+    pub period: Option<Period>,
     pub notes: Vec<String>,
 }
 
@@ -49,7 +51,13 @@ impl<'a> Inquiry<'a> {
             },
             None => span,
         };
-        let until = if span.to == Span::ALWAYS.to { info.at.max(span.from) } else { span.to };
+        // History lacks the second that is under way.
+        let now = if info.running {
+            Window { since: info.at, until: info.at }.in_whole_seconds().since
+        } else {
+            info.at
+        };
+        let until = if span.to == Span::ALWAYS.to { now.max(span.from) } else { span.to };
         let since = if span.from == Span::ALWAYS.from { until - DEFAULT_LENGTH } else { span.from };
         // A moment stands for its second.
         let mut question =
@@ -69,14 +77,14 @@ impl<'a> Inquiry<'a> {
         Window { since: window.since.max(extent.since), until: window.until.min(extent.until) }
     }
 
-    /// The window, for what is tested by overlap.
-    pub fn closed_span(&self) -> Span {
-        Span { from: self.question.window.since, to: self.question.window.until - Nanos(1) }
+    /// The window, for what is tested by overlap. An open end stays open.
+    pub fn bounds(&self) -> Span {
+        Span { from: self.question.window.since, to: self.span.to.max(self.question.window.until - Nanos(1)) }
     }
 
     pub fn read_all<R>(&self, answer: Answer<R>) -> Result<Answered<R>> {
         let (rows, coverage) = answer.read_all()?;
-        Ok(Answered { rows, notes: self.notes(&coverage, None)? })
+        Ok(Answered { rows, period: coverage.period, notes: self.notes(&coverage, None)? })
     }
 
     /// How an answer differs from what was asked for, with this step if any, and why it is empty if it is.
@@ -91,7 +99,14 @@ impl<'a> Inquiry<'a> {
 
     pub(super) fn differences(&self, coverage: &Coverage, step: Option<Nanos>) -> Result<Vec<String>> {
         let mut notes = match coverage.period {
-            Some(_) => coverage::differences(coverage, step, self.info.at),
+            Some(found) => {
+                let mut coverage = coverage.clone();
+                if self.span.from == Span::ALWAYS.from {
+                    // Nobody asked for the start.
+                    coverage.asked.since = coverage.asked.since.max(found.window.since);
+                }
+                coverage::differences(&coverage, step, self.info.at)
+            }
             None => vec![coverage::why_none(self.source, &self.info, coverage.asked, self.extent)?],
         };
         notes.extend(coverage::losses(coverage));

@@ -98,5 +98,9 @@ pub fn ranked(
         rows.push(row);
     }
     rankings.extend((!rows.is_empty()).then(|| Ranking::new(&rows, by, limit)));
-    Ok(Answered { rows: rankings, notes: inquiry.notes(answer.coverage(), step)? })
+    Ok(Answered {
+        rows: rankings,
+        period: answer.coverage().period,
+        notes: inquiry.notes(answer.coverage(), step)?,
+    })
 }

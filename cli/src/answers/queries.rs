@@ -36,7 +36,7 @@ pub fn since_reset(source: &Source, filter: &Filter) -> Result<Answered<QueryTot
         }
     }
     rows.sort_by_cached_key(|totals| (Reverse(totals.query.elapsed()), QueryKey::of(&totals.query)));
-    Ok(Answered { rows, notes })
+    Ok(Answered { rows, period: None, notes })
 }
 
 /// The heaviest first.
@@ -59,5 +59,5 @@ pub fn within(inquiry: &Inquiry) -> Result<Answered<QueryTotals>> {
     if rows.is_empty() && coverage.total.0 > 0 {
         notes.push("all of that time was outside statements; `waitscope load` shows it".into());
     }
-    Ok(Answered { rows, notes })
+    Ok(Answered { rows, period: coverage.period, notes })
 }

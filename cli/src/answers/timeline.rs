@@ -49,7 +49,7 @@ pub fn points(inquiry: &Inquiry, step: Option<Nanos>) -> Result<Answered<History
     let between =
         rows.windows(2).map(|pair| Window { since: pair[0].at, until: pair[1].at - pair[1].interval });
     notes.extend(coverage::gaps(&Vec::from_iter(between.filter(|gap| gap.length().0 > SECOND.0 / 2))));
-    Ok(Answered { rows: step.map(|step| history::stepped(&rows, step)).unwrap_or(rows), notes })
+    Ok(Answered { rows: step.map(|step| history::stepped(&rows, step)).unwrap_or(rows), period: None, notes })
 }
 
 fn of_cells(inquiry: &Inquiry, step: Option<Nanos>) -> Result<Answered<HistoryPoint>> {
@@ -71,5 +71,9 @@ fn of_cells(inquiry: &Inquiry, step: Option<Nanos>) -> Result<Answered<HistoryPo
             None => {}
         }
     }
-    Ok(Answered { rows: points, notes: inquiry.notes(answer.coverage(), step.or(Some(SECOND)))? })
+    Ok(Answered {
+        rows: points,
+        period: answer.coverage().period,
+        notes: inquiry.notes(answer.coverage(), step.or(Some(SECOND)))?,
+    })
 }

@@ -10,5 +10,16 @@ pub const DIMENSIONS: [Dimension; 3] = [Dimension::Type, Dimension::Event, Dimen
 
 /// One entry for each type of process.
 pub fn within(inquiry: &Inquiry) -> Result<Answered<WindowTotals>> {
-    inquiry.read_all(inquiry.question.waits(&inquiry.store)?)
+    let (rows, coverage) = inquiry.question.waits(&inquiry.store)?.read_all()?;
+    let mut notes = inquiry.about_source(true);
+    notes.extend(inquiry.differences(&coverage, None)?);
+    if rows.is_empty() && coverage.period.is_some() {
+        let is_filtered = inquiry.source.excerpt().is_some_and(|excerpt| !excerpt.filters.is_empty());
+        notes.push(match is_filtered {
+            true => "the file has the durations of no such waits; `waitscope load` has their time and calls"
+                .into(),
+            false => "no such wait finished in that time".into(),
+        });
+    }
+    Ok(Answered { rows, period: coverage.period, notes })
 }

@@ -37,10 +37,7 @@ fn draw(comparison: &Comparison, limit: usize) -> Result<()> {
         let window = coverage.period.unwrap_or_default().window;
         writeln!(out, "{}  {}", Ink::Bold.paint(side), human::window(window))?;
     }
-    writeln!(
-        out,
-        "\nActive sessions. A change comes from more runs, more waits in each, and longer waits.\n"
-    )?;
+    writeln!(out, "\nActive sessions. A change is more runs, more waits in each, and longer waits.\n")?;
     let whole = Figures::of(&comparison.changes);
     let scale = whole.load[0].max(whole.load[1]);
     let row = |figures: Figures, name: Cell| cells(figures, scale).chain([name]);

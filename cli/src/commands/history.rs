@@ -31,7 +31,7 @@ pub fn run(source: &Source, options: &History) -> Result<()> {
     let is_long = inquiry.reach().length().seconds() > 1.1 * inquiry.info.history_seconds.max(3600) as f64;
     let usual = (is_long && options.layout.is_brief()).then(|| timeline::step_for(&inquiry, LINES));
     let step = options.step.filter(|&step| step > Nanos(0)).or(usual);
-    let Answered { rows: mut points, notes } = timeline::points(&inquiry, step)?;
+    let Answered { rows: mut points, notes, .. } = timeline::points(&inquiry, step)?;
     if options.layout.is_brief() {
         chart(&points, step.unwrap_or_default(), options.limit.unwrap_or(4))?;
     } else {

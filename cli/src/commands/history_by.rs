@@ -7,11 +7,11 @@ use std::io::Write;
 use anyhow::Result;
 use unicode_width::UnicodeWidthStr;
 use waitscope::Nanos;
-use waitscope::history::{Dimension, Group, LoadRow};
+use waitscope::history::{Dimension, Group, LoadRow, Window};
 use waitscope::rows::{Declared, Row};
 
 use crate::analysis::groups;
-use crate::answers::load::{self, Ranking};
+use crate::answers::load::{self, Line, Ranking};
 use crate::answers::{Inquiry, timeline};
 use crate::args::History;
 use crate::output::console::{self, Ink};
@@ -35,8 +35,8 @@ pub fn run(inquiry: &Inquiry, options: &History) -> Result<()> {
     }
     let step = step.unwrap_or_else(|| timeline::step_for(inquiry, LINES));
     let answer = load::ranked(inquiry, &by, Some(step), RANKS)?;
-    if !answer.rows.is_empty() {
-        draw(&answer.rows, &by, options.limit)?;
+    if let Some(period) = answer.period {
+        draw(period.window, &answer.rows, &by, options.limit)?;
     }
     super::conclude(&answer.notes)
 }
@@ -83,8 +83,7 @@ fn columns(steps: &[Ranking], by: &[Dimension], limit: Option<usize>, mut room: 
         let name = Vec::from_iter(by.iter().map(|&dimension| groups::name(named, dimension))).join(", ");
         let (heading, footnote) = match group.queryid {
             None if name.width() <= LONGEST_HEADING => (name, None),
-            None => (format!("[{}]", columns.len() + 1), Some(name)),
-            Some(id) => (format!("[{}]", columns.len() + 1), Some(format!("{id}  {name}"))),
+            _ => (format!("[{}]", columns.len() + 1), Some(name)),
         };
         match room.checked_sub(heading.width().max(6) + 2) {
             None if limit.is_none() && !columns.is_empty() => break,
@@ -102,10 +101,9 @@ fn identity(group: &Group) -> Group {
     group
 }
 
-fn draw(steps: &[Ranking], by: &[Dimension], limit: Option<usize>) -> Result<()> {
-    let mut whole = steps[0].period.window;
-    let step = whole.length();
-    whole.until = steps[steps.len() - 1].period.window.until;
+fn draw(whole: Window, steps: &[Ranking], by: &[Dimension], limit: Option<usize>) -> Result<()> {
+    let Some(first) = steps.first().map(|step| step.period.window) else { return Ok(()) };
+    let step = first.length();
     let mut out = console::stdout();
     let heading = format!("{}: active sessions in steps of {}", human::window(whole), human::length(step));
     writeln!(out, "{}\n", Ink::Bold.paint(&heading))?;
@@ -120,9 +118,14 @@ fn draw(steps: &[Ranking], by: &[Dimension], limit: Option<usize>) -> Result<()>
     let active = |step: &Ranking| step.period.active_sessions(step.whole.time);
     let peak = steps.iter().map(active).fold(0.0, f64::max);
     let mut bars = Bars::new(peak, BAR);
+    let has_column = |line: &Line| columns.iter().any(|column| identity(&line.group) == column.group);
+    let has_rest = !steps.iter().flat_map(|step| &step.lines).all(has_column);
     let headings = columns.iter().map(|column| &*column.heading);
-    let mut table = Table::new(&mut out, ["from", "active", ""].into_iter().chain(headings).chain(["rest"]));
-    let mut previous = whole.since;
+    let mut table = Table::new(
+        &mut out,
+        ["from", "active", ""].into_iter().chain(headings).chain(has_rest.then_some("rest")),
+    );
+    let mut previous = first.since;
     for one in steps {
         let gap = one.period.window.since.since(std::mem::replace(&mut previous, one.period.window.until));
         if gap > Nanos(0) {
@@ -133,7 +136,7 @@ fn draw(steps: &[Ranking], by: &[Dimension], limit: Option<usize>) -> Result<()>
             one.lines.iter().filter(|line| identity(&line.group) == column.group).map(|line| line.time).sum()
         };
         let mut times: Vec<Nanos> = columns.iter().map(time_of).collect();
-        times.push(one.whole.time - times.iter().copied().sum());
+        times.extend(has_rest.then_some(one.whole.time - times.iter().copied().sum()));
         let figure = |time: Nanos| match time {
             Nanos(0) => Cell::number(""),
             time => Cell::number(human::load(one.period.active_sessions(time), peak)),
@@ -148,8 +151,11 @@ fn draw(steps: &[Ranking], by: &[Dimension], limit: Option<usize>) -> Result<()>
     table.flush()?;
     writeln!(out, "\n{}", bars.legend())?;
     let mut footnotes = Table::new(&mut out, [""; 0]);
-    for Column { heading, footnote, .. } in &columns {
-        footnote.iter().try_for_each(|words| footnotes.push([Cell::text(heading), Cell::text(words)]))?;
+    let has_ids = columns.iter().any(|column| column.group.queryid.is_some());
+    for Column { group, heading, footnote } in &columns {
+        let Some(words) = footnote else { continue };
+        let id = has_ids.then(|| Cell::number(group.queryid.map(|id| id.to_string()).unwrap_or_default()));
+        footnotes.push([Cell::text(heading)].into_iter().chain(id).chain([Cell::text(words)]))?;
     }
     Ok(footnotes.flush()?)
 }

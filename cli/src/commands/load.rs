@@ -42,9 +42,9 @@ fn draw(Ranking { period, whole, lines }: &Ranking, by: &[Dimension], limit: usi
 
     let (shown, rest) = lines.split_at(limit.min(lines.len()));
     let others = Line::sum(rest);
-    let is_narrow = console::width().is_some_and(|width| width < 100);
-    let mut bars = Bars::new(lines[0].time.max(others.time).seconds(), if is_narrow { 12 } else { 24 });
     let (has_calls, has_query) = (by.contains(&Dimension::Event), by.contains(&Dimension::Query));
+    let is_narrow = console::width().is_some_and(|width| width < if has_query { 140 } else { 100 });
+    let mut bars = Bars::new(lines[0].time.max(others.time).seconds(), if is_narrow { 12 } else { 24 });
     let mut figures = |line: &Line| {
         let mut cells = vec![
             Cell::number(human::load(period.active_sessions(line.time), all)),

@@ -45,7 +45,7 @@ pub fn inquire<'a>(
         source,
         &inquiry.info,
         &[topic],
-        if topic == Topic::Blockers { inquiry.span } else { inquiry.closed_span() },
+        if topic == Topic::Blockers { inquiry.span } else { inquiry.bounds() },
     )?;
     Ok(inquiry)
 }

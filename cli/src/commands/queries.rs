@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use waitscope::history::QueryTotals;
-use waitscope::model::{Query, Text, Topic};
+use waitscope::model::{Query, Topic};
 use waitscope::rows::{Declared, QueryWaits, Row, WindowQuery};
 
 use crate::analysis::queries;
@@ -20,14 +20,14 @@ const SMALL_SHARE: f64 = 0.001;
 pub fn run(source: &Source, options: &Queries) -> Result<()> {
     let (layout, limit) = (&options.layout, options.limit.unwrap_or(usize::MAX));
     let filter = options.filters.filter()?;
-    let has_totals = source.has_segment() && filter.dimensions().all(|it| OF_TOTALS.contains(&it));
+    let has_totals = source.answers_with_totals() && filter.dimensions().all(|it| OF_TOTALS.contains(&it));
     if options.window.is_given() || !has_totals {
         let inquiry = super::inquire(source, &options.window, &options.filters, Topic::Queries)?;
         let mut answer = answers::queries::within(&inquiry)?;
-        if !options.window.is_given() && source.has_segment() {
+        if !options.window.is_given() && source.answers_with_totals() {
             answer.notes.push("totals are not kept by that filter, so this is of the last hour".into());
         }
-        if super::head(layout, answer.rows.first().and_then(|row| row.period))? {
+        if super::head(layout, answer.period.filter(|_| !answer.rows.is_empty()))? {
             show(answer.rows.into_iter().take(limit), WindowQuery, layout)?;
         }
         return super::conclude(&answer.notes);
@@ -77,20 +77,15 @@ fn draw(all: impl Iterator<Item = QueryTotals>) -> Result<()> {
         ])?;
         parts(query).into_iter().try_for_each(|cells| table.push(cells))?;
         if let Some(summary) = Some(summary(&totals)).filter(|summary| !summary.is_empty()) {
-            table.aside(5, Cell::text(format!("  {summary}")).ink(Ink::Dim))?;
+            table.aside(1, Cell::text(summary).ink(Ink::Dim))?;
         }
     }
     Ok(table.flush()?)
 }
 
 /// Whose query it is, and how its executions went.
-fn summary(QueryTotals { query, datname, usename, errors, latency, .. }: &QueryTotals) -> String {
-    let name = |name: &Option<Text>, oid: Option<u32>| {
-        name.as_deref().map(String::from).or(oid.map(|oid| oid.to_string()))
-    };
-    let who = name(usename, query.userid)
-        .zip(name(datname, query.dbid))
-        .map(|(role, database)| format!("{role}@{database}"));
+fn summary(totals @ QueryTotals { errors, latency, .. }: &QueryTotals) -> String {
+    let who = queries::who(totals);
     let errors = errors.filter(|&errors| errors > 0).map(|errors| human::counted(errors, "error"));
     let quantiles =
         [("p50", 0.5), ("p95", 0.95), ("p99", 0.99), ("max", 1.0)].into_iter().filter_map(|(name, share)| {

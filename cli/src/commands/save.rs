@@ -33,12 +33,12 @@ pub fn run(source: &Source, options: &Save) -> Result<()> {
     };
     let mut inquiry = Inquiry::new(source, tables.snapshot.info.clone(), span, options.filters.filter()?)?;
     if inquiry.is_narrowed() && !options.window.is_given() {
-        inquiry.span = inquiry.closed_span();
+        inquiry.span = inquiry.bounds();
     }
     tables.blockers = answers::blockers::within(&inquiry)?.rows;
     tell(&tables.info.warnings);
     if options.filters.is_given() {
-        note("the file has only history and blockers, since sessions, totals and traces cannot be filtered");
+        note("sessions, totals and traces cannot be filtered, so they are left out");
         let snapshot = Snapshot { info: tables.snapshot.info, ..Snapshot::default() };
         tables = Tables { snapshot, info: tables.info, blockers: tables.blockers, ..Tables::default() };
     } else if source.has_segment() {

@@ -51,15 +51,15 @@ pub fn run(source: &Source, options: &Waits) -> Result<()> {
         bail!(WrongUsage(advice.into()));
     } else if is_of_session
         || options.interval.is_some()
-        || !options.window.is_given() && source.has_segment()
+        || !options.window.is_given() && source.answers_with_totals()
     {
         source.require_segment()?;
         return of_segment(source, &session, &filter, options);
     }
     let inquiry = super::inquire(source, &options.window, &options.filters, Topic::Waits)?;
-    let Answered { rows: mut kinds, notes } = answers::waits::within(&inquiry)?;
+    let Answered { rows: mut kinds, period, notes } = answers::waits::within(&inquiry)?;
     kinds.iter_mut().for_each(|kind| kind.totals.waits.retain(|waits| !(options.no_idle && waits.idle)));
-    if !super::head(&options.layout, kinds.first().map(|kind| kind.period))? {
+    if !super::head(&options.layout, period.filter(|_| !kinds.is_empty()))? {
         return super::conclude(&notes);
     } else if options.histogram {
         histograms(kinds.iter().flat_map(|kind| &kind.totals.waits), &options.layout)?;

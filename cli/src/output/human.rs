@@ -55,6 +55,7 @@ pub fn rate(rate: f64) -> String {
     match rate {
         100.0.. => count(rate.round() as u64),
         0.1.. => three_digits(rate),
+        0.01.. => format!("{rate:.3}"),
         0.0 => "0".into(),
         _ => format!("{rate:.4}"),
     }

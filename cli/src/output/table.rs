@@ -11,7 +11,7 @@ use super::{human, text};
 /// Rows that are held back to find the widths. After these a table streams, and its columns only widen.
 const SAMPLE_ROWS: usize = 2000;
 /// The least room in which a statement can be told from others.
-const READABLE: usize = 40;
+const READABLE: usize = 32;
 
 #[derive(Default)]
 pub struct Cell {

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use waitscope::Nanos;
 use waitscope::histogram::Distribution;
-use waitscope::history::Window;
-use waitscope::model::{BlockerEntry, EventName, Execution, HistoryPoint, Query, Snapshot};
+use waitscope::history::{Filter, QueryTotals, Window};
+use waitscope::model::{BlockerEntry, EventName, Execution, HistoryPoint, Snapshot};
 
 use super::charts::COLUMNS;
 use crate::analysis::executions::{self, Explained};
-use crate::analysis::{events, history, queries};
-use crate::answers::{self, Inquiry, timeline};
+use crate::analysis::{events, history};
+use crate::answers::{self, Answered, Inquiry, timeline};
 use crate::output::human;
 
 /// The most rows of a table.
@@ -30,7 +30,7 @@ pub struct Figures<'a> {
     pub points: Vec<HistoryPoint>,
     /// The heaviest first, as the queries are.
     pub events: Vec<TopEvent>,
-    pub queries: Vec<Query>,
+    pub queries: Vec<QueryTotals>,
     /// What those two cover, in words, and what the events' durations do if that differs.
     pub period: String,
     pub period_of_durations: Option<Window>,
@@ -78,7 +78,7 @@ impl<'a> Figures<'a> {
         let time = snapshot.totals.iter().map(|totals| totals.cpu).sum();
         self.events =
             waits.chain([TopEvent { event: EventName::cpu(), time, calls: None, durations: None }]).collect();
-        self.queries = queries::heaviest_first(inquiry.source.queries()?);
+        self.queries = answers::queries::since_reset(inquiry.source, &Filter::default())?.rows;
         self.period =
             format!("since {}", human::moment(snapshot.info.reset_at.unwrap_or(snapshot.info.created_at)));
         Ok(())
@@ -87,8 +87,8 @@ impl<'a> Figures<'a> {
     fn add_window(&mut self, inquiry: &Inquiry) -> Result<()> {
         let mut durations = BTreeMap::new();
         if inquiry.question.filter.only_by(&answers::waits::DIMENSIONS, "").is_ok() {
-            let kinds = answers::waits::within(inquiry)?.rows;
-            self.period_of_durations = kinds.first().map(|kind| kind.period.window);
+            let Answered { rows: kinds, period, .. } = answers::waits::within(inquiry)?;
+            self.period_of_durations = period.map(|period| period.window);
             durations =
                 events::merged(kinds.iter().flat_map(|kind| &kind.totals.waits).filter(|waits| !waits.idle));
         }
@@ -102,7 +102,7 @@ impl<'a> Figures<'a> {
             });
         }
         let (queries, coverage) = inquiry.question.queries(&inquiry.store)?.read_all()?;
-        self.queries = queries.into_iter().map(|totals| totals.query).collect();
+        self.queries = queries;
         self.period = format!(
             "from {}",
             human::window(coverage.period.map_or(inquiry.question.window, |it| it.window))

@@ -43,7 +43,7 @@ pub fn run(source: &Source, options: &Report) -> Result<()> {
     let inquiry = Inquiry::new(source, info.clone(), span, options.filters.filter()?)?;
     let figures = Figures::new(&inquiry, &snapshot)?;
     let mut warnings = source.warnings()?;
-    let of_totals = if inquiry.is_narrowed() { inquiry.closed_span() } else { since_reset(info) };
+    let of_totals = if inquiry.is_narrowed() { inquiry.bounds() } else { since_reset(info) };
     warnings.retain(|warning| {
         bears_on(warning, info, &[Topic::History, Topic::Blockers, Topic::Traces], inquiry.span)
             || bears_on(warning, info, &[Topic::Waits, Topic::Queries], of_totals)
@@ -187,13 +187,15 @@ fn top_queries(figures: &Figures) -> Markup {
         p { "By their time " (figures.period) ": " (top.len()) " of " (figures.queries.len()) " queries." }
         table {
             tr {
-                th { "Query" }
+                th { "Query" } th { "Who" }
                 @for name in ["Total", "Waited", "Executions", "Mean"] { th.n { (name) } }
                 th { "Where the time went" }
             }
-            @for query in top { tr {
+            @for totals in top { tr {
+                @let query = &totals.query;
                 @let id = query.queryid.map(|id| format!("queryid {id}"));
                 td.text { code title=[id] { (statement(&queries::label(query))) } }
+                td { (text::fit(&text::line(&queries::who(totals).unwrap_or_default()), 32)) }
                 td.n { (human::duration(query.elapsed())) }
                 td.n { (human::duration(query.elapsed() - query.cpu)) }
                 td.n { (human::count(query.executions)) }

@@ -139,6 +139,11 @@ impl Source {
         if let Self::Saved(saved) = self { saved.excerpt.as_ref() } else { None }
     }
 
+    /// Whether a question with no window is about its totals. If not, it is about its history.
+    pub fn answers_with_totals(&self) -> bool {
+        self.has_segment() && !self.excerpt().is_some_and(|excerpt| excerpt.is_chosen)
+    }
+
     /// Whether it has sessions and totals, and not only history.
     pub fn has_segment(&self) -> bool {
         match self {
