@@ -71,6 +71,9 @@ fn of_cells(inquiry: &Inquiry, step: Option<Nanos>) -> Result<Answered<HistoryPo
             None => {}
         }
     }
+    if let Some((last, period)) = points.last_mut().zip(answer.coverage().period) {
+        last.at = last.at.min(period.window.until);
+    }
     Ok(Answered {
         rows: points,
         period: answer.coverage().period,

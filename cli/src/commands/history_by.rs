@@ -102,8 +102,7 @@ fn identity(group: &Group) -> Group {
 }
 
 fn draw(whole: Window, steps: &[Ranking], by: &[Dimension], limit: Option<usize>) -> Result<()> {
-    let Some(first) = steps.first().map(|step| step.period.window) else { return Ok(()) };
-    let step = first.length();
+    let Some(step) = steps.first().map(|first| first.period.window.length()) else { return Ok(()) };
     let mut out = console::stdout();
     let heading = format!("{}: active sessions in steps of {}", human::window(whole), human::length(step));
     writeln!(out, "{}\n", Ink::Bold.paint(&heading))?;
@@ -125,10 +124,12 @@ fn draw(whole: Window, steps: &[Ranking], by: &[Dimension], limit: Option<usize>
         &mut out,
         ["from", "active", ""].into_iter().chain(headings).chain(has_rest.then_some("rest")),
     );
-    let mut previous = first.since;
+    let mut previous = whole.since;
     for one in steps {
-        let gap = one.period.window.since.since(std::mem::replace(&mut previous, one.period.window.until));
-        if gap > Nanos(0) {
+        // The time since the last line that nobody watched, within this step too.
+        let until = one.period.window.until.min(whole.until);
+        let gap = until.since(std::mem::replace(&mut previous, until)) - one.period.watched;
+        if gap.0 > (step.0 / 20).max(Nanos::from_millis(500).0) {
             let words = Cell::text(format!("(gap of {})", human::duration(gap))).ink(Ink::WARNING);
             table.aside(2, words)?;
         }
