@@ -253,6 +253,8 @@ def test_a_report_keeps_to_its_window_and_ranks_cpu_too(day):
     page = day.run("report -o -").stdout
     assert re.findall(r"CPU\*|Timeout:PgSleep", section(page, "events")) == ["CPU*", "Timeout:PgSleep"]
     assert re.findall(r"DO |pg_sleep\(\?\),?", section(page, "queries")) == ["DO ", "pg_sleep(?)"]
+    period = float(re.search(r"Period</dt><dd>([\d.]+) s", page)[1])
+    assert period == pytest.approx(day.rows("load")[0]["interval_ms"] / 1000, abs=0.1)
     filtered = day.run("report -o - --application api").stdout
     assert ("--application api" in filtered, "DO " in filtered, "advisory" in filtered) == (
         True,
@@ -314,6 +316,7 @@ def test_a_saved_window_answers_as_the_server_does_from_a_file_and_from_a_pipe(d
     day.run("save", saved)
     for command in ("load --by query,user,session", "history --by application", "queries", "blockers"):
         assert product.rows(*command.split(), "--file", saved) == day.rows(command), command
+    assert product.rows("load", "--last", f"{day.first.seconds:g}s", "--file", saved) == day.rows("load")
     with saved.open() as file, subprocess.Popen(["cat"], stdin=file, stdout=subprocess.PIPE) as pipe:
         assert product.rows("load", "--file", "-", stdin=pipe.stdout) == day.rows("load")
 

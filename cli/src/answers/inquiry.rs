@@ -7,7 +7,6 @@ use waitscope::model::Info;
 
 use super::coverage;
 use crate::output::human;
-use crate::saved::Excerpt;
 use crate::source::Source;
 use crate::when::Span;
 
@@ -40,8 +39,8 @@ impl<'a> Inquiry<'a> {
     pub fn new(source: &'a Source, info: Info, span: Span, filter: Filter) -> Result<Self> {
         let store = source.store()?;
         let extent = store.span()?.map(|span| Window { since: span.start, until: span.end });
-        let span = match source.excerpt().filter(|excerpt| excerpt.is_chosen) {
-            Some(Excerpt { window, .. }) => Span {
+        let span = match source.chosen_window() {
+            Some(window) => Span {
                 from: if span.from == Span::ALWAYS.from { window.since.min(span.to) } else { span.from },
                 to: if span.to == Span::ALWAYS.to {
                     (window.until - Nanos(1)).max(span.from)

@@ -52,7 +52,8 @@ pub fn points(inquiry: &Inquiry, step: Option<Nanos>) -> Result<Answered<History
     Ok(Answered { rows: step.map(|step| history::stepped(&rows, step)).unwrap_or(rows), period: None, notes })
 }
 
-fn of_cells(inquiry: &Inquiry, step: Option<Nanos>) -> Result<Answered<HistoryPoint>> {
+/// The same, of exactly the seconds that the other answers about the window are of.
+pub fn of_cells(inquiry: &Inquiry, step: Option<Nanos>) -> Result<Answered<HistoryPoint>> {
     let mut answer =
         load::question(inquiry, &[Dimension::Event], step.or(Some(SECOND))).load(&inquiry.store)?;
     let mut points = Vec::<HistoryPoint>::new();

@@ -36,8 +36,12 @@ pub fn inquire<'a>(
     topic: Topic,
 ) -> Result<Inquiry<'a>> {
     let snapshot = source.snapshot()?;
-    let inquiry =
-        Inquiry::new(source, snapshot.info.clone(), window.span(snapshot.info.at)?, filters.filter()?)?;
+    let inquiry = Inquiry::new(
+        source,
+        snapshot.info.clone(),
+        window.span(source.now(&snapshot.info))?,
+        filters.filter()?,
+    )?;
     if source.has_segment() {
         source::note_if_empty(&snapshot);
     }

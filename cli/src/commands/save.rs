@@ -21,7 +21,7 @@ pub fn run(source: &Source, options: &Save) -> Result<()> {
     }
     // The tables are read back to back, before the slow work, so that they are of one moment.
     let Overview { snapshot, idle_in_transaction, .. } = source.overview()?.completed()?;
-    let span = options.window.span(snapshot.info.at)?;
+    let span = options.window.span(source.now(&snapshot.info))?;
     let mut tables = Tables {
         snapshot,
         idle_in_transaction,

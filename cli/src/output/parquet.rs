@@ -13,7 +13,7 @@ use parquet::schema::types::Type as Schema;
 use waitscope::rows::{Field, Type, Value};
 
 /// The rows that are held at once.
-const GROUP_ROWS: usize = 100_000;
+const GROUP_ROWS: usize = 50_000;
 
 pub fn write<Row: IntoIterator<Item = Value>>(
     out: &mut (dyn Write + Send),

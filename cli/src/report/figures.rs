@@ -46,7 +46,10 @@ impl<'a> Figures<'a> {
     pub fn new(inquiry: &Inquiry, snapshot: &'a Snapshot) -> Result<Self> {
         let (source, filter) = (inquiry.source, &inquiry.question.filter);
         let is_long = inquiry.reach().length().seconds() > 4000.0;
-        let answer = timeline::points(inquiry, is_long.then(|| timeline::step_for(inquiry, COLUMNS - 1)))?;
+        let step = is_long.then(|| timeline::step_for(inquiry, COLUMNS - 1));
+        let has_cells = inquiry.is_narrowed() && inquiry.extent.is_some();
+        let answer =
+            if has_cells { timeline::of_cells(inquiry, step)? } else { timeline::points(inquiry, step)? };
         let wanted = |execution: &Execution| inquiry.span.overlaps(executions::span_of(execution));
         let slowest = filter.only_by(&executions::DIMENSIONS, "").ok();
         let slowest = slowest.map(|()| executions::slowest(source, &snapshot.sessions, filter, ROWS, wanted));
@@ -103,6 +106,7 @@ impl<'a> Figures<'a> {
         }
         let (queries, coverage) = inquiry.question.queries(&inquiry.store)?.read_all()?;
         self.queries = queries;
+        self.period_of_durations.take_if(|window| coverage.period.is_some_and(|it| it.window == *window));
         self.period = format!(
             "from {}",
             human::window(coverage.period.map_or(inquiry.question.window, |it| it.window))

@@ -39,7 +39,7 @@ const SECTIONS: [(&str, &str); 6] = [
 
 pub fn run(source: &Source, options: &Report) -> Result<()> {
     let snapshot = source.snapshot()?;
-    let (info, span) = (&snapshot.info, options.window.span(snapshot.info.at)?);
+    let (info, span) = (&snapshot.info, options.window.span(source.now(&snapshot.info))?);
     let inquiry = Inquiry::new(source, info.clone(), span, options.filters.filter()?)?;
     let figures = Figures::new(&inquiry, &snapshot)?;
     let mut warnings = source.warnings()?;

@@ -1,12 +1,12 @@
 //! The same questions to a segment or a saved file.
 
 use anyhow::{Result, ensure};
-use waitscope::history::{QueryTotals, Store};
+use waitscope::history::{QueryTotals, Store, Window};
 use waitscope::load::Reading;
 use waitscope::model::{
     BlockerEntry, FullInfo, HistoryPoint, Info, Query, QueuedSession, Session, Snapshot, TraceEntry, Warning,
 };
-use waitscope::{Error, Nanos, Overview, Reader};
+use waitscope::{Error, Nanos, Overview, Reader, Timestamp};
 
 use crate::output::console::note;
 use crate::saved::{Excerpt, Saved};
@@ -139,9 +139,19 @@ impl Source {
         if let Self::Saved(saved) = self { saved.excerpt.as_ref() } else { None }
     }
 
+    /// What typed times count back from: the moment that it describes, or the end of a file's own window.
+    pub fn now(&self, info: &Info) -> Timestamp {
+        self.chosen_window().map_or(info.at, |window| window.until.min(info.at))
+    }
+
+    /// The window that a file was asked to hold.
+    pub fn chosen_window(&self) -> Option<Window> {
+        self.excerpt().filter(|excerpt| excerpt.is_chosen).map(|excerpt| excerpt.window)
+    }
+
     /// Whether a question with no window is about its totals. If not, it is about its history.
     pub fn answers_with_totals(&self) -> bool {
-        self.has_segment() && !self.excerpt().is_some_and(|excerpt| excerpt.is_chosen)
+        self.has_segment() && self.chosen_window().is_none()
     }
 
     /// Whether it has sessions and totals, and not only history.
