@@ -76,6 +76,10 @@ def test_blockers_draws_the_tree_while_it_lasts_and_at_a_time_after(cluster):
         chain.alter.pid,
         chain.reader.pid,
     ]
+    whole = cluster.cli("blockers", "--at", during)
+    for options in (["--app", "forgotten"], ["--pid", chain.reader.pid], ["-n", 1]):
+        assert cluster.cli("blockers", "--at", during, *options) == whole, options
+    assert cluster.cli("blockers", "--at", during, "-n", 0) == []
     for elsewhen in (["--at", "now"], ["--at", "1h"], ["--until", "10m"]):
         printed = cluster.cli_raw("blockers", *elsewhen)
         assert (printed.stdout, "no lock wait is on record for" in printed.stderr) == ("", True)

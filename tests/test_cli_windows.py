@@ -350,7 +350,8 @@ def test_a_stopped_servers_folder_answers_and_tells_of_gaps_and_damage(make_clus
         assert product.rows("load", "--by", "application,query", *first.options, *place) == expected
         for command in COMMANDS:
             assert "history ends at" in product.run(*command.split(), "--last", "1m", *place).stderr, command
-    assert "leave out 1 gap" in cluster.cli_raw("load").stderr
+    assert "watched in 1 gap" in cluster.cli_raw("load").stderr
+    assert "watched in 1 gap" in cluster.cli_raw("blockers", "--last", "1m").stderr
     assert "(gap of " in cluster.cli_raw("history", "--by", "type").stdout
     assert "`waitscope load`" in cluster.cli_raw("sessions", check=False).stderr
 

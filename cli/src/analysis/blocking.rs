@@ -1,5 +1,6 @@
 //! Arranges the log of blockers as trees.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use waitscope::model::{Blocker, BlockerEntry};
@@ -47,6 +48,12 @@ pub struct Tree<'a> {
     pub branches: Vec<Branch<'a>>,
 }
 
+impl<'a> Tree<'a> {
+    pub fn entries(&self) -> impl Iterator<Item = &'a BlockerEntry> {
+        self.branches.iter().map(|branch| branch.entry)
+    }
+}
+
 pub struct Branch<'a> {
     pub entry: &'a BlockerEntry,
     /// What to draw before its first line, such as `│  ├─ `.
@@ -69,6 +76,13 @@ pub fn trees(entries: &[BlockerEntry]) -> Vec<Tree<'_>> {
     let roots = entries.iter().filter(is_top).chain(&entries);
     let mut trees: Vec<_> = roots.filter_map(|root| undrawn.grow(root)).collect();
     trees.sort_by_key(|tree| tree.started_at);
+    trees
+}
+
+/// The same trees, the one with the most waiting first.
+pub fn heaviest_trees(entries: &[BlockerEntry]) -> Vec<Tree<'_>> {
+    let mut trees = trees(entries);
+    trees.sort_by_cached_key(|tree| Reverse(tree.entries().map(|entry| entry.edge.duration).sum::<Nanos>()));
     trees
 }
 

@@ -1,6 +1,7 @@
-//! The lock waits that reach into a window, and whose waiter or blocker passes a filter.
+//! The lock waits that reach into a window, and the incidents among them that pass a filter.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ptr;
 
 use anyhow::Result;
 use waitscope::history::Origin;
@@ -8,8 +9,9 @@ use waitscope::history::{CellRow, Dimension, Question, Window};
 use waitscope::model::{BlockerEntry, EventName};
 use waitscope::{Nanos, SessionId};
 
+use super::coverage;
 use super::inquiry::{Answered, Inquiry};
-use crate::analysis::blocking;
+use crate::analysis::blocking::{self, Tree};
 use crate::analysis::parties::Party;
 use crate::output::human;
 use crate::when::Span;
@@ -21,6 +23,10 @@ pub fn within(inquiry: &Inquiry) -> Result<Answered<BlockerEntry>> {
     let mut rows = if is_windowed { source.blockers_around(span)? } else { source.blockers()? };
     rows.retain(|entry| blocking::reaches_into(entry, span));
     let mut notes = inquiry.about_source(span != Span::ALWAYS);
+    if span != Span::ALWAYS {
+        let (_, found) = Question::new(inquiry.question.window).load(&inquiry.store)?.read_all()?;
+        notes.extend(coverage::gaps(&found.gaps).into_iter().chain(coverage::losses(&found)));
+    }
     if rows.is_empty() {
         let oldest = source.blockers_around(Span::ALWAYS)?.iter().map(|entry| entry.edge.started_at).min();
         let when = if is_windowed { "for that time" } else { "since the server started" };
@@ -47,12 +53,23 @@ pub fn within(inquiry: &Inquiry) -> Result<Answered<BlockerEntry>> {
     Ok(Answered { rows, period: None, notes })
 }
 
-/// Keeps the entries that pass, and counts those of which that cannot be told.
+/// The entries of the incidents with the most waiting, in their order.
+pub fn heaviest(entries: &[BlockerEntry], incidents: usize) -> Vec<BlockerEntry> {
+    let trees = blocking::heaviest_trees(entries);
+    among(entries, &trees.iter().take(incidents).flat_map(Tree::entries).map(ptr::from_ref).collect())
+}
+
+fn among(entries: &[BlockerEntry], chosen: &HashSet<*const BlockerEntry>) -> Vec<BlockerEntry> {
+    entries.iter().filter(|&entry| chosen.contains(&ptr::from_ref(entry))).cloned().collect()
+}
+
+/// Keeps the entries whose waiter or blocker passes, each with its whole tree, so that the cause stays in sight.
+/// Counts those of the rest that may have passed.
 fn sift(inquiry: &Inquiry, entries: &mut Vec<BlockerEntry>) -> Result<u64> {
     let (filter, sessions) = (&inquiry.question.filter, inquiry.source.snapshot()?.sessions);
     let cells = cells_of_waiters(inquiry, entries)?;
-    let mut unknown = 0;
-    entries.retain(|entry| {
+    let (mut kept, mut unknown) = (HashSet::new(), HashSet::new());
+    for entry in entries.iter() {
         let edge = &entry.edge;
         let event = EventName { class: "Lock".into(), name: edge.locktype.clone().unwrap_or_default() };
         let session =
@@ -67,11 +84,19 @@ fn sift(inquiry: &Inquiry, entries: &mut Vec<BlockerEntry>) -> Result<u64> {
             (None, None) => Party::of_process(edge.session_id, edge.pid),
         };
         let verdicts = [&waiter, &blocker(entry, &waiter)].map(|party| party.passes(filter));
-        let (is_event, passes) = (filter.admits_event(&event), verdicts.contains(&Some(true)));
-        unknown += u64::from(is_event && !passes && verdicts.contains(&None));
-        is_event && passes
-    });
-    Ok(unknown)
+        if filter.admits_event(&event) && verdicts.contains(&Some(true)) {
+            kept.insert(ptr::from_ref(entry));
+        } else if filter.admits_event(&event) && verdicts.contains(&None) {
+            unknown.insert(ptr::from_ref(entry));
+        }
+    }
+    for tree in blocking::trees(entries) {
+        if tree.entries().any(|entry| kept.contains(&ptr::from_ref(entry))) {
+            kept.extend(tree.entries().map(ptr::from_ref));
+        }
+    }
+    *entries = among(entries, &kept);
+    Ok(unknown.difference(&kept).count() as u64)
 }
 
 /// It counts in the database of the lock, and under no query.

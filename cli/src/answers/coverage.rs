@@ -40,7 +40,8 @@ pub fn gaps(gaps: &[Window]) -> Option<String> {
     let more = if gaps.len() > GAPS_NAMED { ", and more" } else { "" };
     let length = human::duration(gaps.iter().map(|gap| gap.length()).sum());
     let count = human::counted(gaps.len() as u64, "gap");
-    (!gaps.is_empty()).then(|| format!("averages leave out {count} of {length}: {}{more}", named.join(", ")))
+    (!gaps.is_empty())
+        .then(|| format!("nothing was watched in {count} of {length}: {}{more}", named.join(", ")))
 }
 
 /// What could not be read, and what a filter could not see into.

@@ -123,7 +123,7 @@ impl<'a> Inquiry<'a> {
             _ if self.source.is_live(info) => return notes,
             (_, true, _) => "the file was saved",
             (true, false, _) => "the server is not running; its record ends",
-            (false, false, Some(_)) => "the server is not running with waitscope; its history ends",
+            (false, false, Some(_)) => "the server is stopped or has not loaded waitscope; its history ends",
             (false, false, None) => "this history ends",
         };
         let window =

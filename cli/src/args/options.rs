@@ -106,6 +106,9 @@ pub struct History {
 
 #[derive(Args)]
 pub struct Blockers {
+    /// Only so many incidents, of those with the most waiting
+    #[arg(short = 'n', long, alias = "top", value_name = "N")]
+    pub limit: Option<usize>,
     #[command(flatten)]
     pub window: Window,
     #[command(flatten)]

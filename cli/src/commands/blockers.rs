@@ -14,7 +14,10 @@ use crate::source::Source;
 
 pub fn run(source: &Source, options: &Blockers) -> Result<()> {
     let inquiry = super::inquire(source, &options.window, &options.filters, Topic::Blockers)?;
-    let answer = answers::blockers::within(&inquiry)?;
+    let mut answer = answers::blockers::within(&inquiry)?;
+    if let Some(limit) = options.limit {
+        answer.rows = answers::blockers::heaviest(&answer.rows, limit);
+    }
     if options.layout.is_brief() {
         draw(&answer.rows)?;
     } else {

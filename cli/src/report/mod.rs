@@ -4,8 +4,6 @@
 mod charts;
 mod figures;
 
-use std::cmp::Reverse;
-
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use waitscope::model::{BlockerEntry, Counter, HistoryPoint, Info, Text, Topic, Warning};
@@ -242,11 +240,8 @@ fn slowest_executions(info: &Info, slowest: Option<&[Explained]>, texts: &Texts)
 }
 
 fn blocker_trees(entries: &[BlockerEntry]) -> Markup {
-    let mut trees = blocking::trees(entries);
+    let mut trees = blocking::heaviest_trees(entries);
     let all = trees.len();
-    trees.sort_by_cached_key(|tree| {
-        Reverse(tree.branches.iter().map(|branch| branch.entry.edge.duration).sum::<waitscope::Nanos>())
-    });
     trees.truncate(TREES);
     let query = |indent: &str, query: &Option<Text>| {
         html! {

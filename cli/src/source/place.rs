@@ -94,8 +94,12 @@ impl Place {
             {
                 anyhow!("{error}. --previous reads the one from before its last crash")
             }
-            Error::NoSegment(..) if !self.previous && Store::open_data_directory(&directory).is_ok_and(has_folder) => {
-                anyhow!("{error}. Its history is on disk: `waitscope load` and the other commands with a window read it")
+            Error::NoSegment(..)
+                if !self.previous && Store::open_data_directory(&directory).is_ok_and(has_folder) =>
+            {
+                anyhow!(
+                    "{error}. Its history is on disk, for `waitscope load`, `history`, `queries` and more"
+                )
             }
             error if self.previous && is_not_understood(&error) => kept(error, &directory),
             error => with_advice(error),
