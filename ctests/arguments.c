@@ -96,6 +96,7 @@ static void cursor_is_refused(void *handle) {
 
 static void monitor_is_refused(void *handle) {
     REFUSED(waitscope_monitor_close(handle));
+    REFUSED(waitscope_monitor_keep_history(handle, NULL));
     REFUSED(waitscope_monitor_next_waiter(handle, out));
     REFUSED(waitscope_monitor_report(handle, NULL, NULL, 0));
     REFUSED(waitscope_monitor_set_lock_manager(handle, NULL));
@@ -244,6 +245,7 @@ static void null_pointers_are_refused(void) {
     INVALID(waitscope_question_group_by(question, NULL));
     INVALID(waitscope_question_only_roles(question, NULL, 1));
     INVALID(waitscope_question_open(0, 1, NULL));
+    INVALID(waitscope_monitor_keep_history(monitor, NULL));
     INVALID(waitscope_monitor_next_waiter(monitor, NULL));
     INVALID(waitscope_monitor_open(segment, NULL));
     INVALID(waitscope_monitor_report(monitor, NULL, NULL, 1));
@@ -370,6 +372,7 @@ static void a_struct_whose_size_is_not_set_is_refused(void) {
     INVALID(waitscope_execution_take_slow(writer, 1, out, &(waitscope_slow_execution){0}));
     const waitscope_blocker blocker = {0}, *blockers[] = {&blocker};
     INVALID(waitscope_monitor_report(monitor, NULL, blockers, 1));
+    INVALID(waitscope_monitor_keep_history(monitor, &(waitscope_history_config){0}));
     close_one_of_each();
 }
 

@@ -5,9 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::*;
 use crate::format::record::Subject;
+use crate::history::write::follower::Follower;
+use crate::history::{Store, Window};
 use crate::model::BlockerEntry;
 use crate::monitor::Monitor;
 use crate::monitor::blockers::host::*;
+use crate::units::Timestamp;
 
 /// One exclusive lock: a holder, and a queue. `None` stands for a lock that cannot be copied just now.
 #[derive(Clone, Default)]
@@ -266,4 +269,28 @@ fn all_until_a_request_is_answered_is_one_wait() {
     assert_eq!(calls(&host.waits(&writer)), [(LOCK, 3), (READ, 1)].into());
     assert_eq!(host.trace(writer.claim().id).iter().filter(|entry| entry.detail.is_some()).count(), 3);
     assert_eq!(host.counter(Counter::UnendedWaits), 0);
+}
+
+#[test]
+fn an_entry_is_saved_again_until_it_has_ended_and_is_read_once_as_it_last_was() {
+    let mut queue = Queue::new(3);
+    let (mut follower, mut saved) = (Follower::new(queue.host.segment.clone()), Vec::new());
+    let mut save = || {
+        let blocks = follower.take_incidents(Timestamp::now()).unwrap();
+        saved.extend(blocks.iter().flat_map(|block| &block.bytes));
+        !blocks.is_empty()
+    };
+    queue.lock.set(1000, 1..=3);
+    queue.look();
+    assert!(save() && save());
+    queue.writers.iter_mut().for_each(|writer| writer.end());
+    let mut ended = queue.look();
+    assert!(save() && !save());
+
+    let mut read = Store::from_bytes(saved).unwrap().blockers(Window::ALL.into()).unwrap();
+    for entries in [&mut read, &mut ended] {
+        entries.sort_by_key(|entry| (entry.edge.pid, entry.edge.blocker_pid));
+    }
+    assert!(ended.len() >= 3);
+    assert_eq!(read, ended);
 }

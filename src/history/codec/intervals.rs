@@ -1,5 +1,7 @@
 //! The blocks of every tier: consecutive intervals, and the names that they share.
 
+use std::ops::Range;
+
 use super::block::{Block, Kind, Span};
 use super::columns::{Damage, Decoded, Draft, Payload, Table, from_flags, to_flags};
 use super::names;
@@ -91,6 +93,11 @@ fn listed<'a, T: 'a, V>(
 }
 
 pub fn decode_intervals(block: &Block, lists: Lists) -> Decoded<Stretch> {
+    decode_within(block, lists, &(0..u64::MAX))
+}
+
+/// The same, but intervals that have none of these seconds are left empty.
+pub fn decode_within(block: &Block, lists: Lists, numbers: &Range<u64>) -> Decoded<Stretch> {
     let payload = Payload::parse(block.payload())?;
     let names = names::take(&payload)?;
     let mut intervals = times(&payload, &block.head.span)?;
@@ -108,10 +115,10 @@ pub fn decode_intervals(block: &Block, lists: Lists) -> Decoded<Stretch> {
     let is_wanted = |list| lists == list || lists == Lists::All;
     if is_wanted(Lists::Cells) {
         series::take::<_, CellFigures, _>(&payload, Table::Cells, cell, |key, at, figures| {
-            push(&mut intervals, at, |it| &mut it.cells, filled(key, figures))
+            push(&mut intervals, at, numbers, |it| &mut it.cells, filled(key, figures))
         })?;
         series::take::<_, CellFigures, _>(&payload, Table::SmallQueries, cell, |key, at, figures| {
-            push(&mut intervals, at, |it| &mut it.small_queries, filled(key, figures))
+            push(&mut intervals, at, numbers, |it| &mut it.small_queries, filled(key, figures))
         })?;
     }
     if is_wanted(Lists::EventLatencies) {
@@ -121,7 +128,7 @@ pub fn decode_intervals(block: &Block, lists: Lists) -> Decoded<Stretch> {
         series::take::<_, LatencyFigures, _>(&payload, Table::EventLatencies, key, |key, at, waits| {
             let (origin, event, [is_idle, is_in_transaction]) = key;
             let latency = EventLatency { event, origin, is_idle, is_in_transaction, waits };
-            push(&mut intervals, at, |it| &mut it.event_latencies, latency)
+            push(&mut intervals, at, numbers, |it| &mut it.event_latencies, latency)
         })?;
     }
     if is_wanted(Lists::QueryLatencies) {
@@ -131,7 +138,13 @@ pub fn decode_intervals(block: &Block, lists: Lists) -> Decoded<Stretch> {
             Table::QueryLatencies,
             key,
             |query, at, executions| {
-                push(&mut intervals, at, |it| &mut it.query_latencies, QueryLatency { query, executions })
+                push(
+                    &mut intervals,
+                    at,
+                    numbers,
+                    |it| &mut it.query_latencies,
+                    QueryLatency { query, executions },
+                )
             },
         )?;
     }
@@ -142,10 +155,14 @@ pub fn decode_intervals(block: &Block, lists: Lists) -> Decoded<Stretch> {
 fn push<T>(
     intervals: &mut [(Span, Interval)],
     at: usize,
+    numbers: &Range<u64>,
     list: impl Fn(&mut Interval) -> &mut Vec<T>,
     item: T,
 ) -> Decoded<()> {
-    list(&mut intervals.get_mut(at).ok_or(Damage)?.1).push(item);
+    let (span, interval) = intervals.get_mut(at).ok_or(Damage)?;
+    if span.numbers.start < numbers.end && numbers.start < span.numbers.end {
+        list(interval).push(item);
+    }
     Ok(())
 }
 

@@ -10,5 +10,5 @@ mod series;
 
 pub use columns::Damage;
 pub use incidents::{Incident, decode_incidents, encode_incidents};
-pub use intervals::{Lists, Stretch, decode_intervals, encode_intervals, has_room_for};
+pub use intervals::{Lists, Stretch, decode_intervals, decode_within, encode_intervals, has_room_for};
 pub use names::{decode_late_names, decode_texts, encode_late_names, encode_texts};

@@ -105,7 +105,11 @@ impl Default for LatencyFigures {
 fn suggested(buckets: &[u64; BUCKETS], start: usize, end: usize) -> [u64; 2] {
     let middle = |bucket: usize| (lower_edge(bucket).0 + lower_edge(bucket + 1).0) / 2;
     let total = (start..end).fold(0u64, |sum, at| sum.wrapping_add(buckets[at].wrapping_mul(middle(at))));
-    [total, end.checked_sub(1).map_or(0, middle)]
+    let longest = |last: usize| {
+        let (low, high) = (lower_edge(last).0, lower_edge(last + 1).0);
+        high - (high - low) / buckets[last].saturating_add(1)
+    };
+    [total, end.checked_sub(1).map_or(0, longest)]
 }
 
 impl Figures<5> for LatencyFigures {

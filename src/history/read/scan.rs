@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::catalog::{Catalog, Entry, overlap};
 use crate::Result;
 use crate::history::codec::block::{Kind, Span};
-use crate::history::codec::{Lists, Stretch, decode_intervals};
+use crate::history::codec::{Lists, Stretch, decode_within};
 use crate::history::dictionary::{LateNames, name_late};
 use crate::history::model::{Batch, DAY, HOUR, MINUTE, SECOND, Work};
 use crate::load::QueryKey;
@@ -157,7 +157,7 @@ impl Scan {
         }
         crate::headroom::ensure_for((head.payload_bytes * 64).min(64 << 20))?;
         let Some(Stretch { names, intervals }) =
-            self.catalog.read(entry, |it| decode_intervals(it, self.wanted.lists))
+            self.catalog.read(entry, |it| decode_within(it, self.wanted.lists, &numbers))
         else {
             return Ok(vec![Task::Find { tier: tier + 1, run, numbers }]);
         };

@@ -30,9 +30,10 @@ pub struct Follower {
     pub position: u64,
     /// The first position in the blocker log that may yet change.
     pub first_blocker: u64,
-    /// Where that log ended when it was last read, and how long each entry from `first_blocker` on had lasted.
+    /// Where that log ended when it was last read, and how long each entry from `first_blocker` on had lasted
+    /// and whether it still did.
     blockers_end: u64,
-    durations: HashMap<u64, Nanos>,
+    stages: HashMap<u64, (Nanos, bool)>,
     /// What has been read since the last minute.
     blocks: Vec<Block>,
     seconds: Pack,
@@ -48,7 +49,7 @@ impl Follower {
             position: saving.blocks.get(),
             first_blocker: saving.blockers.get(),
             blockers_end: saving.blockers.get(),
-            durations: HashMap::new(),
+            stages: HashMap::new(),
             blocks: Vec::new(),
             seconds: Pack::new(Kind::Seconds, segment.creation.segment_id),
             texts: BTreeMap::new(),
@@ -121,7 +122,7 @@ impl Follower {
         new > self.segment.store.capacity(Table::Blockers) as u64 / 4
     }
 
-    /// The blocks for the entries of the blocker log that are new, or have lasted longer since the last call.
+    /// The blocks for the entries of the blocker log that are new, or have grown or ended since the last call.
     pub fn take_incidents(&mut self, now: Timestamp) -> Result<Vec<Block>> {
         self.blockers_end = self.segment.length(Table::Blockers).acquire();
         if self.first_blocker >= self.blockers_end {
@@ -131,9 +132,10 @@ impl Follower {
         let end = |(_, entry): &Incident| entry.edge.started_at + entry.edge.duration;
         let may_change = |it: &&Incident| it.1.edge.ongoing || now.since(end(it)) < Nanos(MINUTE as u64);
         self.first_blocker = incidents.iter().find(may_change).map_or(self.blockers_end, |it| it.0);
-        let durations = incidents.iter().map(|(position, entry)| (*position, entry.edge.duration)).collect();
-        let saved = std::mem::replace(&mut self.durations, durations);
-        incidents.retain(|(position, entry)| saved.get(position) != Some(&entry.edge.duration));
+        let stage = |(_, entry): &Incident| (entry.edge.duration, entry.edge.ongoing);
+        let saved =
+            std::mem::replace(&mut self.stages, incidents.iter().map(|it| (it.0, stage(it))).collect());
+        incidents.retain(|it| saved.get(&it.0) != Some(&stage(it)));
 
         let hour = |incident: &Incident| end(incident).0.div_euclid(HOUR);
         incidents.sort_by_key(hour);

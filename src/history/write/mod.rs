@@ -5,7 +5,7 @@
 //! - `files` appends them, and `limits` says which files must go.
 
 mod files;
-mod follower;
+pub mod follower;
 pub mod keeper;
 pub mod limits;
 mod pack;

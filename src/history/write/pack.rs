@@ -8,7 +8,7 @@ use crate::history::sum::Sum;
 use crate::history::thin::{Room, thin};
 
 /// These decide what history takes on disk. `docs/history-format.md` has them too.
-const SECOND_ROOM: Room = Room { cells: 184, queries: 10, query_latencies: 0 };
+const SECOND_ROOM: Room = Room { cells: 180, queries: 10, query_latencies: 0 };
 const MINUTE_ROOM: Room = Room { cells: 840, queries: 1000, query_latencies: 200 };
 const SUM_ROOM: Room = Room { cells: 3000, queries: 2000, query_latencies: 500 };
 
