@@ -76,9 +76,11 @@ impl<'a> Inquiry<'a> {
         Window { since: window.since.max(extent.since), until: window.until.min(extent.until) }
     }
 
-    /// The window, for what is tested by overlap. An open end stays open.
+    /// The span as it was asked for, with the window's start if it had none.
     pub fn bounds(&self) -> Span {
-        Span { from: self.question.window.since, to: self.span.to.max(self.question.window.until - Nanos(1)) }
+        let from =
+            if self.span.from == Span::ALWAYS.from { self.question.window.since } else { self.span.from };
+        Span { from, ..self.span }
     }
 
     pub fn read_all<R>(&self, answer: Answer<R>) -> Result<Answered<R>> {

@@ -11,9 +11,11 @@ use crate::args::Blockers;
 use crate::output::console::{self, Ink};
 use crate::output::{human, text};
 use crate::source::Source;
+use crate::source::warnings::warn;
 
 pub fn run(source: &Source, options: &Blockers) -> Result<()> {
-    let inquiry = super::inquire(source, &options.window, &options.filters, Topic::Blockers)?;
+    let inquiry = super::inquire_quietly(source, &options.window, &options.filters)?;
+    warn(source, &inquiry.info, &[Topic::Blockers], inquiry.span)?;
     let mut answer = answers::blockers::within(&inquiry)?;
     if let Some(limit) = options.limit {
         answer.rows = answers::blockers::heaviest(&answer.rows, limit);

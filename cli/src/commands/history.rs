@@ -13,16 +13,21 @@ use crate::output::console::{self, Ink};
 use crate::output::human;
 use crate::output::table::{Cell, Table};
 use crate::source::Source;
+use crate::source::warnings::warn;
 use crate::when::Span;
 
 /// With no --step, a longer window than the segment keeps is drawn in at most so many lines.
 const LINES: u64 = 120;
 
 pub fn run(source: &Source, options: &History) -> Result<()> {
-    let mut inquiry = super::inquire(source, &options.window, &options.filters, Topic::History)?;
     if !options.by.is_empty() {
-        return history_by::run(&inquiry, options);
+        return history_by::run(
+            &super::inquire(source, &options.window, &options.filters, Topic::History)?,
+            options,
+        );
     }
+    let mut inquiry = super::inquire_quietly(source, &options.window, &options.filters)?;
+    warn(source, &inquiry.info, &[Topic::History], inquiry.span)?;
     // The segment's seconds end a little off the clock's, and the slivers at the edges are not meant.
     let half = Nanos::from_millis(500);
     if options.window.at.is_some() && inquiry.span.to > inquiry.span.from {

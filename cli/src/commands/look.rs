@@ -35,22 +35,19 @@ pub fn inquire<'a>(
     filters: &Filters,
     topic: Topic,
 ) -> Result<Inquiry<'a>> {
+    let inquiry = inquire_quietly(source, window, filters)?;
+    warn(source, &inquiry.info, &[topic], inquiry.bounds())?;
+    Ok(inquiry)
+}
+
+/// For a command that goes back as far as the segment does, and so chooses its warnings itself.
+pub fn inquire_quietly<'a>(source: &'a Source, window: &Window, filters: &Filters) -> Result<Inquiry<'a>> {
     let snapshot = source.snapshot()?;
-    let inquiry = Inquiry::new(
-        source,
-        snapshot.info.clone(),
-        window.span(source.now(&snapshot.info))?,
-        filters.filter()?,
-    )?;
+    let span = window.span(source.now(&snapshot.info))?;
+    let inquiry = Inquiry::new(source, snapshot.info.clone(), span, filters.filter()?)?;
     if source.has_segment() {
         source::note_if_empty(&snapshot);
     }
-    warn(
-        source,
-        &inquiry.info,
-        &[topic],
-        if topic == Topic::Blockers { inquiry.span } else { inquiry.bounds() },
-    )?;
     Ok(inquiry)
 }
 

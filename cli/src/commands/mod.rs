@@ -19,4 +19,4 @@ mod waits;
 mod warnings;
 
 pub use dispatch::run;
-use look::{conclude, head, inquire, look};
+use look::{conclude, head, inquire, inquire_quietly, look};
