@@ -322,6 +322,7 @@ def test_a_saved_window_answers_as_the_server_does_from_a_file_and_from_a_pipe(d
 
     day.run("save --application api", saved)
     assert product.rows("load", "--file", saved) == day.rows("load --application api")
+    assert "durations of no such waits" in product.run("waits", "--file", saved).stderr
     assert "the file has only --application api" in product.run("load", "--file", saved).stderr
     assert "only history" in product.run("sessions", "--file", saved, check=False).stderr
 
