@@ -6,7 +6,7 @@
 enum { QUERY = 7, OTHER_QUERY = 8, DATABASE = 5, ROLE = 10 };
 
 static waitscope_writer *writer;
-static const waitscope_statement *statement;
+static waitscope_statement *statement;
 /* What the callback says, how often it was asked, and the phase that it last saw. */
 static uint32_t answer, questions, phase_when_asked;
 

@@ -1819,7 +1819,7 @@ enum waitscope_status waitscope_segment_sweep(struct waitscope_segment *segment,
  * Pointers are NULL or valid.
  */
 enum waitscope_status waitscope_writer_statement(struct waitscope_writer *writer,
-                                                 const struct waitscope_statement **statement);
+                                                 struct waitscope_statement **statement);
 
 /**
  * `waitscope_execution_begin` for the writer that the hooks serve. Like all `waitscope_statement_` functions, it
@@ -1863,7 +1863,9 @@ void waitscope_statement_name_role(uint32_t userid,
                                    const char *name);
 
 /**
- * Says that the plan of the named or prepared statement starts.
+ * Says that the plan of the named or prepared statement starts. All that it does is to turn
+ * `WAITSCOPE_PHASE_NAMED` or `WAITSCOPE_PHASE_PREPARED` into `WAITSCOPE_PHASE_RUNNING`, so a host that has found
+ * one of those may store that itself. It must store nothing else in its `waitscope_statement`.
  *
  * # Safety
  *

@@ -30,14 +30,23 @@ static PutMessage handlers[128];
 		return result; \
 	}
 
-static inline void
-end_execution(uint32 outcome, uint32 idle_event, bool in_transaction)
+static pg_noinline void
+end_with_chores(uint32 outcome, uint32 idle_event, bool in_transaction)
 {
-	if (unlikely(ws_names_wanted))
+	if (ws_names_wanted)
 		ws_publish_custom_names();
 	write_slow_log();
 	waitscope_statement_end(outcome, idle_event, in_transaction);
 	write_slow_log();
+}
+
+static inline void
+end_execution(uint32 outcome, uint32 idle_event, bool in_transaction)
+{
+	if (unlikely(ws_names_wanted || ws_log_min_duration >= 0))
+		end_with_chores(outcome, idle_event, in_transaction);
+	else
+		waitscope_statement_end(outcome, idle_event, in_transaction);
 }
 
 static inline void
@@ -52,22 +61,21 @@ bind_complete(void)
 		waitscope_statement_begin();
 }
 
-/* For a statement that may have met no hook. */
-static pg_noinline void
+/* For a statement that may have met no hook.  Says whether it has an execution. */
+static pg_noinline bool
 begin_at_last(bool has_reported_id)
 {
 	if (has_reported_id)
 		ws_name_as_reported();
 	waitscope_statement_begin();
 	write_slow_log();
+	return is_following();
 }
 
 static inline void
 statement_done(uint32 outcome, bool has_reported_id)
 {
-	if (unlikely(!is_named()))
-		begin_at_last(has_reported_id);
-	if (IsTransactionState() && is_following())
+	if ((likely(is_named()) || begin_at_last(has_reported_id)) && IsTransactionState())
 		waitscope_statement_complete(outcome);
 	else
 		end_execution(outcome, 0, false);

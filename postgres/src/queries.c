@@ -54,7 +54,7 @@ gives_name(int64 id, const char *source)
 	if (!is_named())
 		return is_following() && is_clients_portal();
 	return id != ws_statement->queryid && id != 0 && ws_statement->phase == WAITSCOPE_PHASE_NAMED &&
-		is_clients_portal() && source == ActivePortal->sourceText;
+		ActivePortal != NULL && source == ActivePortal->sourceText && is_clients_portal();
 }
 
 /* A rule's action has no id, and may be the first step or a later one. */
@@ -156,13 +156,20 @@ post_parse_analyze(ParseState *pstate, Query *query, JumbleState *jstate)
 	}
 }
 
+/* This is name_statement, but reads the plan only as it needs to: each value that is kept over a call costs. */
 static inline void
 name_plan(QueryDesc *queryDesc)
 {
-	PlannedStmt *plan = queryDesc->plannedstmt;
+	Oid			role;
+	int64		id;
 
-	if (gives_name(plan->queryId, queryDesc->sourceText))
-		name_statement(plan->queryId, queryDesc->sourceText, plan->stmt_location, plan->stmt_len);
+	if (!gives_name(queryDesc->plannedstmt->queryId, queryDesc->sourceText))
+		return;
+	role = GetUserId();
+	id = queryDesc->plannedstmt->queryId;
+	if (unlikely(id == 0) ? is_new_query(missing_id(), GetUserId(), true) : is_new_query(id, role, true))
+		ws_add_query(queryDesc->sourceText, queryDesc->plannedstmt->stmt_location, queryDesc->plannedstmt->stmt_len);
+	write_slow_log();
 }
 
 static void
@@ -173,10 +180,11 @@ executor_start(QueryDesc *queryDesc, int eflags)
 	previous_executor_start(queryDesc, eflags);
 }
 
-static pg_noinline void
+/* For a statement that is named or prepared. */
+static inline void
 run_top_level(RUN_PARAMETERS)
 {
-	waitscope_statement_run();
+	ws_statement->phase = WAITSCOPE_PHASE_RUNNING;	/* waitscope_statement_run, without the call */
 	previous_executor_run(RUN_ARGUMENTS);
 	if (unlikely(GetUserId() != ws_statement->userid))
 		follow_role(queryDesc->sourceText, queryDesc->plannedstmt->stmt_location, queryDesc->plannedstmt->stmt_len);

@@ -30,12 +30,20 @@ static ClientAuthentication_hook_type previous_authentication = NULL;
 
 static bool is_ready = false;
 static bool has_left = false;
+static bool is_client_at_stats = false;
 static TimestampTz refused_at = 0;
 
 static bool
 runs_statements(void)
 {
 	return MyBackendType == B_BACKEND;
+}
+
+static void
+set_level(int level)
+{
+	ws_level = level;
+	is_client_at_stats = level == WAITSCOPE_LEVEL_STATS && runs_statements();
 }
 
 static void
@@ -52,7 +60,7 @@ detach(void)
 	ws_statement = &ws_no_statement;
 	waitscope_writer_close(ws_writer);
 	ws_writer = NULL;
-	ws_level = WAITSCOPE_LEVEL_OFF;
+	set_level(WAITSCOPE_LEVEL_OFF);
 }
 
 static void
@@ -119,7 +127,7 @@ ws_session_set_capture(int level)
 
 	/* The same level again is another try for a ring that was refused. */
 	ws_note_capture(level, waitscope_writer_set_level(ws_writer, level) == WAITSCOPE_OK);
-	ws_level = level;
+	set_level(level);
 	if (level != WAITSCOPE_LEVEL_OFF && was_off && !ws_is_connecting)
 		start_following();
 }
@@ -235,8 +243,7 @@ follow_transaction(XactEvent event)
 static void
 transaction_event(XactEvent event, void *arg)
 {
-	if (ws_level != WAITSCOPE_LEVEL_STATS || event == XACT_EVENT_ABORT || !runs_statements() ||
-		ws_statement->phase == WAITSCOPE_PHASE_UNCOMMITTED)
+	if (!is_client_at_stats || event == XACT_EVENT_ABORT || ws_statement->phase == WAITSCOPE_PHASE_UNCOMMITTED)
 		follow_transaction(event);
 }
 

@@ -15,8 +15,8 @@ const char *ws_reason = NULL;
 const char *ws_source_name = "none";
 waitscope_writer *ws_writer = NULL;
 int			ws_level = WAITSCOPE_LEVEL_OFF;
-const waitscope_statement ws_no_statement = {.phase = WAITSCOPE_PHASE_OFF};
-const waitscope_statement *ws_statement = &ws_no_statement;
+waitscope_statement ws_no_statement = {.phase = WAITSCOPE_PHASE_OFF};
+waitscope_statement *ws_statement = &ws_no_statement;
 
 /* Gives up on collecting.  The postmaster logs why when it has started. */
 void

@@ -47,7 +47,7 @@ pg_noinline void
 ws_add_query(const char *source, int location, int length)
 {
 	ws_identity_name_role(ws_statement->userid);
-	if (source == NULL)
+	if (source == NULL || ws_statement->queryid == 0 || !ws_query_text)
 	{
 		waitscope_execution_add_query(ws_writer, NULL, 0);
 		return;

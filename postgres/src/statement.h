@@ -84,13 +84,20 @@ write_slow_log(void)
 		ws_slow_log_write();
 }
 
-/* Says which query is running.  Its text is the given part of `source`, which may be NULL. */
+/* Says which query is running.  If that is a new one, ws_add_query must follow. */
+static inline bool
+is_new_query(int64 id, Oid role, bool has_source)
+{
+	bool		has_text = has_source && id != 0 && ws_query_text;
+
+	return unlikely(waitscope_statement_identify(id, MyDatabaseId, role, has_text) == WAITSCOPE_NEW_QUERY);
+}
+
+/* Both steps.  The query's text is the given part of `source`, which may be NULL. */
 static inline void
 identify_query(int64 id, Oid role, const char *source, int location, int length)
 {
-	if (!ws_query_text || id == 0)
-		source = NULL;
-	if (waitscope_statement_identify(id, MyDatabaseId, role, source != NULL) == WAITSCOPE_NEW_QUERY)
+	if (is_new_query(id, role, source != NULL))
 		ws_add_query(source, location, length);
 	write_slow_log();
 }

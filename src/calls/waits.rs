@@ -16,20 +16,22 @@
 //! threads look at it before they find that they are not concerned.
 
 use std::ffi::{c_int, c_void};
-use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, compiler_fence};
+use std::{mem, ptr};
 
 use super::pointers::{waitscope_begin_hook, waitscope_end_hook};
 use crate::sync::this_thread;
 use crate::writer::hooks::{self, announce_pause, announce_resume};
 
+type DrainFollows = unsafe extern "C" fn(*const c_void, c_int) -> bool;
+
 /// What the program tells us about its waits. `waitscope_calls_config` has the meanings.
 pub(crate) struct Host {
     /// Must always lead to a readable word.
     pub(crate) wait_event_word: *const *mut u32,
-    pub(crate) drain_follows: Option<unsafe extern "C" fn(*const c_void, c_int) -> bool>,
+    pub(crate) drain_follows: Option<DrainFollows>,
     pub(crate) will_sleep_again: Option<unsafe extern "C" fn() -> bool>,
     pub(crate) multi_call_events: Box<[u32]>,
 }
@@ -44,16 +46,16 @@ pub(super) enum Call {
     },
     /// Always retried after `EINTR`.
     Semaphore,
-    /// The sleep of a latch wait. `events` is the result array of `epoll_wait`, or null for `poll`.
+    /// The sleep of a latch wait. `events` is the result array of `epoll_wait`; `poll` has none.
     Poll {
-        events: *mut c_void,
+        events: Option<*mut c_void>,
         timeout: c_int,
     },
 }
 
 impl Call {
     pub(super) fn poll(timeout: c_int) -> Self {
-        Self::Poll { events: ptr::null_mut(), timeout }
+        Self::Poll { events: None, timeout }
     }
 
     /// The word stays set while the server logs an error from inside a wait.
@@ -77,17 +79,10 @@ mod left {
     pub(super) const IN_WRAPPER: u8 = 16;
 }
 
-/// What the thread whose waits are reported needs to know.
-struct Observer {
-    host: Host,
-    /// That thread's `errno`, so that hooks need not look it up.
-    errno: *mut c_int,
-}
-
-// SAFETY: only that thread follows the pointers; see `observer`.
-unsafe impl Sync for Observer {}
+// SAFETY: other threads only read the wait event word; see `word`.
+unsafe impl Sync for Host {}
 // SAFETY: as above, and it is never dropped.
-unsafe impl Send for Observer {}
+unsafe impl Send for Host {}
 
 /// One static, with all that the usual call needs in its first cache line.
 #[repr(C, align(64))]
@@ -95,43 +90,52 @@ struct State {
     /// The host's [`Host::wait_event_word`], or until there is a host, one that says "no wait".
     word: AtomicPtr<*mut u32>,
     thread: AtomicUsize,
+    /// That thread's `errno`, so that hooks need not look it up.
+    errno: AtomicPtr<c_int>,
+    /// A [`DrainFollows`]: the host's, or one that says no.
+    drain_follows: AtomicPtr<()>,
     /// The event that has begun and not ended, or 0.
     open: AtomicU32,
     /// The word under which the last call left anything behind.
     last_word: AtomicU32,
     left_behind: AtomicU8,
     resuming: AtomicBool,
-    observer: OnceLock<Observer>,
+    host: OnceLock<Host>,
     /// By an event's low byte.
     may_be_multi_call: [AtomicBool; 256],
 }
 
 static NO_WAIT: &u32 = &0;
 
+extern "C" fn no_drain(_: *const c_void, _: c_int) -> bool {
+    false
+}
+
 static STATE: State = State {
     word: AtomicPtr::new((&raw const NO_WAIT).cast_mut().cast()),
     thread: AtomicUsize::new(0),
+    errno: AtomicPtr::new(ptr::null_mut()),
+    drain_follows: AtomicPtr::new(no_drain as *mut ()),
     open: AtomicU32::new(0),
     last_word: AtomicU32::new(0),
     left_behind: AtomicU8::new(0),
     resuming: AtomicBool::new(false),
-    observer: OnceLock::new(),
+    host: OnceLock::new(),
     may_be_multi_call: [const { AtomicBool::new(false) }; 256],
 };
 
 /// Starts reporting the calling thread's waits. Until then wrappers only pass calls on.
 pub(super) fn start(host: Host) {
-    STATE.observer.get_or_init(|| {
-        for &event in &host.multi_call_events {
-            STATE.may_be_multi_call[usize::from(event as u8)].store(true, Relaxed);
-        }
-        // SAFETY: `__errno_location` has no preconditions.
-        Observer { host, errno: unsafe { libc::__errno_location() } }
-    });
-    if let Some(observer) = STATE.observer.get() {
-        STATE.thread.store(this_thread(), Relaxed);
-        STATE.word.store(observer.host.wait_event_word.cast_mut(), Relaxed);
+    let host = STATE.host.get_or_init(|| host);
+    for &event in &host.multi_call_events {
+        STATE.may_be_multi_call[usize::from(event as u8)].store(true, Relaxed);
     }
+    STATE.drain_follows.store(host.drain_follows.unwrap_or(no_drain) as *mut (), Relaxed);
+    // SAFETY: `__errno_location` has no preconditions.
+    STATE.errno.store(unsafe { libc::__errno_location() }, Relaxed);
+    compiler_fence(SeqCst);
+    STATE.thread.store(this_thread(), Relaxed);
+    STATE.word.store(host.wait_event_word.cast_mut(), Relaxed);
 }
 
 /// Whether the begin hook now running continues the last wait.
@@ -141,9 +145,9 @@ pub(crate) fn is_resuming() -> bool {
 
 /// Ends the wait of a wrapper that will never return.
 pub(crate) fn end_wait() {
-    if let Some(observer) = observer() {
+    if is_own_thread() {
         enter();
-        observer.keeping_errno(|_| end(false));
+        keeping_errno(|_| end(false));
         STATE.resuming.store(false, Relaxed);
         leave(0, 0);
     }
@@ -195,10 +199,7 @@ pub(super) fn time<R: Copy>(
     let result = make();
     let (event, number) = (STATE.open.load(Relaxed), as_number(result));
     let is_over = match call {
-        Call::Poll { events, .. } => {
-            let drains = |it: &Observer| it.keeping_errno(|_| it.drain_follows(events, number));
-            number >= 0 && !STATE.observer.get().is_some_and(drains)
-        }
+        Call::Poll { events, .. } => number >= 0 && !keeping_errno(|_| drain_follows(events, number)),
         Call::Semaphore => number >= 0,
         _ => true,
     };
@@ -222,14 +223,13 @@ pub(super) fn observe<R: Copy>(
     as_number: impl FnOnce(R) -> isize,
 ) -> R {
     let left_behind = STATE.left_behind.load(Relaxed);
-    let Some(observer) = observer().filter(|_| !call.is_log_line() && left_behind & left::IN_WRAPPER == 0)
-    else {
+    if !is_own_thread() || call.is_log_line() || left_behind & left::IN_WRAPPER != 0 {
         return make();
-    };
+    }
     enter();
     let word = word();
     let found = if word != 0 && word == STATE.last_word.load(Relaxed) { left_behind } else { 0 };
-    if !observer.keeping_errno(|_| before(call, word, found)) {
+    if !keeping_errno(|_| before(call, word, found)) {
         leave(word, found);
         return make();
     }
@@ -241,14 +241,14 @@ pub(super) fn observe<R: Copy>(
 /// Ends or pauses the wait after a call that has returned `result`, unless its drain is still to come.
 #[inline(never)]
 fn conclude(call: Call, word: u32, found: u8, result: isize) {
-    let Some(observer) = STATE.observer.get() else { return };
-    observer.keeping_errno(|errno| {
-        let mut left_behind = observer.after(call, word, found, result, errno);
+    let Some(host) = STATE.host.get() else { return };
+    keeping_errno(|errno| {
+        let mut left_behind = host.after(call, word, found, result, errno);
         if left_behind & left::DRAIN_DUE == 0 {
             end(left_behind & left::PAUSED != 0);
         }
         // A latch that is set after our last look, and before the server's, merges two waits. So look last.
-        if left_behind == left::LATCH_WAIT | left::PAUSED && !observer.will_sleep_again() {
+        if left_behind == left::LATCH_WAIT | left::PAUSED && !host.will_sleep_again() {
             left_behind = left::LATCH_WAIT;
         }
         leave(word, left_behind);
@@ -275,14 +275,14 @@ fn before(call: Call, word: u32, found: u8) -> bool {
     word != 0
 }
 
-impl Observer {
+impl Host {
     /// What a call that has just returned `result` leaves behind.
     #[inline(always)]
     fn after(&self, call: Call, word: u32, found: u8, result: isize, errno: c_int) -> u8 {
         let when = |condition: bool, bit: u8| if condition { bit } else { 0 };
         let interrupted = result < 0 && errno == libc::EINTR;
         match call {
-            Call::Poll { events, timeout } if self.drain_follows(events, result) => {
+            Call::Poll { events, timeout } if drain_follows(events, result) => {
                 // A second event ends the wait whatever the latch says, and so does a timeout that has run out.
                 left::LATCH_WAIT | left::DRAIN_DUE | when(result == 1 && timeout != 0, left::MAY_SLEEP_AGAIN)
             }
@@ -294,31 +294,35 @@ impl Observer {
                     | when(found & left::MAY_SLEEP_AGAIN != 0 && self.will_sleep_again(), left::PAUSED)
             }
             Call::Semaphore if interrupted => left::PAUSED,
-            _ => when(self.host.multi_call_events.contains(&word), left::PAUSED),
+            _ => when(self.multi_call_events.contains(&word), left::PAUSED),
         }
-    }
-
-    fn drain_follows(&self, events: *const c_void, count: isize) -> bool {
-        let Some(callback) = self.host.drain_follows else { return false };
-        // SAFETY: the host gave this callback for the results of `epoll_wait`.
-        count > 0 && !events.is_null() && unsafe { callback(events, count as c_int) }
     }
 
     fn will_sleep_again(&self) -> bool {
         // SAFETY: the host gave this callback to be called at this point.
-        self.host.will_sleep_again.is_some_and(|callback| unsafe { callback() })
+        self.will_sleep_again.is_some_and(|callback| unsafe { callback() })
     }
+}
 
-    /// Runs `work`, which is given `errno`, and puts `errno` back: other consumers' hooks run in there too.
-    #[inline(always)]
-    fn keeping_errno<R>(&self, work: impl FnOnce(c_int) -> R) -> R {
-        // SAFETY: `observer` returns this only to the thread that the variable belongs to.
-        let errno = unsafe { self.errno.read() };
-        let result = work(errno);
-        // SAFETY: as above.
-        unsafe { self.errno.write(errno) };
-        result
-    }
+#[inline(always)]
+fn drain_follows(events: Option<*mut c_void>, count: isize) -> bool {
+    // SAFETY: it holds a function of that type, which is for the results of `epoll_wait`.
+    events.filter(|_| count > 0).is_some_and(|events| unsafe {
+        mem::transmute::<*mut (), DrainFollows>(STATE.drain_follows.load(Relaxed))(events, count as c_int)
+    })
+}
+
+/// Runs `work`, which is given `errno`, and puts `errno` back: other consumers' hooks run in there too.
+/// Only for the thread whose waits are reported.
+#[inline(always)]
+fn keeping_errno<R>(work: impl FnOnce(c_int) -> R) -> R {
+    let place = STATE.errno.load(Relaxed);
+    // SAFETY: callers have checked `is_own_thread`, and `start` set the pointer before it set the thread.
+    let errno = unsafe { place.read() };
+    let result = work(errno);
+    // SAFETY: as above.
+    unsafe { place.write(errno) };
+    result
 }
 
 #[inline(always)]
@@ -331,11 +335,6 @@ fn word() -> u32 {
 #[inline(always)]
 fn is_own_thread() -> bool {
     STATE.thread.load(Relaxed) == this_thread()
-}
-
-#[inline(always)]
-fn observer() -> Option<&'static Observer> {
-    STATE.observer.get().filter(|_| is_own_thread())
 }
 
 #[inline(always)]

@@ -30,7 +30,7 @@ macro_rules! wrapper {
             loop {
                 // Zero only to another thread, on a weakly ordered processor, in the instant of patching.
                 let address = ORIGINAL.load(Ordering::Relaxed);
-                if address != 0 {
+                if cfg!(target_arch = "x86_64") || address != 0 {
                     // SAFETY: it is the address of the function with this name, which has this signature.
                     return unsafe { mem::transmute::<usize, Function>(address) };
                 }
@@ -66,7 +66,8 @@ macro_rules! wrapper {
 }
 
 wrappers! {
-    epoll_wait: (fd: c_int, events: Ptr, room: c_int, timeout: c_int) -> c_int = Call::Poll { events, timeout };
+    epoll_wait: (fd: c_int, events: Ptr, room: c_int, timeout: c_int) -> c_int =
+        Call::Poll { events: Some(events), timeout };
     poll: (fds: Ptr, count: nfds_t, timeout: c_int) -> c_int = Call::poll(timeout);
     __poll_chk: (fds: Ptr, count: nfds_t, timeout: c_int, room: usize) -> c_int = Call::poll(timeout);
 

@@ -13,7 +13,7 @@ use crate::units::WaitEvent;
 use crate::writer::Writer;
 use crate::writer::context::waitscope_statement;
 use crate::writer::execution::phase::Phase;
-use crate::writer::hooks::with_hooked_alone;
+use crate::writer::hooks::{with_hooked, with_hooked_alone};
 
 /// The session collects nothing. The phases have an order that a host may rely on: up to
 /// `WAITSCOPE_PHASE_UNCOMMITTED` there is no execution, up to `WAITSCOPE_PHASE_RUNNING` one is under way, and
@@ -66,12 +66,12 @@ same_codes!(Phase {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn waitscope_writer_statement(
     writer: *mut waitscope_writer,
-    statement: *mut *const waitscope_statement,
+    statement: *mut *mut waitscope_statement,
 ) -> waitscope_status {
     guard(|| {
         let writer = writer_handles::entry(writer)?.writer();
         // SAFETY: the caller's promise, and the writer is open.
-        unsafe { Output::new(statement)?.write((&raw const (*writer).tracker).cast()) }
+        unsafe { Output::new(statement)?.write((&raw mut (*writer.cast_mut()).tracker).cast()) }
     })
 }
 
@@ -112,7 +112,11 @@ pub unsafe extern "C" fn waitscope_statement_identify(
 ) -> waitscope_status {
     let query = query_key(queryid, dbid, userid);
     // SAFETY: the caller's promise.
-    match unsafe { with_hooked_alone(|writer| writer.identify(query, has_text)) } {
+    match unsafe {
+        with_hooked_alone(|writer| {
+            writer.identify_statement(query.queryid, query.database_and_role, has_text)
+        })
+    } {
         Some(false) => WAITSCOPE_NEW_QUERY,
         _ => WAITSCOPE_OK,
     }
@@ -129,7 +133,9 @@ pub unsafe extern "C" fn waitscope_statement_name_role(userid: u32, name: *const
     unsafe { with_hooked_alone(|writer| writer.name_role(userid, Label::new(text(name)))) };
 }
 
-/// Says that the plan of the named or prepared statement starts.
+/// Says that the plan of the named or prepared statement starts. All that it does is to turn
+/// `WAITSCOPE_PHASE_NAMED` or `WAITSCOPE_PHASE_PREPARED` into `WAITSCOPE_PHASE_RUNNING`, so a host that has found
+/// one of those may store that itself. It must store nothing else in its `waitscope_statement`.
 ///
 /// # Safety
 ///
@@ -147,8 +153,16 @@ pub unsafe extern "C" fn waitscope_statement_run() {
 /// As for `waitscope_statement_begin`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn waitscope_statement_complete(outcome: u32) {
-    // SAFETY: the caller's promise.
-    unsafe { with_hooked_alone(|writer| writer.complete(final_outcome(outcome).unwrap_or(Outcome::Error))) };
+    #[inline(never)]
+    extern "C" fn complete(outcome: u32) {
+        let outcome = final_outcome(outcome).unwrap_or(Outcome::Error);
+        // SAFETY: the promise of the outer function's caller.
+        unsafe { with_hooked_alone(|writer| writer.complete(outcome)) };
+    }
+    let is_done = |outcome| with_hooked(|writer| writer.complete_tidily(outcome)) != Some(false);
+    if !final_outcome(outcome).is_some_and(is_done) {
+        complete(outcome);
+    }
 }
 
 /// In `WAITSCOPE_PHASE_UNCOMMITTED`, starts an execution for the commit, under the latest query.
@@ -171,13 +185,8 @@ pub unsafe extern "C" fn waitscope_statement_commit_late() {
 /// As for `waitscope_statement_begin`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn waitscope_statement_end(outcome: u32, idle_event: u32, in_transaction: bool) {
-    let end = |writer: &mut Writer| {
-        writer.end_execution(final_outcome(outcome).unwrap_or(Outcome::Error));
-        if idle_event != 0 {
-            let activity = if in_transaction { Activity::IdleInTransaction } else { Activity::Idle };
-            writer.expect_idleness(WaitEvent(idle_event), activity);
-        }
-    };
+    let outcome = final_outcome(outcome).unwrap_or(Outcome::Error);
+    let activity = if in_transaction { Activity::IdleInTransaction } else { Activity::Idle };
     // SAFETY: the caller's promise.
-    unsafe { with_hooked_alone(end) };
+    unsafe { with_hooked_alone(|writer| writer.end_statement(outcome, WaitEvent(idle_event), activity)) };
 }

@@ -31,6 +31,12 @@ impl<T: Plain> Published<T> {
         self.version.release(next);
     }
 
+    /// The current copy, for a writer that changes a single word. A reader finds the value whole either way.
+    #[inline(always)]
+    pub fn in_place(&self) -> &T::Shared {
+        &self.copies[self.version.get() as usize & 1]
+    }
+
     /// How often it has been published.
     #[inline(always)]
     pub fn version(&self) -> u64 {

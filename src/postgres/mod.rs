@@ -29,8 +29,8 @@ pub const LWLOCK_CLASS: u8 = 1;
 /// A sleep for the segment's lock: the last event of the class `Extension`, far above any that a server hands out.
 pub const SEGMENT_LOCK: WaitEvent = WaitEvent(0x0700_FFFF);
 
-/// A hash whose low ten bits differ for all of the server's own events. `idleness` is 0 or an idle activity's code.
+/// A hash whose low ten bits differ for all of the server's own events.
 #[inline(always)]
-pub fn event_hash(event: WaitEvent, idleness: u8) -> usize {
-    event.0 as usize + usize::from(event.class()) * 93 + usize::from(idleness) * 24
+pub fn event_hash(event: WaitEvent) -> usize {
+    event.0 as usize + usize::from(event.class()) * 93
 }

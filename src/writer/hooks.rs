@@ -12,19 +12,18 @@ use crate::{Error, Result};
 /// A begin or end hook. `wait_event_info` has the class in its top byte and the event in its low 16 bits.
 pub type waitscope_hook = Option<unsafe extern "C" fn(wait_event_info: u32)>;
 
-/// The writer that the hooks serve, or null. It is null during every other use of that writer, so a hook in a
+/// The writer that the hooks serve, or null. It is null during every longer use of that writer, so a hook in a
 /// signal handler does nothing then.
 static HOOKED: AtomicPtr<Writer> = AtomicPtr::new(ptr::null_mut());
 static INSTALLED_AT: AtomicPtr<waitscope_hook> = AtomicPtr::new(ptr::null_mut());
 static PREVIOUS_BEGIN: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
 static PREVIOUS_END: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
 
+/// For a hook, or for work that leaves the writer whole after each of its stores.
 #[inline(always)]
-fn with_hooked(work: impl FnOnce(&mut Writer)) {
+pub(crate) fn with_hooked<R>(work: impl FnOnce(&mut Writer) -> R) -> Option<R> {
     // SAFETY: by the contract of `set_writer`.
-    if let Some(writer) = unsafe { HOOKED.load(Ordering::Relaxed).as_mut() } {
-        work(writer);
-    }
+    unsafe { HOOKED.load(Ordering::Relaxed).as_mut() }.map(work)
 }
 
 /// Works on the hooked writer from outside a hook, while those in signal handlers are kept away from it.

@@ -14,22 +14,26 @@ const ENTRIES: usize = (CELLS + 1).next_power_of_two();
 /// An entry that is never used, for the hints to point at.
 const NOWHERE: u8 = ENTRIES as u8 - 1;
 const HINTS: usize = 1024;
+/// The bits of no [`Foreseen`].
+const UNFORESEEN: u64 = u64::MAX;
 
 /// An event and, if its wait is known to be idle, that activity, where a [`Descriptor`] has them.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Foreseen(u64);
+#[derive(Clone, Copy)]
+pub struct Foreseen {
+    bits: u64,
+    /// Its place in [`Tallies::hints`]. A process has few idle events, so theirs go by activity alone.
+    hint: usize,
+}
 
 impl Foreseen {
-    const NOTHING: Self = Self(u64::MAX);
-
     #[inline(always)]
     pub fn active(event: WaitEvent) -> Self {
-        Self(event.0.into())
+        Self { bits: event.0.into(), hint: event_hash(event) % HINTS }
     }
 
     #[inline(always)]
     pub fn idle(event: WaitEvent, activity: Activity) -> Self {
-        Self(u64::from(event.0) | Descriptor::of_activity(activity))
+        Self { bits: u64::from(event.0) | Descriptor::of_activity(activity), hint: activity as usize }
     }
 
     fn of(key: EventKey) -> Self {
@@ -39,17 +43,12 @@ impl Foreseen {
             (true, true) => Self::idle(key.event(), Activity::IdleInTransaction),
         }
     }
-
-    #[inline(always)]
-    fn hash(self) -> usize {
-        event_hash(WaitEvent(self.0 as u32), (self.0 >> 40) as u8) % HINTS
-    }
 }
 
 #[derive(Clone, Copy)]
 pub struct Entry {
-    /// Its [`Foreseen`], if its waits can begin without a word from the host.
-    fast: Foreseen,
+    /// The bits of its [`Foreseen`], if its waits can begin without a word from the host.
+    fast: u64,
     pub descriptor: u64,
     pub cell: &'static Cell,
     key: EventKey,
@@ -65,9 +64,10 @@ pub struct Tallies {
     used: usize,
     /// The entries that have gained anything.
     touched: [u8; ENTRIES],
-    touched_count: usize,
-    /// The session's sums up to the last boundary.
+    /// This and `waited_before` are the session's sums up to the last boundary. Side by side, the compiler would
+    /// add to them as a vector, which takes longer.
     calls_before: u64,
+    touched_count: usize,
     waited_before: Nanos,
     is_kept_cell_taken: [bool; CELLS - 2 - OPEN_CELLS],
 }
@@ -75,7 +75,7 @@ pub struct Tallies {
 impl Tallies {
     pub fn new(stats: &'static Stats) -> Self {
         let unused = Entry {
-            fast: Foreseen::NOTHING,
+            fast: UNFORESEEN,
             descriptor: 0,
             cell: stats.first_cell(),
             key: EventKey(0),
@@ -97,8 +97,8 @@ impl Tallies {
     /// The entry for an event that has been seen before and needs no context.
     #[inline(always)]
     pub fn fast(&self, wait: Foreseen) -> Option<&Entry> {
-        let entry = self.entry(self.hints[wait.hash()].into());
-        (entry.fast == wait).then_some(entry)
+        let entry = self.entry(self.hints[wait.hint].into());
+        (entry.fast == wait.bits).then_some(entry)
     }
 
     #[inline(always)]
@@ -109,7 +109,7 @@ impl Tallies {
     /// The number of the entry for a key, whatever its epoch.
     #[inline(always)]
     pub fn find(&mut self, key: EventKey) -> Option<usize> {
-        let hint = &mut self.hints[Foreseen::of(key).hash()];
+        let hint = &mut self.hints[Foreseen::of(key).hint];
         if self.entries[usize::from(*hint) % ENTRIES].key.without_epoch() != key {
             std::hint::cold_path();
             *hint =
@@ -134,10 +134,10 @@ impl Tallies {
     /// Takes the next cell for `key`.
     pub fn insert(&mut self, stats: &'static Stats, key: EventKey, is_fast: bool) -> Option<usize> {
         let (index, cell) = stats.add_cell(key)?;
-        let fast = if is_fast { Foreseen::of(key) } else { Foreseen::NOTHING };
+        let fast = if is_fast { Foreseen::of(key).bits } else { UNFORESEEN };
         self.entries[index % ENTRIES] =
             Entry { fast, descriptor: Descriptor::of_cell(key.event(), index), cell, key, calls: 0, time: 0 };
-        self.hints[Foreseen::of(key).hash()] = index as u8;
+        self.hints[Foreseen::of(key).hint] = index as u8;
         self.used = index + 1;
         Some(index)
     }
@@ -146,7 +146,7 @@ impl Tallies {
         for entry in self.entries.iter_mut().take(self.used) {
             let key = entry.key;
             let is_fast = !key.is_overflow() && is_fast(key);
-            entry.fast = if is_fast { Foreseen::of(key) } else { Foreseen::NOTHING };
+            entry.fast = if is_fast { Foreseen::of(key).bits } else { UNFORESEEN };
         }
     }
 

@@ -401,21 +401,16 @@ impl Writer {
         let is_finished =
             matches!(self.latest.state, State::Finished | State::FinishedPlain | State::FinishedIdle);
         if is_finished && !self.has_requests() && !self.latest.descriptor.has(Descriptor::IS_REQUEST) {
-            self.add_and_rest(self.latest.activity.is_idle());
+            self.add_and_rest::<true>(self.latest.activity.is_idle());
         } else {
             self.settle_with_care();
         }
     }
 
-    /// The same, for a statement's start, which nearly always follows an idle wait.
+    /// Whether all that is unsettled is the idle wait that the host announced. No step has been taken since.
     #[inline(always)]
-    pub(super) fn settle_idle_wait(&mut self) {
-        if self.latest.state == State::FinishedIdle && !self.has_requests() {
-            self.add_and_rest(true);
-        } else {
-            std::hint::cold_path();
-            self.settle();
-        }
+    pub(super) fn has_idled(&self) -> bool {
+        self.latest.state == State::FinishedIdle && !self.has_requests()
     }
 
     #[cold]
@@ -432,7 +427,7 @@ impl Writer {
             if is_requested {
                 self.apply_resets_before(end);
             }
-            self.add_and_rest(self.latest.activity.is_idle());
+            self.add_and_rest::<true>(self.latest.activity.is_idle());
             if self.latest.descriptor.has(Descriptor::IS_REQUEST) {
                 let subject_time =
                     self.latest.descriptor.has(Descriptor::HAS_SUBJECT).then(|| self.latest.duration());
@@ -445,10 +440,13 @@ impl Writer {
         }
     }
 
+    /// Settles a finished wait, and returns its end.
     #[inline(always)]
-    fn add_and_rest(&mut self, is_idle: bool) {
-        let duration = self.latest.duration();
-        self.trace_latest(duration);
+    pub(super) fn add_and_rest<const MAY_TRACE: bool>(&mut self, is_idle: bool) -> Ticks {
+        let (duration, end) = (self.latest.duration(), self.latest.end);
+        if MAY_TRACE {
+            self.trace_latest(duration);
+        }
         match is_idle {
             true => self.tallies.pass(duration),
             false => self.tallies.add(self.latest.descriptor.cell(), duration),
@@ -456,7 +454,8 @@ impl Writer {
         self.latest.add_to_cell(duration);
         self.latest.sequence = self.latest.shared.rest(self.latest.sequence);
         self.latest.state = State::Settled;
-        self.tracker.wait_ended(self.latest.end);
+        self.tracker.wait_ended(end);
+        end
     }
 
     /// A wait belongs after a reset if it ended after it.

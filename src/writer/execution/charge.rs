@@ -8,7 +8,6 @@ use crate::format::cell::Tally;
 use crate::format::key::EventKey;
 use crate::format::lane::{LONG, Lane, Purpose};
 use crate::format::plain::Plain;
-use crate::format::record::EndedExecution;
 use crate::format::reports::{Bounds, Part, PartId};
 use crate::model::{Counter, LaterCounter, Outcome};
 use crate::segment::query_row::QueryRow;
@@ -16,34 +15,27 @@ use crate::segment::{Claim, Segment};
 use crate::units::Nanos;
 
 impl Writer {
-    /// Drains the tallies into the destination, for an execution that has ended.
+    /// Drains the tallies into a lane, and returns their sums. `IS_BARE` says that there are none.
     #[inline(always)]
-    pub(super) fn charge(&mut self, elapsed: Nanos, outcome: Outcome) -> EndedExecution {
-        let (waits, waited) = match self.tracker.destination.held_mut() {
-            Some(held) if elapsed < LONG => {
-                let lane = held.lane;
-                held.countdown -= 1;
-                let is_due = held.countdown == 0;
-                let (waits, waited) = self.tallies.drain(|gain| {
-                    if !lane.add_waits(gain) {
-                        charge_beside_lane(self.segment, &self.claim, lane, gain);
-                    }
-                });
-                lane.add_execution(outcome, elapsed - waited, elapsed);
-                if is_due {
-                    self.tracker.destination.weigh(self.segment);
-                }
-                (waits, waited)
+    pub(super) fn charge_lane<const IS_BARE: bool>(
+        &mut self,
+        lane: &Lane,
+        elapsed: Nanos,
+        outcome: Outcome,
+    ) -> (u64, Nanos) {
+        let add = |gain| {
+            if !lane.add_waits(gain) {
+                charge_beside_lane(self.segment, &self.claim, lane, gain);
             }
-            _ => self.charge_row(elapsed, outcome),
         };
-        let (queryid, start) = (self.tracker.query.queryid, self.tracker.start);
-        // Only a clock that stepped back can make the waits the longer.
-        EndedExecution { queryid, start, elapsed: elapsed.max(waited), waited, waits, outcome }
+        let (waits, waited) = if IS_BARE { (0, Nanos(0)) } else { self.tallies.drain(add) };
+        lane.add_execution(outcome, elapsed - waited, elapsed);
+        (waits, waited)
     }
 
+    /// The same for the query's row.
     #[inline(never)]
-    fn charge_row(&mut self, elapsed: Nanos, outcome: Outcome) -> (u64, Nanos) {
+    pub(super) fn charge_row(&mut self, elapsed: Nanos, outcome: Outcome) -> (u64, Nanos) {
         let (segment, query) = (self.segment, self.tracker.query);
         let waited: Nanos = self.tallies.gains().map(|gain| gain.time).sum();
         let (cpu, elapsed) = (elapsed - waited, elapsed.max(waited));
@@ -51,7 +43,7 @@ impl Writer {
         self.report(&Part { query: Some(query), outcome, cpu, bounds });
 
         let destination = &mut self.tracker.destination;
-        let row = destination.pinned().or_else(|| pin_row_of(segment, &self.claim, destination.held()?.lane));
+        let row = destination.pinned().or_else(|| pin_row_of(segment, &self.claim, destination.lane()?));
         if row.is_some() && elapsed < LONG {
             destination.count(&query);
         }

@@ -6,19 +6,19 @@
 //! Then only a long one sleeps; a short one goes to the "other" row.
 
 use super::Writer;
-use super::lanes::{Generation, Held, OwnLanes};
-use crate::format::lane::Purpose;
+use super::lanes::{Generation, OwnLanes};
+use crate::format::lane::{Lane, Purpose};
 use crate::format::plain::Label;
 use crate::format::slot::QueryKey;
 use crate::format::tables::{QueryNames, StatementText};
-use crate::segment::Segment;
 use crate::segment::query_row::QueryRow;
 use crate::units::Nanos;
 
 /// An execution this long is worth a sleep for its row.
 const WORTH_A_SLEEP: Nanos = Nanos::from_millis(100);
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd)]
+#[repr(u8)]
+#[derive(Clone, Copy, Default)]
 enum State {
     #[default]
     Unidentified,
@@ -28,10 +28,8 @@ enum State {
     Deferred,
     /// No row was to be had.
     Spilled,
-    /// To `row`, which is pinned.
-    Pinned,
-    /// To `lane`.
-    Laned,
+    Pinned(QueryRow<'static>),
+    Laned(&'static Lane),
 }
 
 /// Where the execution's totals will go. What every statement touches comes first.
@@ -39,10 +37,6 @@ enum State {
 #[derive(Default)]
 pub(super) struct Destination {
     state: State,
-    /// Everything may have been reset, or the query has earned a lane.
-    is_in_doubt: bool,
-    lane: u8,
-    row: Option<QueryRow<'static>>,
     lanes: OwnLanes,
     /// A role that is not the session's, and what the host calls it.
     other_role: (u32, Label),
@@ -59,48 +53,26 @@ impl Destination {
     /// Whether the execution's query has been placed.
     #[inline(always)]
     pub fn is_identified(&self) -> bool {
-        self.state != State::Unidentified
-    }
-
-    /// Whether [`Writer::secure_destination`] would have nothing to do.
-    #[inline(always)]
-    pub fn is_secure(&self) -> bool {
-        self.state >= State::Pinned && !self.is_in_doubt
-    }
-
-    /// For when everything may have been reset.
-    pub fn doubt(&mut self) {
-        self.is_in_doubt = true;
+        !matches!(self.state, State::Unidentified)
     }
 
     /// Whether the query has a row, and that has no text.
     #[inline(always)]
-    pub fn lacks_text(&self) -> bool {
-        match self.held() {
-            Some(held) => !held.has_text,
-            None => self.pinned().is_some_and(|row| !row.has_text()),
+    pub fn lacks_text(&self, query: &QueryKey) -> bool {
+        match self.state {
+            State::Laned(_) => self.lanes.lacks_text(query),
+            _ => self.pinned().is_some_and(|row| !row.has_text()),
         }
     }
 
     #[inline(always)]
     pub fn pinned(&self) -> Option<QueryRow<'static>> {
-        self.row.filter(|_| self.state == State::Pinned)
+        if let State::Pinned(row) = self.state { Some(row) } else { None }
     }
 
     #[inline(always)]
-    pub fn held(&self) -> Option<&Held> {
-        self.lanes.get(self.lane).filter(|_| self.state == State::Laned)
-    }
-
-    #[inline(always)]
-    pub fn held_mut(&mut self) -> Option<&mut Held> {
-        self.lanes.get_mut(self.lane).filter(|_| self.state == State::Laned)
-    }
-
-    /// Passes the weight of the execution's lane on to its row.
-    #[inline(always)]
-    pub fn weigh(&mut self, segment: &Segment) {
-        self.lanes.weigh(segment, self.lane);
+    pub fn lane(&self) -> Option<&'static Lane> {
+        if let State::Laned(lane) = self.state { Some(lane) } else { None }
     }
 
     /// Counts a short execution toward a lane for its query.
@@ -109,18 +81,28 @@ impl Destination {
     }
 
     #[inline(always)]
-    fn use_lane(&mut self, query: &QueryKey, has_text: bool) -> bool {
-        let lane = self.lanes.ready(query, has_text);
-        lane.inspect(|&lane| (self.lane, self.state) = (lane, State::Laned)).is_some()
+    pub fn use_lane(&mut self, query: &QueryKey, has_text: bool) -> bool {
+        let held = self.lanes.ready(query, has_text);
+        held.map(|held| self.state = State::Laned(held.lane)).is_some()
     }
 }
 
 impl Writer {
-    /// Finds the destination for the tracker's query. Returns false if the host should follow with
+    /// Finds the destination for `query`, which is the tracker's. Returns false if the host should follow with
     /// [`Writer::add_query`]. Safe in a hook.
     #[inline(always)]
-    pub(super) fn place_query(&mut self, has_text: bool) -> bool {
-        self.tracker.destination.use_lane(&self.tracker.query, has_text) || self.look_up_row(has_text)
+    pub(super) fn place_query(&mut self, query: QueryKey, has_text: bool) -> bool {
+        if !self.tracker.destination.use_lane(&query, has_text) {
+            return self.look_up_row(has_text);
+        }
+        self.note_destination(true);
+        true
+    }
+
+    /// `is_secure` says that [`Writer::secure_destination`] would have nothing to do.
+    #[inline(always)]
+    fn note_destination(&mut self, is_secure: bool) {
+        self.tracker.is_tidy = is_secure && self.tracker.depth == 0 && self.clock().is_counter;
     }
 
     #[cold]
@@ -128,9 +110,11 @@ impl Writer {
     fn look_up_row(&mut self, has_text: bool) -> bool {
         let (segment, query, destination) =
             (self.segment, &self.tracker.query, &mut self.tracker.destination);
-        // Another hot query may have had the hint.
+        // Another hot query may have had the hint, or the lane may be due for weighing.
         let lane = destination.lanes.find(query);
+        lane.inspect(|&lane| destination.lanes.weigh_if_due(segment, lane));
         if lane.is_some() && destination.use_lane(query, has_text) {
+            self.note_destination(true);
             return true;
         }
         let generation = lane.and_then(|_| Generation::now(segment));
@@ -140,9 +124,9 @@ impl Writer {
         if let Some((lane, generation)) = lane.zip(generation) {
             destination.lanes.renew(lane, row, generation);
         }
-        (destination.row, destination.state) =
-            (row, if row.is_some() { State::Pinned } else { State::Unplaced });
-        destination.is_in_doubt |= lane.is_none() && destination.lanes.has_earned(query);
+        destination.state = row.map_or(State::Unplaced, State::Pinned);
+        let wants_lane = lane.is_none() && destination.lanes.has_earned(query);
+        self.note_destination(row.is_some() && !wants_lane);
         row.is_some_and(|row| !has_text || row.has_text())
     }
 
@@ -174,8 +158,8 @@ impl Writer {
         let locked = locked.or_else(|| (is_long || !segment.has_evicted_queries()).then(|| self.lock()));
         let (query, destination) = (&self.tracker.query, &mut self.tracker.destination);
         match locked.map(|locked| locked?.pin_query(self.claim.slot, query, &names, text)) {
-            Some(Ok(row)) => (destination.row, destination.state) = (Some(row), State::Pinned),
-            _ if destination.state >= State::Pinned => {}
+            Some(Ok(row)) => destination.state = State::Pinned(row),
+            _ if matches!(destination.state, State::Pinned(_) | State::Laned(_)) => {}
             Some(Err(_)) => destination.state = State::Spilled,
             None => (destination.deferred_text, destination.state) = (text.copied(), State::Deferred),
         }
@@ -185,14 +169,13 @@ impl Writer {
     pub(super) fn secure_destination(&mut self) {
         let (segment, destination) = (self.segment, &mut self.tracker.destination);
         let full_reset = segment.header().full_reset.version();
-        let is_sound = match destination.held() {
-            Some(held) => held.lane.purpose.full_reset.get() == full_reset,
+        let is_sound = match destination.lane() {
+            Some(lane) => lane.purpose.full_reset.get() == full_reset,
             None => destination.pinned().is_some_and(|row| row.dates_from(full_reset)),
         };
         if !is_sound {
             self.find_destination();
         }
-        self.tracker.destination.is_in_doubt = false;
         if self.tracker.destination.lanes.has_earned(&self.tracker.query) {
             self.take_lane();
         }
@@ -218,11 +201,11 @@ impl Writer {
             State::Spilled => return,
             State::Unidentified => {
                 let identity = self.claim.body.identity.current();
-                self.tracker.query.database_and_role = identity.dbid << 32 | identity.userid;
-                (None, self.place_query(false))
+                let database_and_role = identity.dbid << 32 | identity.userid;
+                (None, self.name(QueryKey { database_and_role, ..self.tracker.query }, false))
             }
             // Everything was reset while it ran.
-            State::Pinned | State::Laned => (self.query_text(), false),
+            State::Pinned(_) | State::Laned(_) => (self.query_text(), false),
             State::Deferred => {
                 let text = self.tracker.destination.deferred_text;
                 (text, self.look_up_row(text.is_some()))
@@ -239,9 +222,9 @@ impl Writer {
     #[cold]
     pub(super) fn query_text(&self) -> Option<StatementText> {
         let destination = &self.tracker.destination;
-        let deferred = destination.deferred_text.filter(|_| destination.state == State::Deferred);
+        let deferred = destination.deferred_text.filter(|_| matches!(destination.state, State::Deferred));
         let of_lane = || {
-            let purpose = &destination.held()?.lane.purpose;
+            let purpose = &destination.lane()?.purpose;
             self.segment.text_in_row(purpose.row.get() as usize, purpose.serial.get())
         };
         deferred.or_else(of_lane).or_else(|| self.segment.query_text(&destination.pinned()?))

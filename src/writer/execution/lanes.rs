@@ -48,11 +48,11 @@ pub struct Held {
     query: QueryKey,
     pub lane: &'static Lane,
     /// In which its row was last found to be there.
-    pub generation: Generation,
+    generation: Generation,
     /// Whether that had its text.
-    pub has_text: bool,
+    has_text: bool,
     /// The executions until it is next weighed.
-    pub countdown: u32,
+    countdown: i32,
 }
 
 #[repr(C)]
@@ -83,22 +83,21 @@ fn hash(query: &QueryKey) -> usize {
 
 impl OwnLanes {
     #[inline(always)]
-    pub fn get(&self, number: u8) -> Option<&Held> {
-        self.held[usize::from(number) % LANES].as_ref()
-    }
-
-    #[inline(always)]
-    pub fn get_mut(&mut self, number: u8) -> Option<&mut Held> {
+    fn get_mut(&mut self, number: u8) -> Option<&mut Held> {
         self.held[usize::from(number) % LANES].as_mut()
     }
 
     /// The query's lane, if its hint leads there and nothing about it needs looking into.
     #[inline(always)]
-    pub fn ready(&self, query: &QueryKey, has_text: bool) -> Option<u8> {
-        let number = self.hints[hash(query)];
-        let held = self.get(number)?;
-        (held.query == *query && held.generation.is_current() && (held.has_text || !has_text))
-            .then_some(number)
+    pub fn ready(&mut self, query: &QueryKey, has_text: bool) -> Option<&Held> {
+        let held = self.get_mut(self.hints[hash(query)]).filter(|held| held.query == *query)?;
+        held.countdown -= 1;
+        (held.countdown >= 0 && held.generation.is_current() && (held.has_text || !has_text)).then_some(held)
+    }
+
+    /// For the query that was last found ready.
+    pub fn lacks_text(&self, query: &QueryKey) -> bool {
+        self.held[usize::from(self.hints[hash(query)]) % LANES].as_ref().is_some_and(|held| !held.has_text)
     }
 
     /// Makes the query's hint lead to its lane, if it has one.
@@ -170,14 +169,18 @@ impl OwnLanes {
         Some(number)
     }
 
+    pub fn weigh_if_due(&mut self, segment: &Segment, number: u8) {
+        if self.get_mut(number).is_some_and(|held| held.countdown <= 0) {
+            self.weigh(segment, number);
+        }
+    }
+
     /// Adds to the weight of a lane's row, which keeps that from eviction. Safe in a hook.
-    #[cold]
-    #[inline(never)]
-    pub fn weigh(&mut self, segment: &Segment, number: u8) {
+    fn weigh(&mut self, segment: &Segment, number: u8) {
         let Some(held) = self.get_mut(number) else { return };
         let (sums, row) = (&held.lane.sums, held.lane.purpose.row.get());
         let executions = sums.buckets.iter().fold(0u64, |sum, count| sum.wrapping_add(count.get()));
-        held.countdown = executions.clamp(PRICE.into(), MOST_UNWEIGHED) as u32;
+        held.countdown = executions.clamp(PRICE.into(), MOST_UNWEIGHED) as i32;
         let weight = Nanos(sums.elapsed.get()) + Nanos(executions.saturating_mul(EXECUTION_WEIGHT.0));
         let before = std::mem::replace(&mut self.weighed[usize::from(number) % LANES], weight);
         if let Some(row) = segment.query_row(row as usize) {

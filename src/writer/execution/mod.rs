@@ -9,6 +9,7 @@ mod destination;
 pub mod lanes;
 mod nested;
 pub mod phase;
+mod short;
 mod slow;
 mod statement;
 
@@ -21,7 +22,7 @@ use slow::Slow;
 
 use super::Writer;
 use super::context::{Belonging, waitscope_statement};
-use crate::clock::counter;
+use crate::format::lane::LONG;
 use crate::format::record::{EndedExecution, Record};
 use crate::format::slot::{Progress, QueryKey};
 use crate::model::{Activity, Outcome, TraceKind};
@@ -49,6 +50,9 @@ pub struct Tracker {
     idleness: Idleness,
     /// The slot holds the text of the execution in progress.
     has_statement: bool,
+    /// There is an execution, it has a sound destination and no nested statement, and the clock is the counter.
+    /// It may be false though all that holds.
+    is_tidy: bool,
     /// The execution in progress, or 0.
     execution: u64,
     last_execution: u64,
@@ -84,7 +88,13 @@ impl Tracker {
 
     /// For when everything may have been reset.
     pub(super) fn doubt_destination(&mut self) {
-        self.destination.doubt();
+        self.is_tidy = false;
+    }
+
+    /// Whether the execution has a text of its own, or the host may want its details.
+    #[inline(always)]
+    fn needs_care(&self) -> bool {
+        self.slow.is_some() || self.has_statement
     }
 
     pub(super) fn start_at(&mut self, now: Ticks) {
@@ -102,7 +112,6 @@ impl Writer {
     #[inline(always)]
     fn step(&mut self, input: Input) -> bool {
         let step = self.tracker.phase.after(input);
-        let (Step::Keep(next) | Step::Close(next) | Step::Open(next)) = step;
         match step {
             Step::Keep(_) => {}
             _ if !self.tracker.phase.has_execution() => {}
@@ -113,7 +122,7 @@ impl Writer {
         if opens {
             self.open_execution();
         }
-        self.tracker.phase = next;
+        self.tracker.phase = step.phase();
         opens
     }
 
@@ -174,6 +183,14 @@ impl Writer {
     #[inline(always)]
     fn open_execution(&mut self) {
         self.charge_background();
+        // Without the host's word on each wait, the boundary means nothing.
+        let start = if self.context.runs_statements { self.tracker.boundary } else { self.clock().now() };
+        self.tracker.destination.open();
+        self.start_execution::<true>(start);
+    }
+
+    #[inline(always)]
+    fn start_execution<const MAY_TRACE: bool>(&mut self, start: Ticks) {
         let tracker = &mut self.tracker;
         // Records hold the low half of an id, where 0 means none.
         tracker.last_execution += 1;
@@ -181,14 +198,11 @@ impl Writer {
             std::hint::cold_path();
             tracker.last_execution += 1;
         }
-        tracker.execution = tracker.last_execution;
-        // Without the host's word on each wait, the boundary means nothing.
-        tracker.start =
-            if self.context.runs_statements { tracker.boundary } else { self.segment.clock.now() };
+        (tracker.execution, tracker.start) = (tracker.last_execution, start);
         (tracker.idleness, tracker.depth) = (Idleness::Unknown, 0);
-        tracker.destination.open();
-        let start = tracker.start;
-        self.trace(|execution| Record::marker(execution, TraceKind::ExecutionStart, start));
+        if MAY_TRACE {
+            self.trace(|execution| Record::marker(execution, TraceKind::ExecutionStart, start));
+        }
     }
 
     /// `start` is 0 between executions.
@@ -216,14 +230,13 @@ impl Writer {
     fn close_execution(&mut self) {
         let outcome = self.tracker.phase.outcome();
         let elapsed = self.clock().scale.between(self.tracker.start, self.tracker.boundary);
-        if self.tracker.slow.is_none() && !self.tracker.has_statement {
-            self.charge_execution(elapsed, outcome);
-        } else {
+        if self.tracker.needs_care() {
             self.close_with_care(elapsed, outcome);
+        } else {
+            self.charge_execution(elapsed, outcome);
         }
     }
 
-    /// For an execution that has a text of its own, or that the host may want the details of.
     #[cold]
     #[inline(never)]
     fn close_with_care(&mut self, elapsed: Nanos, outcome: Outcome) {
@@ -240,14 +253,34 @@ impl Writer {
 
     #[inline(always)]
     fn charge_execution(&mut self, elapsed: Nanos, outcome: Outcome) -> EndedExecution {
-        let ended = self.charge(elapsed, outcome);
-        if let Some(ring) = &mut self.ring {
+        let waits = match self.tracker.destination.lane() {
+            Some(lane) if elapsed < LONG => self.charge_lane::<false>(lane, elapsed, outcome),
+            _ => self.charge_row(elapsed, outcome),
+        };
+        self.finish_execution::<false>(elapsed, waits, outcome)
+    }
+
+    /// Tells readers that an execution has been charged. It `IS_BARE` if it had no wait, and is not traced.
+    #[inline(always)]
+    fn finish_execution<const IS_BARE: bool>(
+        &mut self,
+        elapsed: Nanos,
+        (waits, waited): (u64, Nanos),
+        outcome: Outcome,
+    ) -> EndedExecution {
+        let (queryid, start) = (self.tracker.query.queryid, self.tracker.start);
+        // Only a clock that stepped back can make the waits the longer.
+        let ended = EndedExecution { queryid, start, elapsed: elapsed.max(waited), waited, waits, outcome };
+        if let Some(ring) = self.ring.as_mut().filter(|_| !IS_BARE) {
             let [totals, end] = Record::end(self.tracker.execution, &ended);
             ring.push(totals);
             ring.push(end);
         }
-        self.tracker.execution = 0;
-        self.publish_progress(Ticks(0));
+        (self.tracker.execution, self.tracker.is_tidy) = (0, false);
+        match waits {
+            0 => self.claim.body.progress.in_place().start.release(0),
+            _ => self.publish_progress(Ticks(0)),
+        }
         ended
     }
 
@@ -259,6 +292,8 @@ impl Writer {
 
     /// Ignores the statement that is under way, if it has no execution.
     pub fn skip(&mut self) {
+        self.settle();
+        self.tracker.idleness = Idleness::Unknown;
         self.step(Input::Skip);
     }
 
@@ -273,19 +308,23 @@ impl Writer {
 
     /// Starts an execution if need be, and says what its query is. Returns false if the host should follow with
     /// [`Writer::add_query`].
-    #[inline(always)]
     pub fn identify(&mut self, query: QueryKey, has_text: bool) -> bool {
-        self.settle_idle_wait();
+        self.settle();
         let tracker = &self.tracker;
         let is_same =
             tracker.phase.has_execution() && tracker.destination.is_identified() && tracker.query == query;
         let opens = self.step(if is_same { Input::NameAgain } else { Input::Name });
         if !opens && (is_same || !self.tracker.phase.has_execution()) {
-            return !(is_same && has_text && self.tracker.destination.lacks_text());
+            return !(is_same && has_text && self.tracker.destination.lacks_text(&query));
         }
+        self.name(query, has_text)
+    }
+
+    #[inline(always)]
+    fn name(&mut self, query: QueryKey, has_text: bool) -> bool {
         self.tracker.query = query;
         self.publish_progress(self.tracker.start);
-        self.place_query(has_text)
+        self.place_query(query, has_text)
     }
 
     /// Says that the plan of the named or prepared statement starts.
@@ -299,8 +338,7 @@ impl Writer {
     pub fn commit_late(&mut self) {
         self.settle();
         if self.step(Input::CommitLate) {
-            self.publish_progress(self.tracker.start);
-            self.place_query(false);
+            self.name(self.tracker.query, false);
         }
     }
 
@@ -319,44 +357,27 @@ impl Writer {
     }
 
     /// Says how the execution went. It is held for a commit that may follow.
-    #[inline(always)]
-    pub fn complete(&mut self, outcome: Outcome) {
-        if !(self.tracker.phase.has_execution() && self.is_tidy()) {
-            return self.tidy_and_complete(outcome);
-        }
-        self.tracker.boundary = counter();
-        self.step(Input::Complete(outcome));
-    }
-
-    /// Whether an execution could be closed as it stands, by the counter's time.
-    #[inline(always)]
-    fn is_tidy(&self) -> bool {
-        self.is_settled()
-            && self.tracker.depth == 0
-            && self.tracker.destination.is_secure()
-            && self.clock().is_counter
-    }
-
     #[inline(never)]
-    fn tidy_and_complete(&mut self, outcome: Outcome) {
+    pub fn complete(&mut self, outcome: Outcome) {
         if self.tracker.phase.has_execution() {
             self.settle();
-            self.leave_nested();
-            self.secure_destination();
+            if !self.tracker.is_tidy {
+                self.leave_nested();
+                self.secure_destination();
+            }
             self.tracker.boundary = self.clock().now();
         }
         self.step(Input::Complete(outcome));
     }
 
     /// Sets a boundary now. An execution that was not completed ends with `outcome`.
-    #[inline(always)]
     pub fn end_execution(&mut self, outcome: Outcome) {
         let phase = self.tracker.phase;
         if phase.is_under_way() {
             self.complete(outcome);
         } else if phase == Phase::Committing {
             // It may have begun in a hook, where no row can be made.
-            self.tidy_and_complete(Outcome::Commit);
+            self.complete(Outcome::Commit);
         } else {
             self.settle();
             self.tracker.boundary = self.clock().now();
@@ -365,12 +386,10 @@ impl Writer {
         self.step(Input::End);
     }
 
-    /// Between executions, says that the next wait for `event` is idle, unless an execution comes first.
     #[inline(always)]
-    pub fn expect_idleness(&mut self, event: WaitEvent, activity: Activity) {
-        if self.tracker.phase == Phase::Between {
-            self.tracker.idleness = Idleness::Expected(activity, event);
-        }
+    fn expect_idleness(&mut self, event: WaitEvent, activity: Activity) {
+        self.tracker.idleness =
+            if event.0 != 0 { Idleness::Expected(activity, event) } else { Idleness::Unknown };
     }
 
     /// Notes a commit or an abort.

@@ -15,6 +15,7 @@ impl Writer {
                 *place = queryid;
             }
             self.tracker.depth += 1;
+            self.tracker.is_tidy = false;
             self.trace_nested(TraceKind::NestedStart, queryid, self.tracker.depth, queryid);
         }
     }

@@ -62,6 +62,14 @@ pub enum Step {
     Open(Phase),
 }
 
+impl Step {
+    #[inline(always)]
+    pub fn phase(self) -> Phase {
+        let (Self::Keep(next) | Self::Close(next) | Self::Open(next)) = self;
+        next
+    }
+}
+
 impl Phase {
     /// The transition table. The first line that fits counts.
     #[inline(always)]
