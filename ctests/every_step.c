@@ -11,6 +11,9 @@
 #define SLOTS 5
 #define QUERIES 10
 #define RING_RECORDS 256
+/* So many executions earn a query a lane, and a session has so many. */
+#define LANE_PRICE 32
+#define LANES 16
 
 /* What readers show. */
 struct counts {
@@ -175,6 +178,36 @@ static void fill_the_queries_and_spill_one(void) {
 
 static void evict(void) {
     execute(100);
+}
+
+static void repeat(int64_t queryid, int times) {
+    while (times-- > 0)
+        execute(queryid);
+}
+
+static void earn_a_lane(void) {
+    attach_at(WAITSCOPE_LEVEL_STATS);
+    repeat(1, LANE_PRICE);
+}
+
+/* The first takes the lane, the second gives its event a tally there, and the third touches nothing else. */
+static void take_a_lane(void) {
+    repeat(1, 3);
+}
+
+static void fill_a_lane(void) {
+    earn_a_lane();
+    repeat(1, 5);
+}
+
+static void earn_a_lane_when_all_are_taken(void) {
+    attach_at(WAITSCOPE_LEVEL_STATS);
+    for (int64_t queryid = 2; queryid < 2 + LANES; queryid++)
+        repeat(queryid, LANE_PRICE + 5);
+    /* Rare queries evict their rows while the lanes rest, so the one that is folded goes to the "other" row. */
+    for (int rare = 0; rare < 1600; rare++)
+        execute(1000 + 2 * rare);
+    repeat(1, LANE_PRICE);
 }
 
 static void reset_all(void) {
@@ -409,6 +442,18 @@ static void evicting_a_query(void) {
     at_every_step(fill_the_queries, evict, true);
 }
 
+static void taking_a_lane_and_adding_to_it(void) {
+    at_every_step(earn_a_lane, take_a_lane, false);
+}
+
+static void folding_a_lane_for_another_query(void) {
+    at_every_step(earn_a_lane_when_all_are_taken, take_a_lane, true);
+}
+
+static void detaching_with_a_lane(void) {
+    at_every_step(fill_a_lane, detach, true);
+}
+
 static void folding_the_dead(void) {
     at_every_step(leave_dead_sessions, fold, true);
 }
@@ -453,6 +498,9 @@ MAIN(TEST(attaching_to_a_new_slot),
      TEST(resetting_a_session),
      TEST(resetting_everything),
      TEST(evicting_a_query),
+     TEST(taking_a_lane_and_adding_to_it),
+     TEST(folding_a_lane_for_another_query),
+     TEST(detaching_with_a_lane),
      TEST(folding_the_dead),
      TEST(repairing_a_fold_that_was_cut_short),
      TEST(detaching_with_a_ring),
