@@ -363,3 +363,18 @@ fn five_hundred_queries_of_twenty_applications_in_one_interval_each_have_their_c
     };
     assert_eq!((cells.len(), cells.iter().all(is_whole)), (20 * 500, true));
 }
+
+#[test]
+fn each_interval_has_what_each_lane_gained_in_it() {
+    let mut watched = Watched::new(small());
+    let mut writer = watched.host.open(Level::Stats);
+    for counts in [[100, 100], [1, 0], [0, 0], [0, 2], [3, 1]] {
+        for (queryid, count) in (1..).zip(counts) {
+            (0..count).for_each(|_| execute(&mut writer, queryid, &[READ]));
+        }
+        let cells = watched.collect();
+        let calls =
+            |event| [1, 2].map(|id| total(&cells, |query, _, of| (query, of) == (For::Query(id), event)).0);
+        assert_eq!([calls(None), calls(Some(READ))], [counts; 2]);
+    }
+}

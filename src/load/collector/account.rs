@@ -228,6 +228,9 @@ impl Account {
             self.doubts = 0;
             return;
         }
+        if !is_same {
+            seen.lanes.iter().for_each(|lane| self.take_lane(lane, sheet));
+        }
         // If it has become somebody else or zeroed its cells since, the reading is older than the account.
         if self.waits.is_outdated(seen.vitals.sample.ledger.full_reset)
             || turn != Turn::First && self.left_version >= Some(seen.version)
@@ -235,7 +238,6 @@ impl Account {
             return self.settle_if_still(&seen, sheet);
         }
         let claim = segment.session_at(seen.slot).filter(|claim| claim.id == seen.id);
-        seen.lanes.iter().for_each(|lane| self.take_lane(lane, sheet));
         self.count(&seen, waiting);
 
         let (id, vitals) = (PartId::of(&seen.progress), &seen.vitals);

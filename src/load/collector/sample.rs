@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::format::key::EventKey;
+use crate::format::lane::{LANES, Lane, LaneState};
 use crate::format::reports::{LaneReport, Who};
 use crate::format::slot::Progress;
 use crate::format::stats::FullReset;
@@ -37,18 +38,38 @@ pub struct Seen {
     /// That of its identity.
     pub version: u64,
     backend_type: Option<Text>,
+    /// Those that have changed since it was last seen.
     pub lanes: Vec<LaneReport>,
+    marks: Marks,
+}
+
+/// The state and the activity of each lane that was read whole. While these stay, it need not be read again.
+type Marks = [Option<(LaneState, u64)>; LANES];
+
+/// The lanes that are not as `earlier` says. One that `progress` may be added to meanwhile gets no mark.
+fn read_lanes(lanes: &[Lane], earlier: &Marks, progress: &Progress) -> (Vec<LaneReport>, Marks) {
+    let (mut changed, mut marks) = (Vec::new(), Marks::default());
+    for (number, lane) in lanes.iter().enumerate() {
+        marks[number] = Some((lane.state(), lane.activity()));
+        if marks[number] != earlier[number] {
+            let copy = lane.copy().filter(|copy| lane.is_still(copy.state));
+            if copy.is_none_or(|copy| progress.start.0 != 0 && copy.purpose.query == progress.query) {
+                marks[number] = None;
+            }
+            changed.extend(copy.map(|copy| lane_report(number, &copy)));
+        }
+    }
+    (changed, marks)
 }
 
 impl Seen {
-    fn read(segment: &Segment, claim: &Claim<'_>, full_reset: &FullReset) -> Result<Self> {
+    fn read(segment: &Segment, claim: &Claim<'_>, full_reset: &FullReset, earlier: &Marks) -> Result<Self> {
         let (body, mut cells) = (claim.body, Packed::default());
         let vitals = Vitals::read(segment, claim, full_reset, &mut cells)?;
-        let progress = body.progress.read().ok_or(Error::Busy)?;
-        let lanes = segment.lanes_in_use(claim).iter().enumerate().filter_map(|(number, lane)| {
-            lane.copy().filter(|copy| lane.is_still(copy.state)).map(|copy| lane_report(number, &copy))
-        });
-        let lanes = lanes.collect();
+        let (steps, progress) = body.progress.read_versioned().ok_or(Error::Busy)?;
+        let (lanes, marks) = read_lanes(segment.lanes_in_use(claim), earlier, &progress);
+        // Each lane that was copied has been followed by a fence.
+        let marks = if body.progress.version() == steps { marks } else { Marks::default() };
         let (version, identity) = body.identity.read_versioned().ok_or(Error::Busy)?;
         Ok(Self {
             id: claim.id,
@@ -64,6 +85,7 @@ impl Seen {
             version,
             backend_type: identity.backend_type.text(),
             lanes,
+            marks,
         })
     }
 
@@ -106,12 +128,15 @@ impl Sample {
             if segment.is_in_totals(claim) {
                 return Ok(None);
             }
-            match earlier(claim.id)
-                .filter(|it| it.full_reset == full_reset.number && it.is_current(segment, claim))
+            let last = earlier(claim.id);
+            if last
+                .as_ref()
+                .is_some_and(|it| it.full_reset == full_reset.number && it.is_current(segment, claim))
             {
-                None => Seen::read(segment, claim, full_reset).map(|seen| Some(Arc::new(seen))),
-                same => Ok(same),
+                return Ok(last);
             }
+            let marks = last.map(|last| last.marks).unwrap_or_default();
+            Ok(Some(Arc::new(Seen::read(segment, claim, full_reset, &marks)?)))
         });
         let allowed = Nanos(20_000_000 + 30_000 * segment.used(Table::Slots) as u64);
         let census =
