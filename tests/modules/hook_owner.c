@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 
+#include "executor/executor.h"
 #include "fmgr.h"
 #include "utils/builtins.h"
 
@@ -30,4 +31,11 @@ hook_owner(PG_FUNCTION_ARGS)
 	if (strcmp(name, owner("wait_event_end_hook", waitscope_end_hook)) != 0)
 		elog(ERROR, "the two hooks have different owners");
 	PG_RETURN_TEXT_P(cstring_to_text(name));
+}
+
+PG_FUNCTION_INFO_V1(executor_is_hooked);
+Datum
+executor_is_hooked(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(ExecutorStart_hook != NULL);
 }
