@@ -36,12 +36,23 @@ pub fn announce(data_directory: &Path, directory: &Path) -> io::Result<()> {
     target.map_or(Ok(()), |target| std::os::unix::fs::symlink(target, link))
 }
 
-/// The device is left out, since its number may change at a reboot.
-pub fn own_name(data_directory: &Path) -> Result<String> {
+/// A data directory's folder in a history directory. The device is no part of its name, since that may change at a reboot.
+///
+/// A snapshot of a file system keeps inodes and times of birth. It has its own copy of the default directory, but
+/// shares any other with its original, and so is told from that by where it is.
+pub fn own(data_directory: &Path, directory: &Path) -> Result<PathBuf> {
     let metadata = fs::metadata(data_directory).map_err(Error::io("examine", data_directory))?;
     let system = system_identifier(data_directory).map_err(Error::io("identify", data_directory))?;
     let FileId { inode, born_at, .. } = FileId::of(&metadata);
-    Ok(format!("{system}-{inode:x}-{:x}", born_at.0))
+    let (mut name, directory) =
+        (format!("{system}-{inode:x}-{:x}", born_at.0), data_directory.join(directory));
+    if directory != data_directory.join(default_directory()) {
+        let path = fs::canonicalize(data_directory).map_err(Error::io("find", data_directory))?;
+        let machine = fs::read("/etc/machine-id").unwrap_or_default();
+        name +=
+            &format!("-{:08x}", crc32fast::hash(&[path.as_os_str().as_encoded_bytes(), &machine].concat()));
+    }
+    Ok(directory.join(name))
 }
 
 /// Fails unless only `owner` can have filled the folder.
@@ -56,7 +67,7 @@ pub fn check_owner(folder: &Path, owner: u32) -> Result<()> {
 /// A data directory's own folder, if it has one.
 pub fn find(data_directory: &Path) -> Result<Option<PathBuf>> {
     let directory = fs::read_link(link(data_directory)).unwrap_or_else(|_| default_directory());
-    let folder = data_directory.join(directory).join(own_name(data_directory)?);
+    let folder = own(data_directory, &directory)?;
     let owner = fs::metadata(data_directory).map_err(Error::io("examine", data_directory))?.uid();
     match check_owner(&folder, owner) {
         Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::NotFound => Ok(None),

@@ -14,15 +14,29 @@ use crate::model::Text;
 
 /// The most that a payload's columns inflate to together.
 const MAX_INFLATED_BYTES: usize = 16 << 20;
+/// More than is made of any row, besides its numbers.
+pub const ROW_BYTES: usize = 256;
 const MAX_STRINGS: usize = 1 << 18;
 /// Deflate's tables cost more than it would save on a shorter column.
 const SHORTEST_DEFLATED: usize = 48;
 
-/// A block makes no sense, or is beyond the format's limits.
-#[derive(Debug)]
-pub struct Damage;
+/// Why a block was not read.
+#[derive(Debug, PartialEq)]
+pub enum Failure {
+    /// It makes no sense, or is beyond the format's limits.
+    Damage,
+    OutOfMemory,
+}
 
-pub type Decoded<T> = Result<T, Damage>;
+pub use Failure::Damage;
+
+pub type Decoded<T> = Result<T, Failure>;
+
+/// A few bytes can declare many rows, so this comes before whatever is made of a declared count.
+pub fn ensure_room(bytes: usize) -> Decoded<()> {
+    // Less is covered by the reader's own look before each block.
+    if bytes < 64 << 10 { Ok(()) } else { crate::headroom::ensure_for(bytes).or(Err(Failure::OutOfMemory)) }
+}
 
 /// A column's tag is 64 times its table's number, plus its own.
 #[derive(Clone, Copy)]
@@ -234,6 +248,7 @@ impl<'a> Payload<'a> {
         let Some(&(count, stored, bits)) = self.columns.get(&table.tag(column)) else {
             return Ok(Numbers::default());
         };
+        ensure_room(count + bits.len())?;
         let widths = match stored.len() == count {
             true => stored.to_vec(),
             false => inflate(stored, count)?,
@@ -246,6 +261,7 @@ impl<'a> Payload<'a> {
         if count > most {
             return Err(Damage);
         }
+        ensure_room(count * (8 * N + ROW_BYTES))?;
         let mut rows = vec![[0; N]; count];
         for field in 0..N {
             let (mut column, mut before) = (self.column(table, 1 + field)?, 0);
@@ -263,6 +279,7 @@ impl<'a> Payload<'a> {
         if all > MAX_INFLATED_BYTES {
             return Err(Damage);
         }
+        ensure_room(3 * all + lengths.len() * ROW_BYTES)?;
         let mut bytes: Vec<_> = self.column(Table::Strings, STRING_BYTES)?.widths.collect();
         bytes.resize(all, 0);
         let mut rest = &bytes[..];

@@ -1,7 +1,7 @@
 //! Cells and latencies, stored as series: a key once, and then its figures in each interval that has it, each as
 //! the difference from the series' recent average.
 
-use super::columns::{Column, Damage, Decoded, Draft, Numbers, Payload, Table};
+use super::columns::{Column, Damage, Decoded, Draft, Numbers, Payload, Table, ensure_room};
 use crate::histogram::{BUCKETS, Distribution, lower_edge};
 use crate::history::model::Cell;
 use crate::units::Nanos;
@@ -192,7 +192,8 @@ pub fn take<const N: usize, F: Figures<N>, K: Copy>(
     mut found: impl FnMut(K, usize, F::Value) -> Decoded<()>,
 ) -> Decoded<()> {
     let rows = payload.rows::<5>(table, F::MOST)?;
-    if rows.iter().fold(0u64, |sum, &[.., length]| sum.saturating_add(length)) > F::MOST as u64 {
+    let values = rows.iter().fold(0u64, |sum, &[.., length]| sum.saturating_add(length)) as usize;
+    if values > F::MOST {
         return Err(Damage);
     }
     let (mut intervals, unit) =
@@ -201,6 +202,8 @@ pub fn take<const N: usize, F: Figures<N>, K: Copy>(
     for (at, column) in columns.iter_mut().enumerate() {
         *column = payload.column(table, FIGURES + at)?;
     }
+    // Lists grow by doubling, from four.
+    ensure_room(4 * values * size_of::<F::Value>())?;
     for [key @ .., length] in rows {
         let (key, mut figures, mut next) = (check(key)?, F::default(), 0);
         for _ in 0..length {

@@ -6,14 +6,16 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::shelf::{Shelf, Source};
-use crate::history::codec::Damage;
 use crate::history::codec::block::{Block, Head, Kind};
+use crate::history::codec::{Damage, Decoded, Failure};
 use crate::history::{folder, log};
 use crate::model::Text;
 use crate::segment::Segment;
 use crate::units::Timestamp;
+use crate::{Error, Result};
 
 pub const ALL_TIME: Range<Timestamp> = Timestamp(i64::MIN)..Timestamp(i64::MAX);
 
@@ -37,6 +39,27 @@ pub struct Catalog {
     /// The pieces of a saved window that are no blocks.
     saved_holes: usize,
     damaged: RefCell<BTreeSet<Entry>>,
+    _held: Vec<Held>,
+}
+
+/// Leave to hold a file open. The host does not know of these descriptors, so all of a process's scans share a few. A
+/// scan that goes without takes the hour from its seconds, if that is packed meanwhile.
+struct Held(());
+
+pub const MOST_HELD: usize = 4;
+static HELD: AtomicUsize = AtomicUsize::new(0);
+
+impl Held {
+    fn new() -> Option<Self> {
+        let held = Self(());
+        (HELD.fetch_add(1, Relaxed) < MOST_HELD).then_some(held)
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        HELD.fetch_sub(1, Relaxed);
+    }
 }
 
 pub fn overlap<T: Ord + Copy>(one: &Range<T>, other: &Range<T>) -> Option<Range<T>> {
@@ -48,9 +71,9 @@ impl Catalog {
         // The logs come first: what leaves them meanwhile is in the files by then.
         let of_log = |it: &Arc<Segment>| Shelf::all_of(&Source::Log(it.clone()), log::heads(it, 0));
         let logs: Vec<_> = sources.segments.iter().flat_map(of_log).collect();
-        let (mut shelves, unreadable) = match sources.folder.as_deref().map(files).transpose() {
+        let ((mut shelves, _held), unreadable) = match sources.folder.as_deref().map(files).transpose() {
             Ok(files) => (files.unwrap_or_default(), sources.unreadable.clone()),
-            Err(error) => (Vec::new(), Some(format!("could not list the files: {error}").into())),
+            Err(error) => (Default::default(), Some(format!("could not list the files: {error}").into())),
         };
         shelves.extend(logs);
         let mut saved_holes = 0;
@@ -60,7 +83,7 @@ impl Catalog {
             shelves.extend(Shelf::all_of(&source, index.unwrap_or_default().heads));
         }
         shelves.sort_by_key(|shelf| (shelf.kind, shelf.run));
-        Self { shelves, unreadable, saved_holes, damaged: RefCell::default() }
+        Self { shelves, unreadable, saved_holes, damaged: RefCell::default(), _held }
     }
 
     pub fn head(&self, (shelf, place): Entry) -> &Head {
@@ -108,11 +131,18 @@ impl Catalog {
     }
 
     /// What a block holds, unless it has gone or is damaged. Damage is counted.
-    pub fn read<T>(&self, entry: Entry, decode: impl FnOnce(&Block) -> Result<T, Damage>) -> Option<T> {
+    pub fn read<T>(&self, entry: Entry, decode: impl FnOnce(&Block) -> Decoded<T>) -> Result<Option<T>> {
         let shelf = &self.shelves[entry.0];
         let (place, head) = &shelf.index().heads[entry.1];
-        let decoded = shelf.read(*place, head).and_then(|block| block.as_ref().map(decode).transpose());
-        decoded.inspect_err(|_| _ = self.damaged.borrow_mut().insert(entry)).ok()?
+        let decoded =
+            shelf.source.read(*place, head).and_then(|block| block.as_ref().map(decode).transpose());
+        decoded.or_else(|failure| match failure {
+            Failure::OutOfMemory => Err(Error::OutOfMemory),
+            Damage => {
+                self.damaged.borrow_mut().insert(entry);
+                Ok(None)
+            }
+        })
     }
 
     /// The damaged blocks that have been come across, and that may bear on a window.
@@ -129,15 +159,18 @@ impl Catalog {
     }
 }
 
-fn files(folder: &Path) -> io::Result<Vec<Shelf>> {
+fn files(folder: &Path) -> io::Result<(Vec<Shelf>, Vec<Held>)> {
     const ATTEMPTS: usize = 5;
-    const MOST_HELD: usize = 8;
-    let (mut names, mut shelves) = (folder::list(folder)?, Vec::new());
+    let (mut names, mut shelves, mut held) = (folder::list(folder)?, Vec::new(), Vec::new());
     // A file of recent minutes is removed once they are packed, so hold it open, and see that no packing came between.
     for _ in 0..ATTEMPTS {
         shelves = names.iter().map(|name| Shelf::of_file(folder, name)).collect();
-        for shelf in shelves.iter_mut().filter(|shelf| shelf.kind == Kind::RecentMinute).take(MOST_HELD) {
-            if let Ok(opened) = shelf.source.opened() {
+        held.clear();
+        for shelf in shelves.iter_mut().filter(|shelf| shelf.kind == Kind::RecentMinute) {
+            if let Some(leave) = Held::new()
+                && let Ok(opened) = shelf.source.opened()
+            {
+                held.push(leave);
                 shelf.source = opened;
             }
         }
@@ -151,5 +184,5 @@ fn files(folder: &Path) -> io::Result<Vec<Shelf>> {
             shelves[at - 1].numbers.end = next.numbers.start;
         }
     }
-    Ok(shelves)
+    Ok((shelves, held))
 }

@@ -1,6 +1,6 @@
 //! Reading history back, from the segment's log, the files and saved windows alike. Readers take no lock.
 
-mod catalog;
+pub mod catalog;
 mod notes;
 mod save;
 pub mod scan;

@@ -27,7 +27,8 @@ impl Catalog {
             && let Some(entry) = entries.next()
         {
             crate::headroom::ensure()?;
-            let found = self.read(entry, |block| decode_texts(block.payload(), |key| missing.contains(key)));
+            let found =
+                self.read(entry, |block| decode_texts(block.payload(), |key| missing.contains(key)))?;
             texts.try_reserve(found.as_ref().map_or(0, Vec::len))?;
             texts.extend(found.into_iter().flatten().filter(|(key, _)| missing.remove(key)));
         }
@@ -38,7 +39,7 @@ impl Catalog {
         let (reach, mut names) = (window.start - REACH..window.end + REACH, LateNames::default());
         let entries = self.notes(Kind::LateNames, &(reach.start..window.end + AFTERWARDS));
         for entry in entries.filter(|&entry| self.head(entry).span.touches(&reach)) {
-            let found = self.read(entry, |block| decode_late_names(block.payload())).unwrap_or_default();
+            let found = self.read(entry, |block| decode_late_names(block.payload()))?.unwrap_or_default();
             names.try_reserve(found.len())?;
             names.extend(found);
         }
@@ -50,7 +51,7 @@ impl Catalog {
         let mut incidents = BTreeMap::<_, BlockerEntry>::new();
         let entries = self.notes(Kind::Incidents, &(window.start..window.end + AFTERWARDS));
         for entry in entries.filter(|&entry| self.head(entry).span.touches(window)) {
-            let found = self.read(entry, |block| decode_incidents(block.payload())).unwrap_or_default();
+            let found = self.read(entry, |block| decode_incidents(block.payload()))?.unwrap_or_default();
             for (position, incident) in found.into_iter().filter(|(_, it)| lasts_into(it, window)) {
                 crate::headroom::ensure()?;
                 let key = (self.head(entry).run, position);

@@ -5,13 +5,15 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::catalog::{Catalog, Entry, overlap};
 use crate::Result;
+use crate::headroom::ensure_for;
 use crate::history::codec::block::{Kind, Span};
-use crate::history::codec::{Lists, Stretch, decode_within};
+use crate::history::codec::{Lists, ROW_BYTES, Stretch, decode_within};
 use crate::history::dictionary::{LateNames, name_late};
-use crate::history::model::{Batch, DAY, HOUR, MINUTE, SECOND, Work};
+use crate::history::model::{Batch, DAY, HOUR, Interval, MINUTE, Names, SECOND, Work};
 use crate::load::QueryKey;
 use crate::model::Text;
 use crate::units::{Nanos, Timestamp};
@@ -46,18 +48,11 @@ pub struct Coverage {
 
 enum Task {
     /// Find these seconds in this tier, by its place in [`Kind::TIERS`], or in those after it.
-    Find {
-        tier: usize,
-        run: u64,
-        numbers: Range<u64>,
-    },
+    Find { tier: usize, run: u64, numbers: Range<u64> },
     /// Take these seconds from this block.
-    Read {
-        tier: usize,
-        entry: Entry,
-        numbers: Range<u64>,
-    },
-    Give(Part),
+    Read { tier: usize, entry: Entry, numbers: Range<u64> },
+    /// The parts of a block share its names until each is given.
+    Give { kind: Kind, run: u64, names: Arc<Names>, intervals: Vec<(Span, Interval)> },
 }
 
 /// Intervals from one block.
@@ -120,7 +115,12 @@ impl Scan {
             let next = match task {
                 Task::Find { tier, run, numbers } => self.plan(tier, run, numbers),
                 Task::Read { tier, entry, numbers } => self.read(tier, entry, numbers)?,
-                Task::Give(part) => return self.complete(part).map(Some),
+                Task::Give { kind, run, names, intervals } => {
+                    let Names { events, queries, origins, sessions } = &*names;
+                    ensure_for((events.len() + queries.len() + origins.len() + sessions.len()) * ROW_BYTES)?;
+                    let stretch = Stretch { names: Arc::unwrap_or_clone(names), intervals };
+                    return self.complete(Part { kind, run, stretch }).map(Some);
+                }
             };
             self.tasks.try_reserve(next.len())?;
             self.tasks.extend(next.into_iter().rev());
@@ -155,13 +155,12 @@ impl Scan {
         {
             return Ok(vec![Task::Find { tier, run, numbers }]);
         }
-        crate::headroom::ensure_for((head.payload_bytes * 64).min(64 << 20))?;
         let Some(Stretch { names, intervals }) =
-            self.catalog.read(entry, |it| decode_within(it, self.wanted.lists, &numbers))
+            self.catalog.read(entry, |it| decode_within(it, self.wanted.lists, &numbers))?
         else {
             return Ok(vec![Task::Find { tier: tier + 1, run, numbers }]);
         };
-        let mut tasks = Vec::new();
+        let (names, mut tasks) = (Arc::new(names), Vec::new());
         for (span, interval) in intervals {
             let Some(wanted) = overlap(&span.numbers, &numbers) else { continue };
             match self.judge(tier, run, &span, &wanted) {
@@ -174,15 +173,17 @@ impl Scan {
                 Verdict::Take => {}
             }
             match tasks.last_mut() {
-                Some(Task::Give(Part { stretch, .. }))
-                    if stretch.intervals.last().is_some_and(|it| it.0.numbers.end == wanted.start) =>
+                Some(Task::Give { intervals, .. })
+                    if intervals.last().is_some_and(|it| it.0.numbers.end == wanted.start) =>
                 {
-                    stretch.intervals.push((span, interval))
+                    intervals.push((span, interval))
                 }
-                _ => {
-                    let stretch = Stretch { names: names.clone(), intervals: vec![(span, interval)] };
-                    tasks.push(Task::Give(Part { kind, run, stretch }));
-                }
+                _ => tasks.push(Task::Give {
+                    kind,
+                    run,
+                    names: names.clone(),
+                    intervals: vec![(span, interval)],
+                }),
             }
         }
         Ok(tasks)

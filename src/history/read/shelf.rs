@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::history::codec::Damage;
 use crate::history::codec::block::{Block, HEADER_BYTES, Head, Kind, MAGIC};
+use crate::history::codec::{Damage, Decoded, ensure_room};
 use crate::history::folder::{self, FileName};
 use crate::history::log;
 use crate::segment::Segment;
@@ -94,22 +94,23 @@ impl Shelf {
     pub fn holes(&self) -> &[Range<Timestamp>] {
         self.index.get().map_or(&[], |index| &index.holes)
     }
+}
 
+impl Source {
     /// A block, or `None` if it has been overwritten or removed in good order.
-    pub fn read(&self, place: u64, head: &Head) -> Result<Option<Block>, Damage> {
-        if let Source::Log(segment) = &self.source {
+    pub fn read(&self, place: u64, head: &Head) -> Decoded<Option<Block>> {
+        ensure_room(2 * head.bytes())?;
+        if let Self::Log(segment) = self {
             return Ok(log::read(segment, place, head));
         }
         let mut bytes = vec![0; head.bytes()];
-        match self.source.read_at(&mut bytes, place) {
+        match self.read_at(&mut bytes, place) {
             Ok(()) => Block::check(bytes).filter(|block| block.head == *head).map(Some).ok_or(Damage),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(_) => Err(Damage),
         }
     }
-}
 
-impl Source {
     pub fn opened(&self) -> io::Result<Self> {
         Ok(match self {
             Self::Path(path) => Self::File(folder::open(path)?.into()),

@@ -114,13 +114,13 @@ struct Thread {
     saver: Option<Saver>,
     failed_at: Option<Instant>,
     tidied_at: Option<Instant>,
-    clock: Clock,
+    /// It starts from the files, so a clock that is far ahead of them from the first has leapt too.
+    clock: Option<Clock>,
 }
 
 impl Thread {
     fn new(segment: Arc<Segment>, directory: PathBuf, limits: Limits) -> Self {
-        let clock = Clock::new(Timestamp::now(), Instant::now());
-        Self { segment, directory, limits, saver: None, failed_at: None, tidied_at: None, clock }
+        Self { segment, directory, limits, saver: None, failed_at: None, tidied_at: None, clock: None }
     }
 
     fn run(mut self, inbox: Receiver<Message>) {
@@ -159,9 +159,12 @@ impl Thread {
             Some(saver) => saver,
             None => Saver::open(self.segment.clone(), &self.directory)?,
         };
-        let now = Some(Timestamp::now())
-            .filter(|&now| self.clock.believes(now, Instant::now()))
-            .unwrap_or_default();
+        let (wall, steady) = (Timestamp::now(), Instant::now());
+        let clock = match &mut self.clock {
+            Some(clock) => clock,
+            none => none.insert(Clock::new(saver.last_period_end(wall)?.unwrap_or(wall), steady)),
+        };
+        let now = if clock.believes(wall, steady) { wall } else { Timestamp(0) };
         // Tidying comes first, since on a full disk it is what may let the rest succeed.
         let is_due = may_tidy && self.tidied_at.is_none_or(|at| at.elapsed() >= TIDY_EVERY);
         let tidied = if is_due { saver.tidy(&self.limits, now) } else { Ok(false) };

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -14,12 +14,12 @@ use super::files::{Files, reading_group};
 use super::follower::Follower;
 use super::limits::Limits;
 use super::pack;
-use crate::history::codec::block::{Block, Kind};
-use crate::history::codec::{Lists, Stretch, decode_intervals};
+use crate::history::codec::block::{Block, Head, Kind};
+use crate::history::codec::{Damage, Lists, Stretch, decode_intervals};
 use crate::history::folder::{self, FileName};
 use crate::history::log;
 use crate::history::model::{DAY, SECOND};
-use crate::history::read::shelf::Shelf;
+use crate::history::read::shelf::{Shelf, Source};
 use crate::history::recorder::OpenMinute;
 use crate::load::QueryKey;
 use crate::segment::Segment;
@@ -45,7 +45,7 @@ impl Saver {
     pub fn open(segment: Arc<Segment>, directory: &Path) -> io::Result<Self> {
         let data_directory = segment.data_directory().ok_or(io::ErrorKind::NotFound)?;
         folder::announce(&data_directory, directory)?;
-        let folder = data_directory.join(directory).join(folder::own_name(&data_directory)?);
+        let folder = folder::own(&data_directory, directory)?;
         let group = fs::metadata(&segment.path).ok().as_ref().and_then(reading_group);
         let files = Files::new(folder, fs::metadata(&data_directory)?.uid(), group);
         let previous = open_generation(&data_directory, Generation::Previous).ok();
@@ -108,51 +108,69 @@ impl Saver {
         self.files.open_folder(1)?;
         let names = self.files.list()?;
         let finished: Vec<_> = names.iter().filter(|name| !self.files.is_current(name)).collect();
+        let mut outcome = Ok(false);
         for name in finished {
             let is_its_day = |it: &FileName| {
                 (it.kind, it.run, it.from) == (Kind::Days, name.run, name.from)
                     && it.first_second >= name.first_second
             };
-            let has_worked = match name.kind {
-                Kind::RecentMinute => self.pack_hour(name, limits)?,
+            let worked = match name.kind {
+                Kind::RecentMinute => self.pack_hour(name, limits),
                 Kind::Hours if name.until - name.from == DAY / SECOND && !names.iter().any(is_its_day) => {
-                    self.sum_day(name, limits)?
+                    self.sum_day(name, limits)
                 }
-                _ => false,
+                _ => Ok(false),
             };
-            if has_worked {
-                return Ok(true);
+            // One that cannot be read must not hold up the others.
+            match worked {
+                Ok(false) => {}
+                Ok(true) => return Ok(true),
+                Err(error) => outcome = Err(error),
             }
         }
-        Ok(false)
+        outcome
     }
 
-    /// A file that cannot be opened is left to expire.
     fn pack_hour(&mut self, recent: &FileName, limits: &Limits) -> io::Result<bool> {
-        headroom::ensure_for(HOUR_BYTES)?;
-        let shelf = Shelf::of_file(&self.files.folder, recent);
-        if shelf.source.opened().is_err() {
-            return Ok(false);
-        }
-        let mut blocks = pack::minutes(recent.run, stretches(&shelf));
-        blocks.extend(pack::sums(Kind::Hours, recent.run, stretches(&shelf)));
+        let mut blocks = self.repack(recent, |it| pack::minutes(recent.run, it))?;
+        blocks.extend(self.repack(recent, |it| pack::sums(Kind::Hours, recent.run, it))?);
         self.files.append(&blocks, limits)?;
         self.files.remove(recent).map(|()| true)
     }
 
     /// A file of hours gets one of days, whose name shows that it has.
     fn sum_day(&mut self, hours: &FileName, limits: &Limits) -> io::Result<bool> {
-        headroom::ensure_for(HOUR_BYTES)?;
-        let blocks = pack::sums(Kind::Days, hours.run, stretches(&Shelf::of_file(&self.files.folder, hours)));
+        let blocks = self.repack(hours, |it| pack::sums(Kind::Days, hours.run, it))?;
         self.files.finish(Kind::Days);
         self.files.append(&blocks, limits)?;
         Ok(!blocks.is_empty())
     }
-}
 
-fn stretches(shelf: &Shelf) -> impl Iterator<Item = Stretch> {
-    let blocks = shelf.index().heads.iter().filter_map(|(place, head)| shelf.read(*place, head).ok()?);
-    blocks.filter_map(|block| decode_intervals(&block, Lists::All).ok())
+    /// Gives a file's intervals to `pack`. Only what is really damaged is passed over: any other failure may pass.
+    fn repack(
+        &self,
+        name: &FileName,
+        pack: impl FnOnce(&mut dyn Iterator<Item = Stretch>) -> Vec<Block>,
+    ) -> io::Result<Vec<Block>> {
+        let mut bytes = Vec::new();
+        folder::open(&self.files.folder.join(name.spelled()))?.read_to_end(&mut bytes)?;
+        headroom::ensure_for(HOUR_BYTES)?;
+        let source = Source::Bytes(Arc::new(bytes));
+        let mut lacked_memory = false;
+        let decode = |(place, head): (u64, Head)| {
+            let decoded = source
+                .read(place, &head)
+                .and_then(|block| decode_intervals(&block.ok_or(Damage)?, Lists::All));
+            decoded.inspect_err(|failure| lacked_memory |= *failure != Damage).ok()
+        };
+        let blocks = pack(&mut source.index(&name.period())?.heads.into_iter().filter_map(decode));
+        if lacked_memory { Err(Error::OutOfMemory.into()) } else { Ok(blocks) }
+    }
+
+    /// The latest end of a file's period that is no later than `now`.
+    pub fn last_period_end(&self, now: Timestamp) -> io::Result<Option<Timestamp>> {
+        Ok(self.files.list()?.iter().map(|name| name.period().end).filter(|&end| end <= now).max())
+    }
 }
 
 /// The number after the last of a segment's seconds that is in the files.

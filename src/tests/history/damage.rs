@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::history::codec::block::{Block, HEADER_BYTES, Head};
+use crate::history::codec::block::{Block, HEADER_BYTES, Head, Span};
+use crate::history::codec::{Stretch, encode_intervals};
+use crate::model::Text;
 
 fn blocks_of(bytes: &[u8]) -> Vec<(Range<usize>, Head)> {
     let (mut blocks, mut start) = (Vec::new(), 0);
@@ -98,4 +100,24 @@ fn the_writer_begins_a_new_file_after_one_that_was_cut_or_removed() {
     fs::remove_dir_all(server.folder().parent().unwrap()).unwrap();
     let last = record_marks(&mut run, 180..240, 10);
     assert_eq!(marks(&server.disk(), ALWAYS, None).0, last);
+}
+
+#[test]
+fn the_parts_of_a_block_do_not_each_hold_its_names() {
+    let Batch { mut names, intervals, .. } = marked(0, at(0), seconds(1));
+    let role: Text = "role".into();
+    names.origins = vec![Origin { usename: Some(role), ..Origin::default() }];
+    // Every other second is outside the window, so each of the rest is a part.
+    let second = |number: u64| {
+        let start = at(number as i64 % 2 * 100);
+        let interval = Interval { start, end: start + seconds(1), ..intervals[0].clone() };
+        (Span { numbers: number..number + 1, first: start, last: start }, interval)
+    };
+    let block =
+        encode_intervals(Kind::Seconds, 1, &Stretch { names, intervals: (0..1000).map(second).collect() });
+    let wanted = Wanted { window: at(0)..at(1), step: None, origin: at(0), lists: Lists::Cells };
+    let mut scan = Store::from_bytes(block.bytes).unwrap().scan(wanted).unwrap();
+    let first = scan.next().unwrap().unwrap();
+    assert_eq!(Text::strong_count(first.names.origins[0].usename.as_ref().unwrap()), 2);
+    assert_eq!(scan.count(), 499);
 }

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::*;
 use crate::history::folder::default_directory;
+use crate::history::read::catalog::MOST_HELD;
 use crate::history::recorder::Recorder;
-use crate::history::write::keeper::Clock;
+use crate::history::write::keeper::{Clock, Keeper};
 use crate::history::write::limits::{Limits, spare_bytes};
 use crate::history::write::saver::Saver;
 
@@ -158,4 +159,77 @@ fn a_wall_clock_that_leaps_ahead_expires_nothing_for_an_hour() {
     assert!(believes(600, 1) && believes(-DAYS, 2));
     assert!(!believes(365 * DAYS, 3) && !believes(365 * DAYS + 3500, 3503));
     assert!(believes(365 * DAYS + 3700, 3703));
+}
+
+#[test]
+fn a_wall_clock_that_is_far_ahead_of_the_files_at_the_start_expires_nothing_yet() {
+    let server = Server::new();
+    let mut run = server.start();
+    let a_year_ago = (Timestamp::now().0 - START) / SECOND / 60 * 60 - 365 * DAYS;
+    let all = record_marks(&mut run, a_year_ago..a_year_ago + 60, 10);
+    run.stop().unwrap();
+
+    let run = server.start();
+    let keeper = Keeper::start(run.segment.clone(), default_directory(), run.limits);
+    // Packing comes after removal.
+    let started = Instant::now();
+    while server.files().iter().any(|(name, _)| name.kind == Kind::RecentMinute) {
+        assert!(started.elapsed().as_secs() < 60);
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    drop(keeper);
+    assert_eq!(marks(&server.disk(), ALWAYS, None).0, all);
+}
+
+#[test]
+fn an_hour_that_cannot_be_read_is_packed_once_it_can() {
+    let server = Server::new();
+    let mut run = server.start();
+    let all = record_marks(&mut run, 0..120, 10);
+    run.stop().unwrap();
+    server.remove(&[Kind::Seconds]);
+    let (recent, aside) = (server.files().remove(0).1, server.data.path().join("aside"));
+    fs::rename(&recent, &aside).unwrap();
+    std::os::unix::fs::symlink(&aside, &recent).unwrap();
+
+    let mut run = server.start();
+    assert!(run.saver.tidy(&run.limits, at(120)).is_err());
+    assert!(recent.is_symlink());
+    fs::rename(aside, &recent).unwrap();
+    assert!(run.saver.tidy(&run.limits, at(120)).unwrap());
+    assert!(!recent.exists());
+    assert_eq!(marks(&server.disk(), ALWAYS, Some(60)).0, all);
+}
+
+#[test]
+fn a_snapshot_of_a_data_directory_has_its_own_folder_in_a_shared_directory() {
+    let server = Server::new();
+    let [original, snapshot] = ["original", "snapshot"].map(|name| server.data.path().join(name));
+    let folders = |data: &PathBuf| {
+        [server.memory.path(), &default_directory()]
+            .map(|it| folder::own(data, it).unwrap().file_name().unwrap().to_owned())
+    };
+    fs::create_dir(&original).unwrap();
+    let before = folders(&original);
+    // Like a snapshot, this keeps the inode and the time of birth.
+    fs::rename(&original, &snapshot).unwrap();
+    std::os::unix::fs::symlink(&snapshot, &original).unwrap();
+    let after = folders(&snapshot);
+    assert!(before[0] != after[0] && before[1] == after[1]);
+    assert_eq!(folders(&original), after);
+}
+
+#[test]
+fn any_number_of_open_scans_hold_only_a_few_descriptors_and_lose_nothing_to_packing() {
+    let server = Server::new();
+    let mut run = server.start();
+    record_marks(&mut run, 3480..3600, 10);
+    let wanted = Wanted { window: at(0)..at(3600), step: None, origin: at(0), lists: Lists::Cells };
+    let scans: Vec<_> = (0..50).map(|_| server.disk().scan(wanted.clone()).unwrap()).collect();
+    let targets = fs::read_dir("/proc/self/fd").unwrap().filter_map(|it| fs::read_link(it.ok()?.path()).ok());
+    assert!(targets.filter(|target| target.starts_with(server.data.path())).count() <= MOST_HELD);
+    record_marks(&mut run, 3600..3660, 10);
+    for scan in scans {
+        assert_eq!(by_event(&scan.map(Result::unwrap).collect::<Vec<_>>()).len(), 12);
+    }
 }
