@@ -93,15 +93,14 @@ impl Filters {
 /// Parses a dimension's name or a column's, in the singular or the plural.
 pub fn dimension(text: &str) -> Result<Dimension, String> {
     let name = text.trim().to_lowercase().replace(['-', ' '], "_");
-    let name = match name.trim_end_matches('s') {
+    let name = match name.strip_suffix('s').unwrap_or(&name) {
         "querie" | "statement" | "sql" => "query",
-        "classe" | "wait_type" | "wait_class" | "event_type" => "type",
+        "clas" | "classe" | "wait_type" | "wait_clas" | "event_type" => "type",
         "dbname" | "dbid" => "database",
         "username" | "userid" | "rolname" => "user",
         "appname" | "app_name" => "application",
         "addres" | "addresse" | "ip" => "client",
         "backend" => "backend_type",
-        "clas" => "class",
         singular => singular,
     };
     name.parse().map_err(|_| {
@@ -119,7 +118,7 @@ mod tests {
         for (meant, names) in [
             (Dimension::Query, "query queries QueryID statements"),
             (Dimension::Application, "app apps applications application_name application-name"),
-            (Dimension::Type, "type class classes wait_event_type"),
+            (Dimension::Type, "type class classes wait-class wait_event_type"),
             (Dimension::Event, "events wait_event waits"),
             (Dimension::User, "users roles usename"),
             (Dimension::Database, "db databases datname"),
