@@ -110,6 +110,45 @@ static void a_skipped_statement_is_background_until_its_end(void) {
     CHECK_EQUAL(total_executions(), 0);
 }
 
+/* One statement as a client's usually goes, with its idle wait. */
+static void run_and_idle(bool waits) {
+    identify(QUERY);
+    waitscope_statement_run();
+    if (waits) {
+        answer = WAITSCOPE_ACTIVITY_EXECUTION;
+        waitscope_begin(READ);
+        waitscope_end(READ);
+    }
+    waitscope_statement_complete(WAITSCOPE_OUTCOME_OK);
+    waitscope_statement_end(WAITSCOPE_OUTCOME_ERROR, CLIENT, false);
+    waitscope_begin(CLIENT);
+    waitscope_end(CLIENT);
+}
+
+static void a_frequent_query_is_counted_like_any_other(void) {
+    start();
+    for (int i = 0; i < 200; i++) {
+        if (i == 100)
+            OK(waitscope_writer_set_level(writer, WAITSCOPE_LEVEL_STATS));
+        run_and_idle(i % 4 == 0);
+    }
+    CHECK_EQUAL(executions_that_were("ok"), 100);
+    CHECK_EQUAL(total_executions(), 200);
+    CHECK_EQUAL(sum("calls", FROM(QUERY_WAITS)), 50);
+    CHECK_EQUAL(total_calls(), 250);
+}
+
+static void a_frequent_query_is_skipped_though_idleness_was_announced(void) {
+    start();
+    for (int i = 0; i < 100; i++)
+        run_and_idle(false);
+    waitscope_statement_end(WAITSCOPE_OUTCOME_OK, CLIENT, false);
+    waitscope_statement_skip();
+    wait_for(CLIENT, WAITSCOPE_ACTIVITY_IDLE);
+    identify(QUERY);
+    CHECK_PHASE(SKIPPING);
+}
+
 static void at_level_off_nothing_moves(void) {
     start();
     identify(QUERY);
@@ -128,4 +167,6 @@ MAIN(TEST(a_prepared_statement_that_runs_next_is_one_execution),
      TEST(only_the_idle_wait_that_was_announced_spares_the_callback),
      TEST(a_late_commit_goes_to_the_latest_query_and_never_swallows_idle_time),
      TEST(a_skipped_statement_is_background_until_its_end),
+     TEST(a_frequent_query_is_counted_like_any_other),
+     TEST(a_frequent_query_is_skipped_though_idleness_was_announced),
      TEST(at_level_off_nothing_moves))
