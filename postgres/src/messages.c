@@ -33,6 +33,9 @@ static PutMessage handlers[128];
 static pg_noinline void
 end_with_chores(uint32 outcome, uint32 idle_event, bool in_transaction)
 {
+	/* A write was bound, and not run. */
+	if (idle_event != 0 && ws_statement->phase == WAITSCOPE_PHASE_STARTED)
+		ws_name_as_reported();
 	if (ws_names_wanted)
 		ws_publish_custom_names();
 	write_slow_log();
@@ -43,7 +46,7 @@ end_with_chores(uint32 outcome, uint32 idle_event, bool in_transaction)
 static inline void
 end_execution(uint32 outcome, uint32 idle_event, bool in_transaction)
 {
-	if (unlikely(ws_names_wanted || ws_log_min_duration >= 0))
+	if (unlikely(ws_statement->phase == WAITSCOPE_PHASE_STARTED || ws_names_wanted || ws_log_min_duration >= 0))
 		end_with_chores(outcome, idle_event, in_transaction);
 	else
 		waitscope_statement_end(outcome, idle_event, in_transaction);
@@ -107,9 +110,6 @@ statement_failed(const char *body, size_t length)
 static inline void
 ready_for_query(bool in_transaction)
 {
-	/* A write was bound, and not run. */
-	if (unlikely(ws_statement->phase == WAITSCOPE_PHASE_STARTED))
-		ws_name_as_reported();
 	end_execution(WAITSCOPE_OUTCOME_PREPARED, WAIT_EVENT_CLIENT_READ, in_transaction);
 	replace_object_access_hook(ws_previous_object_access, ws_watch_fast_path);
 }

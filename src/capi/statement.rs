@@ -8,12 +8,13 @@ use super::pointers::{Output, text};
 use super::status::waitscope_status::{self, *};
 use super::writer_handles::{self, waitscope_writer};
 use crate::format::plain::Label;
+use crate::format::slot::QueryKey;
 use crate::model::{Activity, Outcome};
 use crate::units::WaitEvent;
 use crate::writer::Writer;
 use crate::writer::context::waitscope_statement;
 use crate::writer::execution::phase::Phase;
-use crate::writer::hooks::{with_hooked, with_hooked_alone};
+use crate::writer::hooks::{alone, with_hooked, with_hooked_alone};
 
 /// The session collects nothing. The phases have an order that a host may rely on: up to
 /// `WAITSCOPE_PHASE_UNCOMMITTED` there is no execution, up to `WAITSCOPE_PHASE_RUNNING` one is under way, and
@@ -83,8 +84,7 @@ pub unsafe extern "C" fn waitscope_writer_statement(
 /// Only that writer's thread may call these, and not from a hook or from a signal handler.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn waitscope_statement_begin() {
-    // SAFETY: the caller's promise.
-    unsafe { with_hooked_alone(Writer::begin_execution) };
+    with_hooked_alone(Writer::begin_execution);
 }
 
 /// Between executions, ignores the statement that is under way. It is for when collecting starts in the middle of one.
@@ -94,8 +94,7 @@ pub unsafe extern "C" fn waitscope_statement_begin() {
 /// As for `waitscope_statement_begin`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn waitscope_statement_skip() {
-    // SAFETY: the caller's promise.
-    unsafe { with_hooked_alone(Writer::skip) };
+    with_hooked_alone(Writer::skip);
 }
 
 /// `waitscope_execution_identify` for the writer that the hooks serve.
@@ -110,16 +109,33 @@ pub unsafe extern "C" fn waitscope_statement_identify(
     userid: u32,
     has_text: bool,
 ) -> waitscope_status {
-    let query = query_key(queryid, dbid, userid);
-    // SAFETY: the caller's promise.
-    match unsafe {
-        with_hooked_alone(|writer| {
-            writer.identify_statement(query.queryid, query.database_and_role, has_text)
-        })
-    } {
-        Some(false) => WAITSCOPE_NEW_QUERY,
-        _ => WAITSCOPE_OK,
+    #[inline(always)]
+    fn identify<const MAY_TRACE: bool>(
+        writer: &mut Writer,
+        query: QueryKey,
+        has_text: bool,
+    ) -> waitscope_status {
+        // SAFETY: it is the hooked writer.
+        match unsafe { alone(writer, |writer| writer.identify_statement::<MAY_TRACE>(query, has_text)) } {
+            true => WAITSCOPE_OK,
+            false => WAITSCOPE_NEW_QUERY,
+        }
     }
+    #[inline(never)]
+    extern "C" fn traced(
+        queryid: i64,
+        dbid: u32,
+        userid: u32,
+        has_text: bool,
+        writer: &mut Writer,
+    ) -> waitscope_status {
+        identify::<true>(writer, query_key(queryid, dbid, userid), has_text)
+    }
+    let status = with_hooked(|writer| match writer.has_ring() {
+        true => traced(queryid, dbid, userid, has_text, writer),
+        false => identify::<false>(writer, query_key(queryid, dbid, userid), has_text),
+    });
+    status.unwrap_or(WAITSCOPE_OK)
 }
 
 /// Says what a role other than the session's is called, before `waitscope_execution_add_query` for one of its queries.
@@ -130,7 +146,8 @@ pub unsafe extern "C" fn waitscope_statement_identify(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn waitscope_statement_name_role(userid: u32, name: *const c_char) {
     // SAFETY: the caller's promise.
-    unsafe { with_hooked_alone(|writer| writer.name_role(userid, Label::new(text(name)))) };
+    let name = Label::new(unsafe { text(name) });
+    with_hooked_alone(|writer| writer.name_role(userid, name));
 }
 
 /// Says that the plan of the named or prepared statement starts. All that it does is to turn
@@ -142,8 +159,7 @@ pub unsafe extern "C" fn waitscope_statement_name_role(userid: u32, name: *const
 /// As for `waitscope_statement_begin`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn waitscope_statement_run() {
-    // SAFETY: the caller's promise.
-    unsafe { with_hooked_alone(Writer::run) };
+    with_hooked_alone(Writer::run);
 }
 
 /// `waitscope_execution_complete` for the writer that the hooks serve. An unknown outcome is an error's.
@@ -156,8 +172,7 @@ pub unsafe extern "C" fn waitscope_statement_complete(outcome: u32) {
     #[inline(never)]
     extern "C" fn complete(outcome: u32) {
         let outcome = final_outcome(outcome).unwrap_or(Outcome::Error);
-        // SAFETY: the promise of the outer function's caller.
-        unsafe { with_hooked_alone(|writer| writer.complete(outcome)) };
+        with_hooked_alone(|writer| writer.complete(outcome));
     }
     let is_done = |outcome| with_hooked(|writer| writer.complete_tidily(outcome)) != Some(false);
     if !final_outcome(outcome).is_some_and(is_done) {
@@ -172,8 +187,7 @@ pub unsafe extern "C" fn waitscope_statement_complete(outcome: u32) {
 /// As for `waitscope_statement_begin`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn waitscope_statement_commit_late() {
-    // SAFETY: the caller's promise.
-    unsafe { with_hooked_alone(Writer::commit_late) };
+    with_hooked_alone(Writer::commit_late);
 }
 
 /// `waitscope_execution_end` for the writer that the hooks serve. An unknown outcome is an error's. Unless
@@ -185,8 +199,19 @@ pub unsafe extern "C" fn waitscope_statement_commit_late() {
 /// As for `waitscope_statement_begin`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn waitscope_statement_end(outcome: u32, idle_event: u32, in_transaction: bool) {
-    let outcome = final_outcome(outcome).unwrap_or(Outcome::Error);
-    let activity = if in_transaction { Activity::IdleInTransaction } else { Activity::Idle };
-    // SAFETY: the caller's promise.
-    unsafe { with_hooked_alone(|writer| writer.end_statement(outcome, WaitEvent(idle_event), activity)) };
+    #[inline(always)]
+    fn end<const MAY_TRACE: bool>(outcome: u32, idle_event: u32, in_transaction: bool, writer: &mut Writer) {
+        let outcome = final_outcome(outcome).unwrap_or(Outcome::Error);
+        let activity = if in_transaction { Activity::IdleInTransaction } else { Activity::Idle };
+        // SAFETY: it is the hooked writer.
+        unsafe { alone(writer, |it| it.end_statement::<MAY_TRACE>(outcome, WaitEvent(idle_event), activity)) }
+    }
+    #[inline(never)]
+    extern "C" fn traced(outcome: u32, idle_event: u32, in_transaction: bool, writer: &mut Writer) {
+        end::<true>(outcome, idle_event, in_transaction, writer);
+    }
+    with_hooked(|writer| match writer.has_ring() {
+        true => traced(outcome, idle_event, in_transaction, writer),
+        false => end::<false>(outcome, idle_event, in_transaction, writer),
+    });
 }

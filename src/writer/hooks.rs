@@ -26,21 +26,27 @@ pub(crate) fn with_hooked<R>(work: impl FnOnce(&mut Writer) -> R) -> Option<R> {
     unsafe { HOOKED.load(Ordering::Relaxed).as_mut() }.map(work)
 }
 
-/// Works on the hooked writer from outside a hook, while those in signal handlers are kept away from it.
+/// For longer work on the writer that [`with_hooked`] gave: keeps hooks in signal handlers away from it meanwhile.
 ///
 /// # Safety
 ///
-/// As for the hooks.
+/// It must be that writer.
 #[inline(always)]
-pub(crate) unsafe fn with_hooked_alone<R>(work: impl FnOnce(&mut Writer) -> R) -> Option<R> {
-    let writer = ptr::NonNull::new(HOOKED.load(Ordering::Relaxed))?.as_ptr();
+pub(crate) unsafe fn alone<R>(writer: &mut Writer, work: impl FnOnce(&mut Writer) -> R) -> R {
     // SAFETY: by the contract of `set_writer`, which holds again afterwards.
     unsafe {
         set_writer(ptr::null_mut());
-        let result = work(&mut *writer);
+        let result = work(writer);
         set_writer(writer);
-        Some(result)
+        result
     }
+}
+
+/// Both together.
+#[inline(always)]
+pub(crate) fn with_hooked_alone(work: impl FnOnce(&mut Writer)) {
+    // SAFETY: it is the hooked writer.
+    with_hooked(|writer| unsafe { alone(writer, work) });
 }
 
 /// The begin hook, for a host that calls it directly. It does nothing until `waitscope_hooks_set_writer`.

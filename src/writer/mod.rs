@@ -85,6 +85,11 @@ impl Writer {
         self.segment
     }
 
+    #[inline(always)]
+    pub fn has_ring(&self) -> bool {
+        self.ring.is_some()
+    }
+
     pub fn level(&self) -> Level {
         self.level
     }

@@ -107,7 +107,7 @@ impl Latest {
 /// Whether a wait can take a short path. Those read the counter, and ask the host nothing: an idle wait takes one
 /// only when the host has announced it.
 pub fn can_be_foreseen(key: EventKey, context: &ContextSource, clock: Clock) -> bool {
-    clock.is_counter && (key.is_idle() || !context.covers(key.event()))
+    clock.is_counter && if key.is_idle() { context.runs_statements } else { !context.covers(key.event()) }
 }
 
 impl Writer {
@@ -401,7 +401,8 @@ impl Writer {
         let is_finished =
             matches!(self.latest.state, State::Finished | State::FinishedPlain | State::FinishedIdle);
         if is_finished && !self.has_requests() && !self.latest.descriptor.has(Descriptor::IS_REQUEST) {
-            self.add_and_rest::<true>(self.latest.activity.is_idle());
+            let duration = self.tally_latest::<true>(self.latest.activity.is_idle());
+            self.add_and_rest(duration);
         } else {
             self.settle_with_care();
         }
@@ -427,7 +428,8 @@ impl Writer {
             if is_requested {
                 self.apply_resets_before(end);
             }
-            self.add_and_rest::<true>(self.latest.activity.is_idle());
+            let duration = self.tally_latest::<true>(self.latest.activity.is_idle());
+            self.add_and_rest(duration);
             if self.latest.descriptor.has(Descriptor::IS_REQUEST) {
                 let subject_time =
                     self.latest.descriptor.has(Descriptor::HAS_SUBJECT).then(|| self.latest.duration());
@@ -440,10 +442,10 @@ impl Writer {
         }
     }
 
-    /// Settles a finished wait, and returns its end.
+    /// The first half of settling a finished wait: all but its cell. Returns its duration.
     #[inline(always)]
-    pub(super) fn add_and_rest<const MAY_TRACE: bool>(&mut self, is_idle: bool) -> Ticks {
-        let (duration, end) = (self.latest.duration(), self.latest.end);
+    pub(super) fn tally_latest<const MAY_TRACE: bool>(&mut self, is_idle: bool) -> Nanos {
+        let duration = self.latest.duration();
         if MAY_TRACE {
             self.trace_latest(duration);
         }
@@ -451,11 +453,16 @@ impl Writer {
             true => self.tallies.pass(duration),
             false => self.tallies.add(self.latest.descriptor.cell(), duration),
         }
+        self.tracker.wait_ended(self.latest.end);
+        duration
+    }
+
+    /// The second half. Readers count the wait already, so they see no change.
+    #[inline(always)]
+    pub(super) fn add_and_rest(&mut self, duration: Nanos) {
         self.latest.add_to_cell(duration);
         self.latest.sequence = self.latest.shared.rest(self.latest.sequence);
         self.latest.state = State::Settled;
-        self.tracker.wait_ended(end);
-        end
     }
 
     /// A wait belongs after a reset if it ended after it.

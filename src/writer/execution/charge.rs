@@ -15,9 +15,9 @@ use crate::segment::{Claim, Segment};
 use crate::units::Nanos;
 
 impl Writer {
-    /// Drains the tallies into a lane, and returns their sums. `IS_BARE` says that there are none.
+    /// Drains the tallies into a lane, and returns their sums.
     #[inline(always)]
-    pub(super) fn charge_lane<const IS_BARE: bool>(
+    pub(super) fn charge_lane<const MAY_HAVE_WAITED: bool>(
         &mut self,
         lane: &Lane,
         elapsed: Nanos,
@@ -28,7 +28,7 @@ impl Writer {
                 charge_beside_lane(self.segment, &self.claim, lane, gain);
             }
         };
-        let (waits, waited) = if IS_BARE { (0, Nanos(0)) } else { self.tallies.drain(add) };
+        let (waits, waited) = if MAY_HAVE_WAITED { self.tallies.drain(add) } else { (0, Nanos(0)) };
         lane.add_execution(outcome, elapsed - waited, elapsed);
         (waits, waited)
     }

@@ -254,15 +254,15 @@ impl Writer {
     #[inline(always)]
     fn charge_execution(&mut self, elapsed: Nanos, outcome: Outcome) -> EndedExecution {
         let waits = match self.tracker.destination.lane() {
-            Some(lane) if elapsed < LONG => self.charge_lane::<false>(lane, elapsed, outcome),
+            Some(lane) if elapsed < LONG => self.charge_lane::<true>(lane, elapsed, outcome),
             _ => self.charge_row(elapsed, outcome),
         };
-        self.finish_execution::<false>(elapsed, waits, outcome)
+        self.finish_execution::<true>(elapsed, waits, outcome)
     }
 
-    /// Tells readers that an execution has been charged. It `IS_BARE` if it had no wait, and is not traced.
+    /// Tells readers that an execution has been charged.
     #[inline(always)]
-    fn finish_execution<const IS_BARE: bool>(
+    fn finish_execution<const MAY_TRACE: bool>(
         &mut self,
         elapsed: Nanos,
         (waits, waited): (u64, Nanos),
@@ -271,7 +271,7 @@ impl Writer {
         let (queryid, start) = (self.tracker.query.queryid, self.tracker.start);
         // Only a clock that stepped back can make the waits the longer.
         let ended = EndedExecution { queryid, start, elapsed: elapsed.max(waited), waited, waits, outcome };
-        if let Some(ring) = self.ring.as_mut().filter(|_| !IS_BARE) {
+        if let Some(ring) = self.ring.as_mut().filter(|_| MAY_TRACE) {
             let [totals, end] = Record::end(self.tracker.execution, &ended);
             ring.push(totals);
             ring.push(end);
