@@ -184,10 +184,11 @@ pub(super) fn route(call: Call) -> Route {
     }
 }
 
-/// Makes a call that is [`Route::Direct`]. Our own hooks keep `errno`, and need no indirect call.
+/// Makes a call that is [`Route::Direct`]. Our own hooks keep `errno`, and need no indirect call. `call` is a
+/// function so that only the rare branch puts its value in memory.
 #[inline(always)]
 pub(super) fn time<R: Copy>(
-    call: Call,
+    call: impl Fn() -> Call,
     event: u32,
     make: impl FnOnce() -> R,
     as_number: impl FnOnce(R) -> isize,
@@ -198,7 +199,7 @@ pub(super) fn time<R: Copy>(
     unsafe { hooks::waitscope_begin(event) };
     let result = make();
     let (event, number) = (STATE.open.load(Relaxed), as_number(result));
-    let is_over = match call {
+    let is_over = match call() {
         Call::Poll { events, .. } => number >= 0 && !keeping_errno(|_| drain_follows(events, number)),
         Call::Semaphore => number >= 0,
         _ => true,
@@ -207,10 +208,10 @@ pub(super) fn time<R: Copy>(
         // SAFETY: this is the hook that `end` would call.
         unsafe { hooks::waitscope_end(event) };
         STATE.open.store(0, Relaxed);
-        leave(event, if matches!(call, Call::Poll { .. }) { left::LATCH_WAIT } else { 0 });
+        leave(event, if matches!(call(), Call::Poll { .. }) { left::LATCH_WAIT } else { 0 });
     } else {
         std::hint::cold_path();
-        conclude(call, event, 0, number);
+        conclude(call(), event, 0, number);
     }
     result
 }

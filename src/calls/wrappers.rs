@@ -47,7 +47,7 @@ macro_rules! wrapper {
         #[inline(never)]
         unsafe extern "C-unwind" fn direct($($argument: $type,)* event: u32) -> $result {
             // SAFETY: as above.
-            waits::time($call, event, || unsafe { original()($($argument),*) }, |result| result as isize)
+            waits::time(|| $call, event, || unsafe { original()($($argument),*) }, |result| result as isize)
         }
 
         unsafe extern "C-unwind" fn entry($($argument: $type),*) -> $result {
