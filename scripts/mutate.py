@@ -40,12 +40,15 @@ EXCUSED = {
     "segment/queries.rs index_query": COVERED + "the row's serial",
     "segment/queries.rs unindex_query": COVERED + "the row's serial",
     "segment/queries.rs add_query release 2": COVERED + "the row's serial",
-    "segment/queries.rs serves acquire 2": COVERED
+    "segment/query_row.rs serves acquire 2": COVERED
     + "the index for a new row, and the stamp for a reused one",
     "segment/queries.rs pin_query release 1": COVERED + "the lock",
-    "segment/queries.rs pin release": COVERED + "publishing the progress, just before",
-    "segment/queries.rs read_queries before_recheck 2": COVERED
+    "segment/query_row.rs pin release": COVERED + "publishing the progress, just before",
+    "segment/query_reading.rs read_queries before_recheck": COVERED
     + "each row's fence, and reading the full reset",
+    "segment/queries.rs evict before_overwrite": COVERED + "the fence before the pins are looked at",
+    "segment/reports.rs lanes_in_use": COVERED + "the lane's state",
+    "writer/execution/lanes.rs take": COVERED + "the lane's state",
     "segment/pool.rs claim_ring before_overwrite": COVERED + "publishing the level, just after",
     "format/slot.rs ring acquire": COVERED + "reading the latest wait, just after",
     "format/tables.rs pass_to": "matters only if a ring's next two holders are on two threads",
@@ -143,7 +146,7 @@ def add_switches(path: Path, label: str) -> list[str]:
 
 
 def copy_tree(tree: Path) -> list[str]:
-    for name in ["src", "cli", "include"]:
+    for name in ["src", "cli", "include", "benches"]:
         shutil.copytree(CHECKOUT / name, tree / name)
     for name in ["Cargo.toml", "Cargo.lock", "build.rs", "cbindgen.toml"]:
         shutil.copy2(CHECKOUT / name, tree / name)

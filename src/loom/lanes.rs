@@ -5,7 +5,10 @@ use super::queries::{execute, rows, start};
 use super::store::Room;
 use super::{lock, open, segment};
 use crate::Reader;
+use crate::format::slot::QueryKey;
+use crate::format::tables::{FIRST_ROW, StatementText};
 use crate::model::{Level, Outcome};
+use crate::segment::Segment;
 use crate::writer::Writer;
 
 /// A session whose query `a` is one execution short of a lane. Its row has waited 3 ns.
@@ -122,5 +125,48 @@ fn a_fold_loses_nothing_that_another_session_adds_to_the_row_meanwhile() {
             other.end_execution(Outcome::Ok)
         }]);
         vec![rows(&reader)]
+    });
+}
+
+#[test]
+fn a_wait_that_goes_beside_its_lane_is_never_added_to_a_row_that_has_been_summed() {
+    check(Bound { preemptions: 2, leaps: 1 }, &[15], || {
+        let (reader, mut writer) = warm(1);
+        let mut evictor = open(&reader, Level::Stats).unwrap();
+        execute(&mut writer, 'a', 4);
+        start(&mut writer, 'a');
+        super::wait(&mut writer, super::READ, 8);
+        race(&mut [&mut || writer.end_execution(Outcome::Ok), &mut || start(&mut evictor, 'b')]);
+        vec![
+            reader
+                .queries()
+                .unwrap()
+                .iter()
+                .flat_map(|query| &query.waits)
+                .map(|wait| wait.total.0)
+                .sum::<u64>(),
+        ]
+    });
+}
+
+/// `read` looks for the text of `a`, with no pin, while its row goes to `b`.
+fn text_during_eviction(read: fn(&Segment) -> Option<StatementText>) {
+    check(Bound::leaps(3), &[false], move || {
+        let ((reader, mut writer), mut text) = (warm(1), None);
+        assert_eq!(read(&reader.0), Some(StatementText::new(b"a")));
+        race(&mut [&mut || start(&mut writer, 'b'), &mut || text = read(&reader.0)]);
+        vec![text.is_some_and(|text| text.bytes() != b"a")]
+    });
+}
+
+#[test]
+fn a_lanes_query_never_gets_the_text_of_its_rows_next() {
+    text_during_eviction(|segment| segment.text_in_row(FIRST_ROW, 1));
+}
+
+#[test]
+fn history_never_gives_a_query_the_text_of_its_rows_next() {
+    text_during_eviction(|segment| {
+        segment.describe_query(&QueryKey { queryid: 'a'.into(), ..QueryKey::default() })?.0
     });
 }
