@@ -313,6 +313,7 @@ def test_at_the_memory_limit_what_cannot_be_told_is_other_and_no_call_is_lost(ma
 
     # The journal is small here, and comes round while the worker stands still.
     with clients.connected("ann", "storm", "127.0.0.2") as (_, ask):
+        next_second(cluster)
         with stopped_worker(cluster):
             clients.brief(5)
             storm = "; ".join(statement(number % 100) for number in range(1500))

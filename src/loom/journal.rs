@@ -1,14 +1,14 @@
 //! The journal against its reader, and the collector against a session that it is reading.
 
 use super::memory::{Bound, check, race};
-use super::queries::execute;
+use super::queries::{execute, start};
 use super::store::Room;
 use super::{counter, open, pass, segment};
 use crate::Reader;
 use crate::format::journal::{Journal, LINE_WORDS};
 use crate::history::model::Work;
 use crate::load::collector::Collector;
-use crate::model::{EventName, Level};
+use crate::model::{EventName, Level, Outcome};
 use crate::sync::Word;
 use crate::units::{Ticks, Timestamp};
 
@@ -99,4 +99,24 @@ fn an_execution_in_a_lane_is_collected_once() {
 #[test]
 fn a_lane_is_collected_once_while_its_session_ends() {
     collect_during(4, true);
+}
+
+#[test]
+fn a_lane_that_is_read_in_the_middle_of_an_addition_is_read_again() {
+    check(Bound::leaps(3), &[1], || {
+        let reader = segment(Room { slots: 1, queries: 1, journal_lines: 16, ..Room::default() });
+        let mut writer = open(&reader, Level::Stats).unwrap();
+        (0..4).for_each(|_| execute(&mut writer, 'a', 0));
+        let mut collector = Collector::new(&reader.0);
+        let mut executions = |now| {
+            let intervals = collector.collect(&reader.0, now, Timestamp(0)).unwrap().batch.intervals;
+            intervals.iter().flat_map(|interval| &interval.cells).map(|cell| cell.calls).sum::<u64>()
+        };
+        executions(counter());
+        start(&mut writer, 'a');
+        pass(1);
+        let (mut during, now) = (0, counter());
+        race(&mut [&mut || writer.end_execution(Outcome::Ok), &mut || during = executions(now)]);
+        vec![during + executions(now)]
+    });
 }

@@ -4,8 +4,9 @@ use fastrand::Rng;
 
 use super::*;
 use crate::format::lane::LONG;
+use crate::format::reports::{Standing, Who};
 use crate::history::model::{Batch, Cell, ExecutionName, Work};
-use crate::load::collector::Collector;
+use crate::load::collector::{Collector, Turn};
 use crate::units::Timestamp;
 
 /// Whose some time was.
@@ -42,6 +43,15 @@ impl Watched {
         let mut attempts =
             (0..100).map(|_| self.collector.collect(segment, segment.clock.now(), Timestamp::now()));
         self.batches.push(attempts.find_map(|it| it).unwrap().batch);
+        sums(&self.batches[self.batches.len() - 1..])
+    }
+
+    /// The same, with `meanwhile` between reading the sessions and draining the journal.
+    fn collect_around(&mut self, meanwhile: impl FnOnce()) -> Sums {
+        let segment = &self.host.segment;
+        let reading = (0..100).find_map(|_| self.collector.read(segment, segment.clock.now())).unwrap();
+        meanwhile();
+        self.batches.push(self.collector.end_interval(segment, reading, Timestamp::now(), Turn::Usual).batch);
         sums(&self.batches[self.batches.len() - 1..])
     }
 
@@ -297,6 +307,7 @@ fn what_an_overrun_journal_has_lost_is_other_and_all_of_it_is_there() {
     let mut watched = Watched::new(Config { max_bytes: Some(2 << 20), ..small() });
     let mut survivor = watched.host.open(Level::Stats);
     rename(&survivor, "survivor");
+    watched.collect();
     execute(&mut watched.host.open(Level::Stats), 1, &[WRITE]);
     (0..2000).for_each(|number| execute(&mut survivor, 1 + number % 50, &[READ]));
     survivor.begin(CLIENT);
@@ -377,4 +388,54 @@ fn each_interval_has_what_each_lane_gained_in_it() {
             |event| [1, 2].map(|id| total(&cells, |query, _, of| (query, of) == (For::Query(id), event)).0);
         assert_eq!([calls(None), calls(Some(READ))], [counts; 2]);
     }
+}
+
+fn overrun(writer: &mut Writer) {
+    (0..2000).for_each(|number| execute(writer, 1 + number % 50, &[READ]));
+}
+
+#[test]
+fn work_before_a_change_of_name_that_was_lost_is_never_given_to_the_new_name() {
+    let mut watched = Watched::new(Config { max_bytes: Some(2 << 20), ..small() });
+    let mut writer = watched.host.open(Level::Stats);
+    rename(&writer, "first");
+    watched.collect();
+    execute(&mut writer, 99, &[WRITE]);
+    watched.collector.drain(&watched.host.segment);
+    rename(&writer, "second");
+    overrun(&mut writer);
+    let cells = watched.all();
+    assert_eq!(total(&cells, |_, name, event| (name, event) == (None, Some(WRITE))).0, 1);
+    assert_eq!(total(&cells, |_, _, event| event == Some(READ)).0, 2000);
+}
+
+#[test]
+fn what_was_made_up_for_a_session_whose_reading_came_too_late_does_not_follow_again() {
+    let mut watched = Watched::new(Config { max_bytes: Some(2 << 20), ..small() });
+    let mut writer = watched.host.open(Level::Stats);
+    overrun(&mut writer);
+    // As in the instant between its report of a change and the change itself.
+    let identity = &writer.claim().body.identity;
+    let standing = Standing {
+        pid: 1,
+        who: Who::default(),
+        version: identity.version(),
+        unwaited: Nanos(0),
+        cpu: Nanos(0),
+    };
+    watched.host.segment.journal().unwrap().report_change(writer.claim().id, &standing);
+    watched.collect();
+    identity.publish(&identity.current());
+    assert_eq!(total(&watched.all(), |_, _, event| event == Some(READ)).0, 2000);
+}
+
+#[test]
+fn a_collector_that_is_held_up_after_its_reading_leaves_later_work_for_the_next_interval() {
+    let mut watched = Watched::new(small());
+    let mut writer = watched.host.open(Level::Stats);
+    assert_eq!(waits_of(watched.collect_around(|| execute(&mut writer, 7, &[READ]))), Sums::new());
+    assert_eq!(
+        total(&watched.collect(), |query, _, event| (query, event) == (For::Query(7), Some(READ))).0,
+        1
+    );
 }

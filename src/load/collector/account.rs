@@ -22,6 +22,8 @@ use crate::units::{Nanos, SessionId, Ticks};
 
 /// The time since a client spoke goes to a statement if one follows. For so long it is left undecided.
 const UNDECIDED: Nanos = Nanos::from_millis(100);
+/// Later reports hide some of what was lost from the next reading, but not from so many.
+const DOUBTS: u8 = 2;
 /// Gains that wait for their origin. Any more lose their query, unless they are long.
 const MOST_GAINS: usize = 8192;
 
@@ -51,6 +53,12 @@ pub struct Account {
     pub absences: u8,
     /// For so many more readings, what is left over cannot be told from the time of reports that were lost.
     doubts: u8,
+    /// The last reading came too late to be taken.
+    is_behind: bool,
+    /// The waits that no report has claimed by the next reading are in history already, or in a gap.
+    is_written_off: bool,
+    /// The version of its identity at the last reading that was taken.
+    read_version: Option<u64>,
     /// It has reported its end.
     is_closed: bool,
     /// All that `seen` shows has gone into history.
@@ -69,9 +77,14 @@ pub struct Account {
 }
 
 impl Account {
-    /// For when reports may have been lost. Later ones hide some of that from the next reading, but not from two.
+    /// For when reports may have been lost.
     pub fn doubt(&mut self) {
-        self.doubts = 2;
+        self.doubts = DOUBTS;
+    }
+
+    /// For when the last interval has been made up or left out. What it did not get from here is never to follow.
+    pub fn write_off(&mut self) {
+        self.is_written_off |= self.is_behind;
     }
 
     fn add(&mut self, task: Task, key: EventKey, gain: Gain) {
@@ -85,6 +98,14 @@ impl Account {
     fn give_waits(&mut self, task: Task, key: EventKey, amount: Amount) {
         self.waits.give(key, amount);
         self.add(task, key, Gain { calls: amount.calls as u64, errors: 0, time: Nanos(amount.time as u64) });
+    }
+
+    /// For waits that no report has claimed.
+    fn give_owed(&mut self, task: Task, key: EventKey, amount: Amount) {
+        match task {
+            Task::Background | Task::Other if self.is_written_off => self.waits.give(key, amount),
+            _ => self.give_waits(task, key, amount),
+        }
     }
 
     fn give_cpu(&mut self, task: Task, gain: Gain) {
@@ -104,14 +125,16 @@ impl Account {
     }
 
     /// Puts the gains on the sheet, now that their origin is known, or will never be.
-    fn settle(&mut self, id: SessionId, who: Option<(u32, &Who)>, sheet: &mut Sheet) {
-        sheet.add_all(id, who, std::mem::take(&mut self.gains).into_iter());
+    fn settle(&mut self, id: SessionId, who: Option<(u32, &Who)>, version: Option<u64>, sheet: &mut Sheet) {
+        // A change of its identity may be among the lost reports.
+        let is_sure = self.doubts != DOUBTS || version.is_some() && version == self.read_version;
+        sheet.add_all(id, who, is_sure, std::mem::take(&mut self.gains).into_iter());
     }
 
     /// For a session that is gone, even if the report of that was lost.
     pub fn close(&mut self, id: SessionId, sheet: &mut Sheet) {
         let seen = self.seen.take();
-        self.settle(id, seen.as_ref().map(|seen| (seen.pid, &seen.who)), sheet);
+        self.settle(id, seen.as_ref().map(|seen| (seen.pid, &seen.who)), None, sheet);
     }
 
     pub fn take(&mut self, id: SessionId, report: Report<'_>, sheet: &mut Sheet) {
@@ -123,12 +146,17 @@ impl Account {
             Report::Change(Standing { pid, who, version, unwaited, cpu }) => {
                 self.give_cpu_until(self.rest(), unwaited, cpu);
                 self.left_version = Some(version);
-                self.settle(id, Some((pid, &who)), sheet);
+                self.settle(id, Some((pid, &who)), Some(version), sheet);
             }
             Report::Zeroing(full_reset, cells) => self.waits.zero(full_reset, amounts(cells)),
             Report::End(end, cells) => {
                 self.take_end(&end, cells, sheet);
-                self.settle(id, Some((end.standing.pid, &end.standing.who)), sheet);
+                self.settle(
+                    id,
+                    Some((end.standing.pid, &end.standing.who)),
+                    Some(end.standing.version),
+                    sheet,
+                );
                 *self = Self { is_closed: true, ..Self::default() };
             }
         }
@@ -205,7 +233,7 @@ impl Account {
         if !self.waits.is_outdated(end.full_reset) {
             self.waits.count(end.full_reset, amounts(cells), None);
         }
-        self.waits.owed().into_iter().for_each(|(key, amount)| self.give_waits(task, key, amount));
+        self.waits.owed().into_iter().for_each(|(key, amount)| self.give_owed(task, key, amount));
         self.give_cpu_until(task, end.standing.unwaited, end.standing.cpu);
     }
 
@@ -235,6 +263,7 @@ impl Account {
         if self.waits.is_outdated(seen.vitals.sample.ledger.full_reset)
             || turn != Turn::First && self.left_version >= Some(seen.version)
         {
+            self.is_behind = true;
             return self.settle_if_still(&seen, sheet);
         }
         let claim = segment.session_at(seen.slot).filter(|claim| claim.id == seen.id);
@@ -246,7 +275,7 @@ impl Account {
             self.advance_execution(segment, &seen, claim, waiting, turn, sheet)
         } else {
             let rest = self.rest();
-            self.waits.owed().into_iter().for_each(|(key, amount)| self.give_waits(rest, key, amount));
+            self.waits.owed().into_iter().for_each(|(key, amount)| self.give_owed(rest, key, amount));
             self.waits.mark_advance();
             self.advanced = is_open.then_some(Advanced {
                 id,
@@ -257,8 +286,9 @@ impl Account {
             vitals.unwaited - if turn != Turn::Usual { Nanos(0) } else { undecided(segment, &seen) }
         };
         self.give_cpu_until(self.rest(), unwaited, vitals.cpu - (vitals.unwaited - unwaited).min(vitals.cpu));
-        self.settle(seen.id, Some((seen.pid, &seen.who)), sheet);
-        self.is_square = true;
+        self.settle(seen.id, Some((seen.pid, &seen.who)), Some(seen.version), sheet);
+        (self.is_square, self.is_behind, self.is_written_off) = (true, false, false);
+        self.read_version = Some(seen.version);
         self.doubts = match claim.is_some_and(|claim| seen.is_current(segment, &claim)) {
             true => 0,
             // What it has reported since the reading is gone with all that came before history.
@@ -269,7 +299,7 @@ impl Account {
 
     fn settle_if_still(&mut self, seen: &Seen, sheet: &mut Sheet) {
         if self.left_version < Some(seen.version) {
-            self.settle(seen.id, Some((seen.pid, &seen.who)), sheet);
+            self.settle(seen.id, Some((seen.pid, &seen.who)), Some(seen.version), sheet);
         }
     }
 
@@ -327,13 +357,13 @@ impl Account {
                     waiting.filter(|wait| wait.0 == key).map_or(Amount::ZERO, |_| Amount::new(0, age));
                 let own = if is_clear { amount } else { amount.min(in_progress) };
                 self.give_waits(advanced.task, key, own);
-                self.give_waits(Task::Other, key, amount - own);
+                self.give_owed(Task::Other, key, amount - own);
             }
             self.waits.mark_advance();
             advanced.waited = waited.max(Nanos(1));
         } else {
             let held = Amount::new(vitals.calls.saturating_sub(progress.calls_before), waited);
-            owed.into_iter().for_each(|(key, amount)| self.give_waits(rest, key, (amount - held).positive()));
+            owed.into_iter().for_each(|(key, amount)| self.give_owed(rest, key, (amount - held).positive()));
         }
 
         self.advanced = is_long.then_some(advanced);

@@ -36,16 +36,16 @@ impl Drain {
         journal.head().saturating_sub(self.next) > journal.lines()
     }
 
-    /// Gives `take` each report that has become whole. `now` is by any clock that never steps.
+    /// Gives `take` each report before `until` that has become whole. `now` is by any clock that never steps.
     pub fn run(
         &mut self,
         journal: Journal<'_>,
+        until: u64,
         now: Nanos,
         mut take: impl FnMut(SessionId, Report<'_>),
     ) -> Drained {
-        let head = journal.head();
-        let fresh = std::mem::replace(&mut self.next, head).min(head)..head;
-        let (written, oldest) = (head - fresh.start, head.saturating_sub(journal.lines()));
+        let fresh = std::mem::replace(&mut self.next, until).min(until)..until;
+        let (written, oldest) = (until - fresh.start, journal.head().saturating_sub(journal.lines()));
         let mut holes = std::mem::take(&mut self.holes);
         holes.retain(|&(_, found_at)| now - found_at <= PATIENCE);
         let mut is_overrun = false;

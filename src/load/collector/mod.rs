@@ -15,9 +15,10 @@ mod sheet;
 
 use foldhash::HashMap;
 
-use account::{Account, Turn};
+use account::Account;
+pub use account::Turn;
 use drain::Drain;
-use sample::Sample;
+use sample::{Reading, Sample};
 use sheet::{Sheet, Texts};
 
 use super::sums::Sums;
@@ -70,11 +71,15 @@ impl Collector {
 
     /// Takes what the journal holds. Says how soon a quarter of it will be full again, if anybody writes to it.
     pub fn drain(&mut self, segment: &Segment) -> Option<Nanos> {
+        self.drain_until(segment, segment.journal()?.head())
+    }
+
+    fn drain_until(&mut self, segment: &Segment, until: u64) -> Option<Nanos> {
         let (journal, now) = (segment.journal()?, age_of(segment));
         if self.drain.is_overrun(journal) {
             self.doubt_all();
         }
-        let drained = self.drain.run(journal, now, |id, report| {
+        let drained = self.drain.run(journal, until, now, |id, report| {
             account(&mut self.accounts, id, self.has_lost).take(id, report, &mut self.sheet);
         });
         if drained.is_overrun {
@@ -102,10 +107,24 @@ impl Collector {
     }
 
     fn take_turn(&mut self, segment: &Segment, now: Ticks, at: Timestamp, turn: Turn) -> Option<Collected> {
-        let earlier = |id| self.accounts.get(&id)?.seen.clone();
-        let (sample, sessions) = Sample::take(segment, now, &mut self.names, earlier)?;
+        let reading = self.read(segment, now)?;
+        Some(self.end_interval(segment, reading, at, turn))
+    }
+
+    pub fn read(&mut self, segment: &Segment, now: Ticks) -> Option<Reading> {
+        Sample::take(segment, now, &mut self.names, |id| self.accounts.get(&id)?.seen.clone())
+    }
+
+    pub fn end_interval(
+        &mut self,
+        segment: &Segment,
+        (sample, sessions): Reading,
+        at: Timestamp,
+        turn: Turn,
+    ) -> Collected {
+        let now = sample.at;
         // Whatever the reading shows of a part that has ended is in a lane that it shows, or has been reported.
-        self.drain(segment);
+        self.drain_until(segment, sample.reported);
         self.accounts.values_mut().for_each(|account| account.absences += 1);
         for seen in sessions {
             let account = account(&mut self.accounts, seen.id, self.has_lost);
@@ -132,8 +151,11 @@ impl Collector {
                     sheet.into_batch(segment, (&self.names, &mut self.texts), interval, finished);
             }
         }
+        if collected.batch.intervals.is_empty() || has_lost && collected.load.is_some() {
+            self.accounts.values_mut().for_each(Account::write_off);
+        }
         self.last = Some((sample, at));
-        Some(collected)
+        collected
     }
 }
 

@@ -107,6 +107,8 @@ impl Seen {
 /// The sums of all sessions, past and present.
 pub struct Sample {
     pub at: Ticks,
+    /// The reports before this position in the journal are from about then, or earlier.
+    pub reported: u64,
     /// Sums from another epoch, or from before a reset of everything, cannot be compared.
     pub epoch: u32,
     full_reset: u64,
@@ -114,6 +116,9 @@ pub struct Sample {
     /// The finished waits, by the type of process.
     finished: BTreeMap<Option<Text>, ByKey>,
 }
+
+/// The sums, and the sessions that are not in the totals.
+pub type Reading = (Sample, Vec<Arc<Seen>>);
 
 impl Sample {
     /// Reads the sums at `now`, and the sessions that are not in the totals. `earlier` gives what was last seen of
@@ -123,7 +128,7 @@ impl Sample {
         now: Ticks,
         names: &mut Names,
         earlier: impl Fn(SessionId) -> Option<Arc<Seen>>,
-    ) -> Option<(Self, Vec<Arc<Seen>>)> {
+    ) -> Option<Reading> {
         let census = Census::take(segment, |claim, full_reset| {
             if segment.is_in_totals(claim) {
                 return Ok(None);
@@ -138,6 +143,7 @@ impl Sample {
             let marks = last.map(|last| last.marks).unwrap_or_default();
             Ok(Some(Arc::new(Seen::read(segment, claim, full_reset, &marks)?)))
         });
+        let reported = segment.journal().map_or(0, |journal| journal.head());
         let allowed = Nanos(20_000_000 + 30_000 * segment.used(Table::Slots) as u64);
         let census =
             census.ok().filter(|_| segment.clock.scale.between(now, segment.clock.now()) <= allowed)?;
@@ -146,7 +152,8 @@ impl Sample {
         }
 
         let (epoch, full_reset) = (segment.epoch(), census.full_reset.number);
-        let mut sample = Self { at: now, epoch, full_reset, active: Sums::new(), finished: BTreeMap::new() };
+        let mut sample =
+            Self { at: now, reported, epoch, full_reset, active: Sums::new(), finished: BTreeMap::new() };
         for total in &census.totals {
             let backend_type = names.get(NameKind::BackendType, total.backend_type);
             match total.key {

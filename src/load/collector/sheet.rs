@@ -111,9 +111,9 @@ impl Sheet {
         if task == Task::Other { OTHER } else { self.tasks.within(most_names(time), task) }
     }
 
-    fn origin(&mut self, who: &Who, role: u32, time: Nanos) -> Place {
+    fn origin(&mut self, who: &Who, is_sure: bool, role: u32, time: Nanos) -> Place {
         let mut actor = Actor { who: *who, role, lost_application: false, lost_client: false };
-        let mut place = self.origins.within(most_names(time), actor);
+        let mut place = if is_sure { self.origins.within(most_names(time), actor) } else { OTHER };
         if place == OTHER {
             (actor.who.application_name, actor.lost_application) = (Label::default(), true);
             place = self.origins.within(MOST_NAMES + MOST_NAMES / 8, actor);
@@ -125,11 +125,12 @@ impl Sheet {
         place
     }
 
-    /// Adds one session's gains. `who` has its process id too.
+    /// Adds one session's gains. `who` has its process id too. Unless `is_sure`, its application may have been another.
     pub fn add_all(
         &mut self,
         id: SessionId,
         who: Option<(u32, &Who)>,
+        is_sure: bool,
         gains: impl Iterator<Item = ((Task, EventKey), Gain)>,
     ) {
         let mut last_origin = None;
@@ -145,7 +146,7 @@ impl Sheet {
                 };
                 origin = match last_origin {
                     Some((of, place)) if of == role && gain.time < LONG => place,
-                    _ => self.origin(who, role, gain.time),
+                    _ => self.origin(who, is_sure, role, gain.time),
                 };
                 last_origin = Some((role, origin));
                 session = if pressure == 0 { self.sessions.of((id, pid)) } else { OTHER };
