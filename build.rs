@@ -5,8 +5,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 /// The files that declare anything for C.
-const C_SOURCES: [&str; 6] = [
+const C_SOURCES: [&str; 7] = [
     "src/writer/hooks.rs",
+    "src/writer/remote.rs",
     "src/monitor/blockers/host.rs",
     "src/writer/context.rs",
     "src/rows/registry.rs",

@@ -40,6 +40,8 @@ static void segment_is_refused(void *handle) {
     REFUSED(waitscope_segment_remove(handle));
     REFUSED(waitscope_segment_reset(handle, 1));
     REFUSED(waitscope_segment_reset_all(handle));
+    REFUSED(waitscope_segment_start_trace(handle, 1, 1));
+    REFUSED(waitscope_segment_stop_trace(handle, 1));
     REFUSED(waitscope_segment_set_name(handle, WAITSCOPE_NAME_EVENT, READ, "name"));
     REFUSED(waitscope_segment_sweep(handle, out));
     REFUSED(waitscope_writer_open(handle, &identity, out));
@@ -65,6 +67,7 @@ static void writer_is_refused(void *handle) {
     REFUSED(waitscope_writer_resume(handle, READ));
     REFUSED(waitscope_writer_session_id(handle, out));
     REFUSED(waitscope_writer_statement(handle, out));
+    REFUSED(waitscope_writer_set_level_callback(handle, NULL, NULL));
     REFUSED(waitscope_writer_set_context(handle, NULL, NULL, 0, 0));
     REFUSED(waitscope_writer_set_identity(handle, &identity));
     REFUSED(waitscope_writer_set_level(handle, WAITSCOPE_LEVEL_STATS));
@@ -297,6 +300,9 @@ static void values_out_of_range_are_refused(void) {
     GIVES(END, waitscope_rows_column_name(rows, SIZE_MAX, out));
     GIVES(NO_SUCH_SESSION, waitscope_cursor_open(reader, 99, out));
     GIVES(NO_SUCH_SESSION, waitscope_segment_reset(segment, 99));
+    GIVES(NO_SUCH_SESSION, waitscope_segment_start_trace(segment, 99, 1));
+    GIVES(NO_SUCH_SESSION, waitscope_segment_stop_trace(segment, 99));
+    INVALID(waitscope_segment_start_trace(segment, session_of(writer), UINT64_MAX));
     CHECK(*waitscope_status_message(-1) && *waitscope_status_message(INT32_MAX));
     close_one_of_each();
 }

@@ -27,6 +27,7 @@ static volatile struct {
 } *account;
 
 static waitscope_writer *writer, *bystander;
+static uint64_t bystanders_session;
 /* The hooks take their short path only with the processor's counter, whose durations cannot be foretold. */
 static bool uses_counter;
 
@@ -138,6 +139,17 @@ static void record_in_every_way(void) {
     OK(waitscope_writer_end(writer));
     settle_account();
     execute(1);
+}
+
+static void trace_the_bystander(void) {
+    OK(waitscope_segment_start_trace(segment, bystanders_session, SECOND));
+    OK(waitscope_segment_stop_trace(segment, bystanders_session));
+}
+
+static void attach_and_get_an_offer(void) {
+    attach_at(WAITSCOPE_LEVEL_STATS);
+    OK(waitscope_segment_start_trace(segment, session_of(writer), SECOND));
+    account->session = session_of(writer);
 }
 
 static void reset_own(void) {
@@ -353,6 +365,7 @@ static void set_the_scene(void) {
     attach_at(WAITSCOPE_LEVEL_STATS);
     work();
     bystander = writer;
+    bystanders_session = session_of(writer);
 }
 
 /* Another writer is let in or turned away, and is not left waiting. Says whether the lock was held. */
@@ -438,6 +451,14 @@ static void resetting_everything(void) {
     at_every_step(fill_the_queries_and_spill_one, reset_all, true);
 }
 
+static void tracing_another_session(void) {
+    at_every_step(nothing, trace_the_bystander, true);
+}
+
+static void taking_up_a_ring_that_was_offered(void) {
+    at_every_step(attach_and_get_an_offer, work, false);
+}
+
 static void evicting_a_query(void) {
     at_every_step(fill_the_queries, evict, true);
 }
@@ -497,6 +518,8 @@ MAIN(TEST(attaching_to_a_new_slot),
      TEST(recording_on_the_long_paths),
      TEST(resetting_a_session),
      TEST(resetting_everything),
+     TEST(tracing_another_session),
+     TEST(taking_up_a_ring_that_was_offered),
      TEST(evicting_a_query),
      TEST(taking_a_lane_and_adding_to_it),
      TEST(folding_a_lane_for_another_query),

@@ -1141,6 +1141,12 @@ typedef struct waitscope_identity {
 } waitscope_identity;
 
 /**
+ * Hears the `WAITSCOPE_LEVEL_` that is in force. It may run inside a hook, under the same contract, and may call no
+ * function of this library.
+ */
+typedef void (*waitscope_level_callback)(uint32_t level, void *argument);
+
+/**
  * What a context callback says of the wait that is beginning. It arrives zeroed, but for `size` and `current`.
  */
 typedef struct waitscope_wait_context {
@@ -1802,6 +1808,22 @@ enum waitscope_status waitscope_segment_reset(struct waitscope_segment *segment,
 enum waitscope_status waitscope_segment_reset_all(struct waitscope_segment *segment);
 
 /**
+ * Has a live session that collects statistics trace too, from its next wait or step of an execution, for `duration_ns`
+ * (at most 24 hours) or what is left of an earlier call if that is longer. The caller commits the ring, so this fails
+ * as `waitscope_writer_set_level` would, but counts no refusal. A session at `WAITSCOPE_LEVEL_OFF` gives
+ * `WAITSCOPE_INVALID_ARGUMENT`. Since release 1.1.
+ */
+enum waitscope_status waitscope_segment_start_trace(struct waitscope_segment *segment,
+                                                    uint64_t session_id,
+                                                    uint64_t duration_ns);
+
+/**
+ * Ends that time now, and leaves the session its own level. Gives `WAITSCOPE_END` if none was left. Since release 1.1.
+ */
+enum waitscope_status waitscope_segment_stop_trace(struct waitscope_segment *segment,
+                                                   uint64_t session_id);
+
+/**
  * Frees all orphans for reuse, and gives their number. Their waits stay in the cluster totals.
  *
  * # Safety
@@ -1996,6 +2018,18 @@ enum waitscope_status waitscope_writer_session_id(struct waitscope_writer *write
  */
 enum waitscope_status waitscope_writer_set_level(struct waitscope_writer *writer,
                                                  uint32_t level);
+
+/**
+ * Registers a callback, or none, that hears the level in force: at once, and whenever that may have changed. It is not
+ * the level that was set if a ring was refused, or during `waitscope_segment_start_trace`. Since release 1.1.
+ *
+ * # Safety
+ *
+ * The callback must be safe to call with `argument` until it is replaced or the writer is closed.
+ */
+enum waitscope_status waitscope_writer_set_level_callback(struct waitscope_writer *writer,
+                                                          waitscope_level_callback callback,
+                                                          void *argument);
 
 /**
  * Replaces the session's identity. With a valid `identity` it keeps the hooks' contract, and may be called from

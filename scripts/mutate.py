@@ -55,7 +55,7 @@ EXCUSED = {
     "format/slot.rs baseline acquire": COVERED + "reading the ledger, just after",
     "writer/waits.rs settle_with_care acquire": COVERED + "reading the full reset, just after",
     "segment/reset.rs reset release": EARLY_RESET,
-    "writer/waits.rs apply_resets_before": EARLY_RESET,
+    "writer/resets.rs apply_resets_before": EARLY_RESET,
     "reader/cursor.rs written": COVERED + "the head's load in `read`",
     "format/stats.rs forget_max release": COVERED + "the sequence",
     "reader/sessions.rs read acquire": COVERED + "reading the ledger, just after",

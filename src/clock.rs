@@ -23,8 +23,17 @@ impl Scale {
 
     /// The reading that came so long before `end`.
     pub fn before(self, end: Ticks, duration: Nanos) -> Ticks {
+        Ticks(end.0.saturating_sub(self.ticks_in(duration)))
+    }
+
+    /// The reading that comes so long after `start`.
+    pub fn after(self, start: Ticks, duration: Nanos) -> Ticks {
+        Ticks(start.0.saturating_add(self.ticks_in(duration)))
+    }
+
+    fn ticks_in(self, duration: Nanos) -> u64 {
         let ticks = (u128::from(duration.0) << 32).checked_div(self.0.into()).unwrap_or(0);
-        Ticks(end.0.saturating_sub(ticks.try_into().unwrap_or(u64::MAX)))
+        ticks.try_into().unwrap_or(u64::MAX)
     }
 
     /// Times the counter against the kernel's clock, even if it is preempted. That is the raw clock: time

@@ -9,6 +9,7 @@
 SECTIONS {
     .text.seldom : {
         *(.text.*waitscope?segment?create* .text.*waitscope?segment?files* .text.*waitscope?segment?plan*)
+        *(.text.*waitscope?segment?offers*)
         *(.text.*waitscope?segment?reset* .text.waitscope_segment_create .text.*waitscope?calls*executable*)
     }
     /* What a session runs, from attaching to leaving. */

@@ -62,6 +62,12 @@ impl Word {
         self.0.fetch_max(value, Ordering::Relaxed);
     }
 
+    /// Changes it in one exchange, unless `change` declines. Says whether it did. Each change sees all that came before
+    /// the last.
+    pub fn update(&self, change: impl Fn(u64) -> Option<u64>) -> bool {
+        self.0.fetch_update(Ordering::AcqRel, Ordering::Relaxed, change).is_ok()
+    }
+
     /// Stores `value` if the word is zero. Returns what it holds then.
     pub fn claim(&self, value: u64) -> u64 {
         self.0.compare_exchange(0, value, Ordering::Relaxed, Ordering::Relaxed).err().unwrap_or(value)

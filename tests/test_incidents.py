@@ -1,6 +1,7 @@
 """Ordinary incidents, staged at `capture = stats`, left to end, and diagnosed as docs/recipes.md says.
 
-Each is diagnosed twice: with the server running, and with it stopped. While it runs, SQL must say the same.
+Those that history keeps are diagnosed twice: with the server running, and with it stopped. While it runs,
+SQL must say the same.
 """
 
 import json
@@ -221,3 +222,42 @@ def test_a_spill_names_its_query_and_a_checkpoint_and_a_vacuum_their_process(mak
         ]
         assert spills.rows[0]["calls"] > 10
         assert "ORDER BY -n" in spills.table
+
+
+def test_a_job_that_is_slow_right_now_shows_its_waits_when_traced_from_another_session(make_cluster):
+    cluster = make_cluster(capture="stats")
+    cluster.execute("CREATE TABLE stock AS SELECT 1 AS n")
+    holder, job = cluster.connect(), cluster.connect()
+    holder.execute("SELECT pg_advisory_lock(7); BEGIN; LOCK stock")
+    running = job.start(
+        """DO 'BEGIN
+               PERFORM pg_sleep(0.01) FROM generate_series(1, 3);
+               PERFORM pg_advisory_lock(7);
+               UPDATE stock SET n = 2;
+           END'"""
+    )
+    cluster.wait_for_event(job.pid, "advisory")
+    shell(cluster, recipe("A job that is slow right now")[0], PID=job.pid)
+    start = time.monotonic()
+    holder.execute("SELECT pg_advisory_unlock(7)")
+    cluster.wait_for_event(job.pid, "relation")
+    wait_until(
+        lambda: cluster.value("SELECT waiting_ms > 300 FROM waitscope_sessions WHERE pid = %s", job.pid)
+    )
+
+    def diagnose(outcome):
+        parts, waits = follow(cluster, "A job that is slow right now", 1, PID=job.pid)
+        found = {row["wait_event"]: row for row in parts.rows}
+        assert {row["outcome"] for row in parts.rows} == {outcome}
+        assert found["advisory"]["calls"] == found["relation"]["calls"] == 1
+        assert 300 < found["relation"]["total_ms"] < 1000 * (time.monotonic() - start)
+        assert found["Lost"]["calls"] >= 3 and "PgSleep" not in found
+        assert "RowExclusiveLock" in parts.table
+        locks = [row["wait_event"] for row in waits.rows if row["wait_event_type"] == "Lock"]
+        assert locks == ["advisory", "relation"]
+
+    diagnose("running")
+    holder.execute("COMMIT")
+    running.result()
+    job.close()
+    diagnose("ok")

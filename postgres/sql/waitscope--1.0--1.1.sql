@@ -108,3 +108,13 @@ CREATE FUNCTION waitscope_waits_between(
     OUT started_at timestamptz, OUT at timestamptz, OUT interval_ms float8)
 RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_waits_between_1_1' LANGUAGE C PARALLEL RESTRICTED ROWS 100;
 COMMENT ON FUNCTION waitscope_waits_between IS 'The waits that finished in a window, by backend type and event. For pg_read_all_stats.';
+
+CREATE FUNCTION waitscope_start_trace(pid int4, duration interval DEFAULT '1 min') RETURNS int8
+AS 'MODULE_PATHNAME', 'waitscope_start_trace_1_1' LANGUAGE C;
+COMMENT ON FUNCTION waitscope_start_trace IS 'Has a process trace for a time, even in mid-statement. Returns its session id.';
+
+CREATE FUNCTION waitscope_stop_trace(pid int4) RETURNS bool
+AS 'MODULE_PATHNAME', 'waitscope_stop_trace_1_1' LANGUAGE C;
+COMMENT ON FUNCTION waitscope_stop_trace IS 'Returns a process to its own level. Says whether any of its time was left.';
+
+REVOKE EXECUTE ON FUNCTION waitscope_start_trace, waitscope_stop_trace FROM PUBLIC;

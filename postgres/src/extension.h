@@ -56,11 +56,12 @@ extern waitscope_segment *ws_segment;	/* NULL if there is none */
 extern const char *ws_reason;	/* why nothing is collected, or NULL */
 extern const char *ws_source_name;
 extern waitscope_writer *ws_writer; /* NULL until this process first collects */
-extern int	ws_level;			/* the level that it has asked for */
+extern int	ws_level;			/* the level that is in force */
 extern waitscope_statement *ws_statement; /* its writer's, or ws_no_statement */
 extern waitscope_statement ws_no_statement;
 
 extern void ws_refuse(const char *reason);
+extern int	ws_error_code(waitscope_status status);
 extern void ws_check(waitscope_status status);
 
 /* settings.c */

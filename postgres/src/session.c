@@ -39,8 +39,9 @@ runs_statements(void)
 	return MyBackendType == B_BACKEND;
 }
 
+/* The library calls this, also from a hook when another session has this one traced. */
 static void
-set_level(int level)
+follow_level(uint32 level, void *arg)
 {
 	ws_level = level;
 	is_client_at_stats = level == WAITSCOPE_LEVEL_STATS && runs_statements();
@@ -60,7 +61,7 @@ detach(void)
 	ws_statement = &ws_no_statement;
 	waitscope_writer_close(ws_writer);
 	ws_writer = NULL;
-	set_level(WAITSCOPE_LEVEL_OFF);
+	follow_level(WAITSCOPE_LEVEL_OFF, NULL);
 }
 
 static void
@@ -86,6 +87,7 @@ attach(void)
 	}
 	refused_at = 0;
 	on_proc_exit(leave, 0);
+	waitscope_writer_set_level_callback(ws_writer, follow_level, NULL);
 	ws_context_start(runs_statements());
 	ws_slow_log_set_threshold(ws_log_min_duration);
 	waitscope_hooks_set_writer(ws_writer);
@@ -127,7 +129,6 @@ ws_session_set_capture(int level)
 
 	/* The same level again is another try for a ring that was refused. */
 	ws_note_capture(level, waitscope_writer_set_level(ws_writer, level) == WAITSCOPE_OK);
-	set_level(level);
 	if (level != WAITSCOPE_LEVEL_OFF && was_off && !ws_is_connecting)
 		start_following();
 }

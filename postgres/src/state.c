@@ -27,29 +27,28 @@ ws_refuse(const char *reason)
 	ws_source_name = "none";
 }
 
+/* The SQLSTATE for a failure of the library. */
+int
+ws_error_code(waitscope_status status)
+{
+	switch (status)
+	{
+		case WAITSCOPE_OUT_OF_MEMORY:
+			return ERRCODE_OUT_OF_MEMORY;
+		case WAITSCOPE_FULL:
+		case WAITSCOPE_NO_SPACE:
+			return ERRCODE_CONFIGURATION_LIMIT_EXCEEDED;
+		case WAITSCOPE_BUSY:
+			return ERRCODE_OBJECT_IN_USE;
+		default:
+			return ERRCODE_INTERNAL_ERROR;
+	}
+}
+
 /* Raises an error unless a call to the library has worked. */
 void
 ws_check(waitscope_status status)
 {
-	int			code;
-
-	switch (status)
-	{
-		case WAITSCOPE_OK:
-			return;
-		case WAITSCOPE_OUT_OF_MEMORY:
-			code = ERRCODE_OUT_OF_MEMORY;
-			break;
-		case WAITSCOPE_FULL:
-		case WAITSCOPE_NO_SPACE:
-			code = ERRCODE_CONFIGURATION_LIMIT_EXCEEDED;
-			break;
-		case WAITSCOPE_BUSY:
-			code = ERRCODE_OBJECT_IN_USE;
-			break;
-		default:
-			code = ERRCODE_INTERNAL_ERROR;
-			break;
-	}
-	ereport(ERROR, (errcode(code), errmsg("waitscope: %s", waitscope_last_error())));
+	if (status != WAITSCOPE_OK)
+		ereport(ERROR, (errcode(ws_error_code(status)), errmsg("waitscope: %s", waitscope_last_error())));
 }

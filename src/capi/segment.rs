@@ -10,7 +10,7 @@ use super::status::waitscope_status::{self, WAITSCOPE_END, WAITSCOPE_NO_SUCH_SES
 use crate::Error;
 use crate::segment::names::{NameKind, Property, event_number};
 use crate::segment::{Config, PATIENCE, Segment};
-use crate::units::{SessionId, WaitEvent};
+use crate::units::{Nanos, SessionId, WaitEvent};
 
 /// A segment that this process, or one that it was forked from, has made. Any thread may use it.
 pub struct waitscope_segment;
@@ -291,6 +291,33 @@ pub extern "C" fn waitscope_segment_reset_all(segment: *mut waitscope_segment) -
     guard(|| {
         handles::get(segment)?.0.lock(PATIENCE)?.reset_all();
         Ok(())
+    })
+}
+
+/// Has a live session that collects statistics trace too, from its next wait or step of an execution, for `duration_ns`
+/// (at most 24 hours) or what is left of an earlier call if that is longer. The caller commits the ring, so this fails
+/// as `waitscope_writer_set_level` would, but counts no refusal. A session at `WAITSCOPE_LEVEL_OFF` gives
+/// `WAITSCOPE_INVALID_ARGUMENT`. Since release 1.1.
+#[unsafe(no_mangle)]
+pub extern "C" fn waitscope_segment_start_trace(
+    segment: *mut waitscope_segment,
+    session_id: u64,
+    duration_ns: u64,
+) -> waitscope_status {
+    guard(|| {
+        Ok(handles::get(segment)?.0.lock(PATIENCE)?.start_trace(SessionId(session_id), Nanos(duration_ns))?)
+    })
+}
+
+/// Ends that time now, and leaves the session its own level. Gives `WAITSCOPE_END` if none was left. Since release 1.1.
+#[unsafe(no_mangle)]
+pub extern "C" fn waitscope_segment_stop_trace(
+    segment: *mut waitscope_segment,
+    session_id: u64,
+) -> waitscope_status {
+    guard(|| {
+        let was_on = handles::get(segment)?.0.lock(PATIENCE)?.stop_trace(SessionId(session_id))?;
+        if was_on { Ok(()) } else { Err(WAITSCOPE_END.into()) }
     })
 }
 

@@ -17,6 +17,7 @@ use crate::units::{Timestamp, WaitEvent};
 use crate::writer::Writer;
 use crate::writer::context::{ContextSource, waitscope_context_callback};
 use crate::writer::hooks::{self, waitscope_hook};
+use crate::writer::remote::waitscope_level_callback;
 
 /// Collect nothing more. What the session has stays readable.
 pub const WAITSCOPE_LEVEL_OFF: u32 = 0;
@@ -177,6 +178,22 @@ pub extern "C" fn waitscope_writer_set_level(writer: *mut waitscope_writer, leve
         let level = Level::from_code(level.into()).ok_or(Error::InvalidArgument("no such level"));
         guard(|| Ok(writer.set_level(level?)?))
     })
+}
+
+/// Registers a callback, or none, that hears the level in force: at once, and whenever that may have changed. It is not
+/// the level that was set if a ring was refused, or during `waitscope_segment_start_trace`. Since release 1.1.
+///
+/// # Safety
+///
+/// The callback must be safe to call with `argument` until it is replaced or the writer is closed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_writer_set_level_callback(
+    writer: *mut waitscope_writer,
+    callback: waitscope_level_callback,
+    argument: *mut c_void,
+) -> waitscope_status {
+    // SAFETY: the caller's promise.
+    infallibly(writer, |writer| unsafe { writer.set_level_callback(callback, argument) })
 }
 
 /// Replaces the session's identity. With a valid `identity` it keeps the hooks' contract, and may be called from

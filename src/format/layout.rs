@@ -59,7 +59,7 @@ frozen! {
         head = 0, epoch = 8, first_full_reset = 16, reset_at = 24, leader = 32, lwlock_overflows = 40,
         progress = 48, nesting = 168, capture = 224, episode = 280, watches = 352, identity = 416,
         earlier_subject_time = 1032, blocked_by = 1040, statement = 1056, cpu = 1448, lanes_taken = 1456,
-        client_addr = 1464, stats = 2048
+        client_addr = 1464, offer = 1600, stats = 2048
     }
     SharedProgress: size == 56 { execution = 0, start = 8, query = 16, calls_before = 40, waited_before = 48 }
     SharedQueryKey: size == 24 { queryid = 0, database_and_role = 8, worker = 16 }

@@ -23,6 +23,7 @@
 //! | requests | that a writer sees a reset before it adds a later wait | `segment::reset` |
 //! | maximum | that a cell's longest wait never falls at a reset | [`stats`], [`cell`] |
 //! | until | a blocker's end against the next lap | `monitor::blockers` |
+//! | offer | an owner that takes up its ring against whoever takes it away | [`offer`] |
 //! | grant | a new chunk against the death of the lock's holder | `segment::store` |
 
 pub mod blockers;
@@ -37,6 +38,7 @@ pub mod lane;
 mod layout;
 #[cfg_attr(loom, path = "../loom/mutex.rs")]
 pub mod mutex;
+pub mod offer;
 pub mod plain;
 pub mod published;
 pub mod record;

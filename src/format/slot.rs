@@ -5,6 +5,7 @@
 
 use super::cpu::CpuMeter;
 use super::mutex::RobustMutex;
+use super::offer::Offer;
 use super::plain::{Label, ShortStatement, plain_struct};
 use super::published::Published;
 use super::record::Subject;
@@ -217,5 +218,7 @@ pub struct Body {
     pub lanes_taken: Word,
     /// Where its client is, in the host's words. Owner.
     pub client_addr: Published<Label>,
+    /// Lock holder and owner.
+    pub offer: Offer,
     pub stats: Stats,
 }

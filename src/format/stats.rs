@@ -126,7 +126,8 @@ pub struct LatestWait {
     pub(super) journal_total: Word,
     /// Where in the ring the wait will be written.
     pub(super) position: Word,
-    /// The lock's holder changes this to make the writer look for resets, and keeps it odd while one is under way.
+    /// The lock's holder changes this to make the writer look for resets and offers, and keeps it odd while a reset is
+    /// under way.
     pub requests: Word,
 }
 

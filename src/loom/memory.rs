@@ -118,6 +118,15 @@ impl AtomicU64 {
         self.update(ordering, |value| Some(value.max(other))).unwrap_or_else(|value| value)
     }
 
+    pub fn fetch_update(
+        &self,
+        ordering: Ordering,
+        _: Ordering,
+        change: impl Fn(u64) -> Option<u64>,
+    ) -> Result<u64, u64> {
+        self.update(ordering, change)
+    }
+
     pub fn compare_exchange(&self, old: u64, new: u64, ordering: Ordering, _: Ordering) -> Result<u64, u64> {
         self.update(ordering, |value| (value == old).then_some(new))
     }

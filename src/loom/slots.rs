@@ -2,11 +2,11 @@
 
 use super::memory::{Bound, check, race};
 use super::store::Room;
-use super::{READ, WRITE, lock, open, segment, sum_of, wait};
+use super::{READ, WRITE, lock, open, pass, segment, sum_of, wait};
 use crate::model::{Level, Session, SessionState};
 use crate::reader::cursor::Cursor;
 use crate::segment::PATIENCE;
-use crate::units::SessionId;
+use crate::units::{Nanos, SessionId};
 use crate::{Error, Reader};
 
 const FIRST: SessionId = SessionId(1);
@@ -60,6 +60,28 @@ fn an_orphans_trace_is_whole_or_gone_when_its_ring_is_reused() {
             wait(&mut writer, WRITE, 4);
             writer.begin(WRITE);
         })
+    });
+}
+
+#[test]
+fn an_offered_ring_goes_to_its_owner_or_to_whoever_needs_it_and_never_to_both() {
+    // Whether the other session got the ring, and how many records the first wrote.
+    check(Bound { preemptions: 2, leaps: 1 }, &[(true, 0), (true, 1), (false, 1)], || {
+        let reader = segment(Room { slots: 2, places: 2, ..Room::default() });
+        let [mut first, mut second] = [(); 2].map(|()| open(&reader, Level::Stats).unwrap());
+        wait(&mut first, READ, 1);
+        lock(&reader).start_trace(FIRST, Nanos(1)).unwrap();
+        pass(2);
+        let mut has_ring = false;
+        race(&mut [&mut || first.begin(READ), &mut || {
+            has_ring = second.set_level(Level::Trace).is_ok();
+            wait(&mut second, WRITE, 4);
+            second.begin(WRITE);
+        }]);
+        let (holder, duration) = if has_ring { (second.claim().id, 4) } else { (FIRST, 1) };
+        let (mut cursor, mut durations) = (Cursor::open(reader.0.clone(), holder).unwrap(), Vec::new());
+        cursor.read(9, u64::MAX, |_, record| durations.push(record.duration().0)).unwrap();
+        vec![(has_ring, if durations == [duration] { first.claim().body.head.get() } else { u64::MAX })]
     });
 }
 

@@ -87,7 +87,7 @@ pub struct Execution {
     pub waits: u64,
     /// How it ended.
     pub outcome: Outcome,
-    /// How many of its waits the ring no longer holds. Set by [`Executions`].
+    /// How many of its waits the ring no longer holds, or came while it was not traced. Set by [`Executions`].
     pub lost_waits: u64,
     /// How long those took.
     pub lost: Nanos,
@@ -183,7 +183,8 @@ pub struct TraceEntry {
 #[derive(Debug, Default)]
 pub struct Executions {
     id: Option<u64>,
-    whole: bool,
+    /// The trace has its start, no record lost since, and no unfinished wait.
+    may_lack_latest: bool,
     waits: u64,
     waited: Nanos,
 }
@@ -192,16 +193,19 @@ impl Executions {
     /// Takes the next entry of the trace, and returns the execution that it closes, if any.
     pub fn feed(&mut self, entry: &TraceEntry) -> Option<Execution> {
         if entry.execution_id.is_some() && entry.execution_id != self.id {
-            let whole = entry.kind == TraceKind::ExecutionStart;
-            *self = Self { id: entry.execution_id, whole, ..Self::default() };
+            let may_lack_latest = entry.kind == TraceKind::ExecutionStart;
+            *self = Self { id: entry.execution_id, may_lack_latest, ..Self::default() };
         }
-        self.whole &= entry.kind != TraceKind::Lost;
+        self.may_lack_latest &= !matches!(entry.kind, TraceKind::Lost | TraceKind::UnfinishedWait);
         if let (Some(_), Some(duration)) = (entry.execution_id, entry.duration) {
             self.waits += 1;
             self.waited += duration;
         }
         let execution = entry.execution.clone()?;
-        let lost_waits = if self.whole { 0 } else { execution.waits.saturating_sub(self.waits) };
+        let missing = execution.waits.saturating_sub(self.waits);
+        // A trace leaves out a wait that began while it was being opened.
+        let is_latest = missing == 1 && self.may_lack_latest && entry.kind == TraceKind::UnfinishedExecution;
+        let lost_waits = if is_latest { 0 } else { missing };
         let lost = if lost_waits == 0 { Nanos(0) } else { execution.waited - self.waited };
         Some(Execution { lost_waits, lost, ..execution })
     }

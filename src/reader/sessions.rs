@@ -13,8 +13,8 @@ use crate::format::plain::nonzero;
 use crate::format::slot::{Body, Progress};
 use crate::format::stats::{Descriptor, FullReset};
 use crate::model::{
-    Activity, CurrentWait, Execution, IdleInTransaction, Level, Outcome, Session, SessionState, Snapshot,
-    Text, Totals,
+    Activity, CurrentWait, Execution, IdleInTransaction, Outcome, Session, SessionState, Snapshot, Text,
+    Totals,
 };
 use crate::segment::names::NameKind;
 use crate::segment::{Claim, Segment};
@@ -209,7 +209,7 @@ fn read(
         userid: nonzero(identity.userid),
         usename: identity.usename.text(),
         application_name: identity.application_name.text(),
-        capture: body.capture.read().and_then(|capture| Level::from_code(capture.level)).unwrap_or_default(),
+        capture: claim.level(if vitals.state == SessionState::Live { now } else { vitals.at }),
         state: vitals.state,
         started_at: identity.started_at,
         ended_at: (vitals.state != SessionState::Live).then(|| legend.timeline.time_of(vitals.at)),

@@ -14,6 +14,7 @@ mod lock;
 mod log;
 mod mapped;
 pub mod names;
+mod offers;
 mod orphans;
 pub mod plan;
 mod pool;

@@ -25,10 +25,16 @@ impl Segment {
     }
 }
 
-/// When a session stopped tracing, unless it may be writing its ring. It starts again only under the lock.
-fn stopped_tracing(claim: &Claim<'_>) -> Option<Ticks> {
-    let capture = claim.body.capture.read()?;
-    (capture.level != Level::Trace as u64).then_some(capture.since)
+/// When a session stopped tracing, unless it may be writing its ring. It starts again only under the lock, or on
+/// an offer.
+fn stopped_tracing(claim: &Claim<'_>, now: Ticks) -> Option<Ticks> {
+    let (capture, offer) = (claim.body.capture.read()?, &claim.body.offer);
+    (capture.level != Level::Trace as u64 && !offer.keeps_ring(now)).then(|| capture.since.max(offer.until()))
+}
+
+/// Takes the ring of a session that has stopped tracing, unless it has just taken it up again.
+fn take_ring(claim: &Claim<'_>, now: Ticks) -> Option<()> {
+    claim.body.offer.withdraw(now).then(|| claim.slot.ring.set(0))
 }
 
 impl<'a> Locked<'a> {
@@ -57,12 +63,14 @@ impl<'a> Locked<'a> {
         if self.pool.bodies_per_block == 0 || !self.may_add_session() {
             return None;
         }
+        let now = self.clock.now();
         let latest_stop = |block| {
-            self.ring_holders(block).try_fold(Ticks(0), |latest, it| Some(stopped_tracing(&it)?.max(latest)))
+            self.ring_holders(block)
+                .try_fold(Ticks(0), |latest, it| Some(stopped_tracing(&it, now)?.max(latest)))
         };
         let held = (0..self.pool.blocks).filter(|&block| self.has_rings(block));
         let (_, block) = held.filter_map(|block| Some((latest_stop(block)?, block))).min()?;
-        self.ring_holders(block).for_each(|holder| holder.slot.ring.set(0));
+        self.ring_holders(block).try_for_each(|holder| take_ring(&holder, now))?;
         self.pool.borrowers(block).next()
     }
 
@@ -134,8 +142,8 @@ impl<'a> Locked<'a> {
         self.pool.borrowers(block).filter(|&index| !self.is_vacant(index)).filter_map(|it| self.store.row(it))
     }
 
-    /// Gives a live session the ring that it still has, or another. It must publish that it traces before the lock
-    /// is released: until then the ring can be taken from it.
+    /// Gives a live session the ring that it still has, or another. It must publish that it traces, or get an
+    /// offer, before the lock is released: until then the ring can be taken from it.
     pub fn claim_ring(&self, claim: &Claim<'_>) -> Result<&'a [Place]> {
         let places = |ring| self.segment().store.ring(ring).ok_or(Error::Damaged("a ring is missing"));
         if let Some(ring) = claim.slot.ring() {
@@ -174,9 +182,10 @@ impl<'a> Locked<'a> {
             return Some(());
         }
         let take_unwritten = || {
+            let now = self.clock.now();
             let holders = self.sessions().filter(|claim| claim.slot.ring().is_some());
-            let stopped = holders.filter_map(|claim| Some((stopped_tracing(&claim)?, claim.slot)));
-            stopped.min_by_key(|&(since, _)| since).map(|(_, slot)| slot.ring.set(0))
+            let stopped = holders.filter_map(|claim| Some((stopped_tracing(&claim, now)?, claim)));
+            stopped.min_by_key(|&(since, _)| since).and_then(|(_, claim)| take_ring(&claim, now))
         };
         let recall_block = || {
             let can_go = |slot: &Slot| slot.session().is_some() && is_orphan(slot);

@@ -14,10 +14,7 @@ use crate::{Error, Result};
 impl Locked<'_> {
     /// Resets the statistics of one live session.
     pub fn reset(&self, id: SessionId) -> Result<()> {
-        let claim = self.session(id)?;
-        if !claim.slot.life.is_held() {
-            return Err(Error::NoSuchSession(id));
-        }
+        let claim = self.live_session(id)?;
         let (index, slot) = self.vacant_slot()?;
         // Making room retires the ended, and this one may have ended meanwhile.
         if !claim.slot.is_still(id) {

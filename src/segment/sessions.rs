@@ -55,6 +55,10 @@ impl Segment {
         self.sessions().find(|claim| claim.id == id).ok_or(Error::NoSuchSession(id))
     }
 
+    pub fn live_session(&self, id: SessionId) -> Result<Claim<'_>> {
+        Some(self.session(id)?).filter(|claim| claim.slot.life.is_held()).ok_or(Error::NoSuchSession(id))
+    }
+
     /// The live session of a process.
     pub fn session_of_pid(&self, pid: u32) -> Option<Claim<'_>> {
         self.sessions().find(|claim| {

@@ -35,6 +35,7 @@ impl<'a> Locked<'a> {
         body.episode.publish(&Episode::default());
         body.statement.clear();
         body.cpu.clear();
+        body.offer.clear();
         body.stats.init(full_reset);
 
         slot.life.init();

@@ -11,6 +11,7 @@ mod lanes;
 mod limits;
 mod load;
 mod memory;
+mod offers;
 mod queries;
 mod resets;
 mod rings;

@@ -6,7 +6,9 @@
 pub mod context;
 pub mod execution;
 pub mod hooks;
+pub mod remote;
 mod request;
+mod resets;
 mod tallies;
 mod waits;
 
@@ -15,11 +17,12 @@ use std::sync::Arc;
 use context::ContextSource;
 use execution::Tracker;
 use execution::phase::Phase;
+use remote::Remote;
 use tallies::Tallies;
 use waits::Latest;
 
 use crate::Result;
-use crate::format::ring::RingWriter;
+use crate::format::ring::{Place, RingWriter};
 use crate::format::slot::{Capture, Identity};
 use crate::model::{Counter, Level, Outcome};
 use crate::segment::counts::Lack;
@@ -36,6 +39,7 @@ pub struct Writer {
     /// Present while it traces.
     ring: Option<RingWriter<'static>>,
     context: ContextSource,
+    /// Its own, whatever it has been offered.
     level: Level,
     epoch: u32,
     claim: Claim<'static>,
@@ -43,6 +47,7 @@ pub struct Writer {
     /// These two have large tables, and so come after all that is small and often used.
     pub tracker: Tracker,
     tallies: Tallies,
+    remote: Remote,
     /// What makes the references above good.
     _mapping: Arc<Segment>,
 }
@@ -72,6 +77,7 @@ impl Writer {
                 epoch: claim.body.epoch.get() as u32,
                 claim,
                 segment,
+                remote: Remote::default(),
                 _mapping: mapping,
             },
         ))
@@ -103,28 +109,38 @@ impl Writer {
         if wanted == Level::Off {
             self.end_execution(Outcome::Ok);
         }
-        // From here on the ring is not written, so another session may take it once the level is published.
-        self.trace_query();
-        self.ring = None;
-        if wanted != Level::Trace {
-            self.publish_level(wanted);
-            return Ok(());
-        }
-        let segment = self.segment;
+        let result = match wanted {
+            Level::Trace => self.start_tracing(),
+            _ => {
+                // From here on the ring is not written, so another session may take it once the level is published.
+                self.trace_query();
+                self.leave_offer();
+                self.ring = None;
+                self.publish_level(wanted);
+                Ok(())
+            }
+        };
+        self.return_to_offer();
+        result
+    }
+
+    fn start_tracing(&mut self) -> Result<()> {
         let traced = self.lock().and_then(|locked| {
             let places = locked.claim_ring(&self.claim)?;
-            self.ring = Some(RingWriter::new(
-                places,
-                &self.claim.body.head,
-                segment.counter(Counter::RingWraps).word(),
-            ));
+            self.leave_offer();
+            self.write_to(places);
             self.publish_level(Level::Trace);
             Ok(())
         });
         traced.inspect_err(|_| {
-            segment.count_refusal(Lack::Ring);
+            self.segment.count_refusal(Lack::Ring);
             self.publish_level(Level::Stats);
         })
+    }
+
+    fn write_to(&mut self, places: &'static [Place]) {
+        let wraps = self.segment.counter(Counter::RingWraps).word();
+        self.ring = Some(RingWriter::new(places, &self.claim.body.head, wraps));
     }
 
     /// Takes the segment's lock. A sleep for it is one of the session's waits.
@@ -142,6 +158,7 @@ impl Writer {
             self.tracker.start_at(now);
         }
         self.level = level;
+        self.tell_level();
     }
 
     pub fn set_context(&mut self, context: ContextSource) {

@@ -93,6 +93,11 @@ impl Latest {
         self.shared.add(self.sequence, self.descriptor.cell(), self.cell, duration);
     }
 
+    /// Makes the next step take the slow path, as a request would.
+    pub fn look_again(&mut self) {
+        self.requests_seen = u64::MAX;
+    }
+
     /// The state in which a wait that is not plain, and no request, stays open.
     fn open_state(&self) -> State {
         if self.is_unnamed { State::OpenUnnamed } else { State::Open }
@@ -225,6 +230,9 @@ impl Writer {
         if self.level != Level::Off {
             self.settle();
             self.begin_in_context(event);
+            if self.latest.activity.is_idle() {
+                self.rest_from_offer();
+            }
         }
     }
 
@@ -377,7 +385,7 @@ impl Writer {
         if request.token.may_go_on() { State::OpenRequest } else { State::Open }
     }
 
-    /// Whether the holder of the segment's lock has asked it to look for resets.
+    /// Whether the holder of the segment's lock has asked it to look for resets and offers.
     #[inline(always)]
     fn has_requests(&self) -> bool {
         self.latest.shared.requests.get() != self.latest.requests_seen
@@ -419,6 +427,9 @@ impl Writer {
     fn settle_with_care(&mut self) {
         let requests = self.latest.shared.requests.acquire();
         let is_requested = std::mem::replace(&mut self.latest.requests_seen, requests & !1) != requests;
+        if is_requested {
+            self.take_offer((self.latest.state != State::Settled).then_some(self.latest.descriptor));
+        }
         if self.latest.state != State::Settled {
             if self.latest.is_open() {
                 self.latest.end = self.latest.clock.now();
@@ -439,6 +450,7 @@ impl Writer {
         if is_requested {
             self.tracker.doubt_destination();
             self.apply_resets_before(Ticks(u64::MAX));
+            self.review_offer();
         }
     }
 
@@ -465,32 +477,11 @@ impl Writer {
         self.latest.state = State::Settled;
     }
 
-    /// A wait belongs after a reset if it ended after it.
-    #[cold]
-    fn apply_resets_before(&mut self, moment: Ticks) {
-        let body = self.claim.body;
-        if let Some(full_reset) = self.segment.header().full_reset.read()
-            && full_reset.number != body.stats.ledger.current().full_reset
-            && full_reset.at < moment
-        {
-            let (calls, waited) = self.tallies.lifetime();
-            self.restart_lwlock_overflows();
-            self.segment.report_zeroing(&self.claim);
-            body.stats.clear(full_reset.number, calls, waited);
-        }
-        let reset_at = Ticks(body.reset_at.acquire());
-        if reset_at.0 != body.stats.max_since.get() && reset_at < moment {
-            self.restart_lwlock_overflows();
-            body.stats.forget_max(reset_at);
-        }
-    }
-
-    /// These are counted as they finish, so after a reset only a wait that is not settled yet remains.
-    fn restart_lwlock_overflows(&mut self) {
+    /// Whether a wait of class 1 that went to the overflow cell is not settled yet.
+    pub(super) fn has_unsettled_lwlock_overflow(&mut self) -> bool {
         let event = self.latest.descriptor.event();
-        let remains = self.latest.state != State::Settled
+        self.latest.state != State::Settled
             && event.class() == LWLOCK_CLASS
-            && self.tallies.find(EventKey::of(event, self.latest.activity)).is_none();
-        self.claim.body.lwlock_overflows.set(remains.into());
+            && self.tallies.find(EventKey::of(event, self.latest.activity)).is_none()
     }
 }

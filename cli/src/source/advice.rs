@@ -35,7 +35,8 @@ pub fn note_if_empty(snapshot: &Snapshot) {
 pub fn no_ring(session: &Session) -> anyhow::Error {
     anyhow!(
         "session {} (pid {}) has no ring. Only sessions with waitscope.capture = 'trace' get one, and \
-         only while waitscope.max_memory allows; `waitscope waits --session {0}` has its statistics",
+         only while waitscope.max_memory allows; `waitscope waits --session {0}` has its statistics, and \
+         SELECT waitscope_start_trace({1}) traces it while it lives",
         session.id,
         session.pid
     )

@@ -28,6 +28,11 @@ use crate::format::slot::{Progress, QueryKey};
 use crate::model::{Activity, Outcome, TraceKind};
 use crate::units::{Nanos, Ticks, WaitEvent};
 
+/// The slot holds the execution's text.
+const HAS_STATEMENT: u8 = 1;
+/// An offer to trace ran out during the execution. The ring still gets its end, so that it can be listed.
+const OWES_END: u8 = 2;
+
 /// What is known of the idle time after the latest execution.
 #[repr(u8)]
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -48,8 +53,8 @@ pub struct Tracker {
     /// The execution's, or between executions the latest one's.
     pub query: QueryKey,
     idleness: Idleness,
-    /// The slot holds the text of the execution in progress.
-    has_statement: bool,
+    /// What the end of the execution in progress has to see to: [`HAS_STATEMENT`] and [`OWES_END`].
+    duties: u8,
     /// There is an execution, it has a sound destination and no nested statement, and the clock is the counter.
     /// It may be false though all that holds.
     is_tidy: bool,
@@ -91,10 +96,10 @@ impl Tracker {
         self.is_tidy = false;
     }
 
-    /// Whether the execution has a text of its own, or the host may want its details.
+    /// Whether the execution has duties, or the host may want its details.
     #[inline(always)]
     fn needs_care(&self) -> bool {
-        self.slow.is_some() || self.has_statement
+        self.slow.is_some() || self.duties != 0
     }
 
     pub(super) fn start_at(&mut self, now: Ticks) {
@@ -180,6 +185,14 @@ impl Writer {
         }
     }
 
+    /// For when an offer to trace runs out. Nested statements end here as far as the ring is concerned.
+    pub(super) fn leave_execution_untraced(&mut self) {
+        if self.tracker.execution != 0 {
+            self.leave_nested();
+            self.tracker.duties |= OWES_END;
+        }
+    }
+
     #[inline(always)]
     fn open_execution(&mut self) {
         self.charge_background();
@@ -241,11 +254,16 @@ impl Writer {
     #[inline(never)]
     fn close_with_care(&mut self, elapsed: Nanos, outcome: Outcome) {
         let is_slow = self.tracker.slow.as_ref().is_some_and(|slow| elapsed >= slow.threshold);
-        let statement = self.take_statement();
+        let duties = std::mem::take(&mut self.tracker.duties);
+        let is_owed = duties & OWES_END != 0 && self.ring.is_none() && self.hold_ring();
+        let statement = (duties & HAS_STATEMENT != 0).then(|| self.take_statement()).flatten();
         if is_slow {
             self.keep_slow_details(statement);
         }
         let ended = self.charge_execution(elapsed, outcome);
+        if is_owed {
+            self.let_go_of_ring();
+        }
         if let Some(slow) = self.tracker.slow.as_mut().filter(|_| is_slow) {
             slow.ended = Some(ended);
         }
@@ -396,7 +414,7 @@ impl Writer {
     #[inline(always)]
     pub fn mark(&mut self, kind: TraceKind) {
         let is_held = self.tracker.phase.is_held();
-        if is_held || self.ring.is_some() {
+        if is_held || self.is_tracing() {
             self.settle();
             let now = self.clock().now();
             if is_held {

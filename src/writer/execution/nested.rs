@@ -10,6 +10,7 @@ pub(super) const NAMED_DEPTH: usize = 32;
 
 impl Writer {
     pub fn begin_nested(&mut self, queryid: u64) {
+        self.settle_if_traced();
         if self.tracker.execution != 0 {
             if let Some(place) = self.tracker.nested.get_mut(self.tracker.depth) {
                 *place = queryid;
@@ -21,6 +22,7 @@ impl Writer {
     }
 
     pub fn end_nested(&mut self, queryid: u64) {
+        self.settle_if_traced();
         let tracker = &mut self.tracker;
         if tracker.execution != 0 && tracker.depth != 0 {
             tracker.depth -= 1;
@@ -45,9 +47,15 @@ impl Writer {
         }
     }
 
-    fn trace_nested(&mut self, kind: TraceKind, queryid: u64, depth: usize, innermost: u64) {
+    /// This comes before the depth changes, since it may end the tracing and with it the nested statements.
+    fn settle_if_traced(&mut self) {
         if self.ring.is_some() {
             self.settle();
+        }
+    }
+
+    fn trace_nested(&mut self, kind: TraceKind, queryid: u64, depth: usize, innermost: u64) {
+        if self.ring.is_some() {
             let now = self.clock().now();
             self.trace(|execution| Record::nested(execution, kind, now, queryid, depth as u32));
             let Tracker { execution, depth, .. } = self.tracker;

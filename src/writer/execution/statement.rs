@@ -1,6 +1,6 @@
 //! Keeps the text of a statement that queues before its query is known, and so may never get a query's text.
 
-use super::Writer;
+use super::{HAS_STATEMENT, Writer};
 use crate::format::plain::ShortStatement;
 use crate::format::record::Record;
 use crate::writer::context::Request;
@@ -11,19 +11,19 @@ impl Writer {
         let tracker = &mut self.tracker;
         if tracker.execution != 0
             && tracker.query.queryid == 0
-            && !tracker.has_statement
+            && tracker.duties & HAS_STATEMENT == 0
             && let Some(sql) = request.statement()
         {
             self.claim.body.statement.write(tracker.execution, &ShortStatement::of_statement(sql));
-            tracker.has_statement = true;
+            tracker.duties |= HAS_STATEMENT;
         }
     }
 
-    /// For an execution that is ending: if it still has no query, gives the text, and writes that to the ring.
+    /// For an execution that has a text and is ending: if it still has no query, gives the text, and writes that to the ring.
     pub(super) fn take_statement(&mut self) -> Option<ShortStatement> {
         let tracker = &mut self.tracker;
-        let is_needed = std::mem::take(&mut tracker.has_statement) && tracker.query.queryid == 0;
-        let text = is_needed.then(|| self.claim.body.statement.read(tracker.execution))??;
+        let text =
+            (tracker.query.queryid == 0).then(|| self.claim.body.statement.read(tracker.execution))??;
         if let Some(ring) = &mut self.ring {
             Record::text(tracker.execution, text.bytes()).for_each(|record| ring.push(record));
         }
