@@ -48,6 +48,7 @@ static void segment_is_refused(void *handle) {
 }
 
 static void writer_is_refused(void *handle) {
+    REFUSED(waitscope_execution_add_nested(handle, 1, "SELECT", 6));
     REFUSED(waitscope_execution_add_query(handle, "SELECT", 6));
     REFUSED(waitscope_execution_begin(handle));
     REFUSED(waitscope_execution_begin_nested(handle, 1));
@@ -56,6 +57,7 @@ static void writer_is_refused(void *handle) {
     REFUSED(waitscope_execution_end_nested(handle, 1));
     REFUSED(waitscope_execution_follow(handle, 1, 1, 1, 1));
     REFUSED(waitscope_execution_identify(handle, 1, 1, 1, true));
+    REFUSED(waitscope_execution_look_up_nested(handle, 1));
     REFUSED(waitscope_execution_mark(handle, WAITSCOPE_RECORD_COMMIT));
     REFUSED(waitscope_execution_set_slow_threshold(handle, 0));
     REFUSED(waitscope_execution_take_slow(handle, 1, out, out));
@@ -237,6 +239,7 @@ static void null_pointers_are_refused(void) {
     INVALID(waitscope_cursor_read(cursor, 1, NULL, out, out));
     INVALID(waitscope_cursor_read(cursor, 1, out, NULL, out));
     INVALID(waitscope_cursor_read(cursor, 1, out, out, NULL));
+    INVALID(waitscope_execution_add_nested(writer, 1, NULL, 6));
     INVALID(waitscope_execution_take_slow(writer, 1, NULL, out));
     INVALID(waitscope_execution_take_slow(writer, 1, out, NULL));
     INVALID(waitscope_hooks_install(&hook, NULL));

@@ -1391,6 +1391,25 @@ enum waitscope_status waitscope_execution_end(struct waitscope_writer *writer, u
 enum waitscope_status waitscope_execution_mark(struct waitscope_writer *writer, uint32_t kind);
 
 /**
+ * Returns `WAITSCOPE_NEW_QUERY` if the session traces, and has no text for a statement that is about to start
+ * inside the execution.
+ */
+enum waitscope_status waitscope_execution_look_up_nested(struct waitscope_writer *writer, int64_t queryid);
+
+/**
+ * Gives a nested statement `length` bytes of SQL as its text, for the markers that follow. Literals and comments
+ * are removed before anything is stored. It allocates, but takes no lock and no query's row.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_execution_add_nested(struct waitscope_writer *writer,
+                                                     int64_t queryid,
+                                                     const char *text,
+                                                     size_t length);
+
+/**
  * Says that a statement starts inside the execution. Its waits still count toward the execution's query.
  */
 enum waitscope_status waitscope_execution_begin_nested(struct waitscope_writer *writer, int64_t queryid);

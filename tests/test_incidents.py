@@ -187,6 +187,42 @@ def test_last_nights_load_queries_and_blockers_outlast_a_restart(make_cluster, e
         assert f"pid {holder.pid} (forgotten), idle in transaction" in blockers.table
 
 
+def test_a_slow_procedure_names_the_statement_inside_it(make_cluster):
+    cluster = make_cluster(capture="stats")
+    cluster.execute("""
+        CREATE TABLE orders AS SELECT generate_series(1, 20) AS id;
+        CREATE TABLE totals AS SELECT 0 AS n;
+        CREATE PROCEDURE close_day() LANGUAGE plpgsql AS $$ BEGIN
+            FOR i IN 1..20 LOOP UPDATE orders SET id = -id WHERE id = i; END LOOP;
+            UPDATE totals SET n = n + 1;
+            DELETE FROM orders;
+        END $$""")
+    holder, session = cluster.connect(), cluster.connect()
+    holder.execute("BEGIN; UPDATE totals SET n = 5")
+    session.execute(recipe("A slow procedure", "sql")[0])
+    start, calling = time.monotonic(), session.start("CALL close_day()")
+    wait_until(lambda: cluster.rows("SELECT 1 FROM waitscope_blockers WHERE duration_ms > 700"))
+    holder.execute("COMMIT")
+    calling.result()
+    waited = 1000 * (time.monotonic() - start)
+    session.close()
+
+    slow = "UPDATE totals SET n = n + ?"
+    assert slow == cluster.value(
+        """SELECT t.detail FROM waitscope_sessions s, waitscope_trace(s.session_id) t
+           WHERE s.pid = %s AND t.kind = 'nested_end' AND t.nested_queryid IN
+               (SELECT nested_queryid FROM waitscope_trace(s.session_id) WHERE wait_event = 'transactionid')""",
+        session.pid,
+    )
+    # A ring does not outlast a clean stop.
+    outline, events = follow(cluster, "A slow procedure", PID=session.pid)
+    assert re.search(rf"CALL close_day\(\)\n.* Lock:transactionid +{re.escape(slow)}\n", outline.table)
+    assert re.search(r"\n +20 .* UPDATE orders SET id = -id", outline.table)
+    first = max(events.rows, key=lambda row: row["total_ms"])
+    assert (first["nested_query"], first["wait_event"]) == (slow, "transactionid")
+    assert 700 < first["total_ms"] <= waited
+
+
 def test_a_spill_names_its_query_and_a_checkpoint_and_a_vacuum_their_process(make_cluster):
     cluster = make_cluster(capture="stats", autovacuum_naptime=1, fsync="on")
     session = cluster.connect(options="-c work_mem=64kB")

@@ -42,6 +42,17 @@ ws_statement_activity(const waitscope_statement *statement, uint32 event)
 	return WAITSCOPE_ACTIVITY_EXECUTION;
 }
 
+/* A statement's part of its source, in UTF-8.  A `length` of 0 is all the rest. */
+const char *
+ws_statement_text(const char *source, int location, int *length)
+{
+	/* One message may hold thousands of statements, so do not measure it all. */
+	if (location < 0)
+		location = *length = 0;
+	*length = *length > 0 ? strnlen(source + location, *length) : strlen(source + location);
+	return ws_to_utf8(source + location, length);
+}
+
 /* Gives a new query its row and its text. */
 pg_noinline void
 ws_add_query(const char *source, int location, int length)
@@ -52,10 +63,6 @@ ws_add_query(const char *source, int location, int length)
 		waitscope_execution_add_query(ws_writer, NULL, 0);
 		return;
 	}
-	/* One message may hold thousands of statements, so do not measure it all. */
-	if (location < 0)
-		location = length = 0;
-	length = length > 0 ? strnlen(source + location, length) : strlen(source + location);
-	source = ws_to_utf8(source + location, &length);
+	source = ws_statement_text(source, location, &length);
 	waitscope_execution_add_query(ws_writer, source, length);
 }

@@ -42,6 +42,7 @@
 
 /* statement.c */
 extern uint32 ws_statement_activity(const waitscope_statement *statement, uint32 event);
+extern const char *ws_statement_text(const char *source, int location, int *length);
 extern void ws_add_query(const char *source, int location, int length);
 
 /* queries.c */

@@ -144,6 +144,38 @@ pub extern "C" fn waitscope_execution_mark(writer: *mut waitscope_writer, kind: 
     }
 }
 
+/// Returns `WAITSCOPE_NEW_QUERY` if the session traces, and has no text for a statement that is about to start
+/// inside the execution.
+#[unsafe(no_mangle)]
+pub extern "C" fn waitscope_execution_look_up_nested(
+    writer: *mut waitscope_writer,
+    queryid: i64,
+) -> waitscope_status {
+    with(writer, |writer| match writer.lacks_nested_text(queryid as u64) {
+        true => WAITSCOPE_NEW_QUERY,
+        false => WAITSCOPE_OK,
+    })
+}
+
+/// Gives a nested statement `length` bytes of SQL as its text, for the markers that follow. Literals and comments
+/// are removed before anything is stored. It allocates, but takes no lock and no query's row.
+///
+/// # Safety
+///
+/// Pointers are NULL or valid.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn waitscope_execution_add_nested(
+    writer: *mut waitscope_writer,
+    queryid: i64,
+    text: *const c_char,
+    length: usize,
+) -> waitscope_status {
+    with(writer, |writer| {
+        // SAFETY: the caller's promise.
+        guard(|| Ok(writer.add_nested_text(queryid as u64, unsafe { slice(text.cast::<u8>(), length) }?)?))
+    })
+}
+
 /// Says that a statement starts inside the execution. Its waits still count toward the execution's query.
 #[unsafe(no_mangle)]
 pub extern "C" fn waitscope_execution_begin_nested(

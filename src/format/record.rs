@@ -6,7 +6,8 @@
 //! marker     ticks           0                | kind           execution | 0
 //! nested     ticks           query id, low 56 | kind           execution | depth:query id, top 8
 //! subject    fields 1:0      field 2:mode:type| kind           execution | field 3      before its wait
-//! text       bytes 0-7       bytes 8-14       | kind           execution | piece:bytes 15-17  before totals
+//! text       bytes 0-7       bytes 8-14       | kind           execution | piece:bytes 15-17  before its id or totals
+//! text's id  query id        0                | kind           execution | 0            after a nested one's text
 //! totals     query id        nanoseconds waited | kind         execution | waits, low 32  before its end
 //! end        start ticks     nanoseconds elapsed | kind        execution | waits, top 24:outcome
 //! ```
@@ -17,7 +18,9 @@ use super::plain::plain_struct;
 use crate::model::{Activity, Outcome, TraceKind};
 use crate::units::{Nanos, Ticks, WaitEvent};
 
-/// A piece of the text of an execution that ends with no query.
+/// Says which nested statement the text before it is of.
+pub const NESTED_TEXT: u8 = 28;
+/// A piece of the text of a nested statement, or of an execution that ends with no query.
 pub const TEXT: u8 = 29;
 const TEXT_BYTES: usize = 18;
 /// The first half of a wait that has a subject.
@@ -102,6 +105,10 @@ impl Record {
         })
     }
 
+    pub fn nested_text(execution: u64, queryid: u64) -> Self {
+        Self::new(NESTED_TEXT, execution, queryid, 0, 0)
+    }
+
     /// Adds a piece to a text. A text whose start was overwritten stays empty.
     pub fn add_to_text(self, text: &mut Vec<u8>) {
         if text.len() == (self.third as u32 >> 24) as usize * TEXT_BYTES {
@@ -159,7 +166,7 @@ impl Record {
         Subject { type_and_mode: (self.second >> 8) & 0xFFFF, packed_fields: [self.first, high] }
     }
 
-    /// The query id in a totals record.
+    /// The query id in a totals record, or in the one after a nested statement's text.
     pub fn queryid(&self) -> u64 {
         self.first
     }

@@ -34,6 +34,13 @@ impl<'a> RingWriter<'a> {
         self.position
     }
 
+    /// Whether a record is in this ring, and in the newest of so many `parts` of it.
+    pub fn holds_in_newest(&self, position: u64, parts: u64) -> bool {
+        let capacity = self.places.len() as u64;
+        self.position.wrapping_sub(position) < capacity / parts
+            && self.places[(position % capacity) as usize].read(position).is_some()
+    }
+
     #[inline(always)]
     pub fn push(&mut self, record: Record) {
         let place = match self.ahead.next() {

@@ -171,7 +171,7 @@ pub struct TraceEntry {
     /// How many nested statements it is inside.
     pub depth: u32,
     /// For a lock wait, which lock and in what mode. For the end of an execution that queued and never had a query
-    /// id, its text without literals.
+    /// id, and for a nested statement's start and end, the text without literals.
     pub detail: Option<Text>,
     /// For [`TraceKind::Lost`], how many records.
     pub lost_records: u64,

@@ -2,9 +2,9 @@
 //!
 //! A record says which execution it is part of, but not that execution's query, which may not have been known
 //! yet; and after a gap it is unknown which nested statements are open. Both are found by looking ahead, at
-//! records that are newer and so still there, or else in the slot.
+//! records that are newer and so still there, or else in the slot. So is a nested statement's text that was in the gap.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -12,9 +12,9 @@ use super::cursor::Cursor;
 use super::names::Legend;
 use super::sessions;
 use crate::format::plain::readable;
-use crate::format::record::{Record, SUBJECT, TEXT, TOTALS};
+use crate::format::record::{NESTED_TEXT, Record, SUBJECT, TEXT, TOTALS};
 use crate::format::slot::{Nesting, Progress};
-use crate::model::{Activity, Execution, Session, SessionState, TraceEntry, TraceKind};
+use crate::model::{Activity, Execution, Session, SessionState, Text, TraceEntry, TraceKind};
 use crate::segment::Segment;
 use crate::units::{SessionId, Timestamp};
 use crate::{Error, Result};
@@ -22,6 +22,9 @@ use crate::{Error, Result};
 const BATCH: usize = 8192;
 /// Deeper nested statements are counted but not named.
 const NAMED_DEPTH: usize = 256;
+
+/// More texts than this are dropped, so that following a session takes bounded memory.
+const MAX_TEXTS: usize = 1 << 14;
 
 fn known(queryid: u64) -> Option<i64> {
     (queryid != 0).then_some(queryid as i64)
@@ -36,8 +39,6 @@ struct Current {
     is_tentative: bool,
     depth: u32,
     nested: Vec<u64>,
-    /// Its own text, which comes just before its end if it has no query.
-    text: Vec<u8>,
 }
 
 impl Current {
@@ -61,6 +62,41 @@ impl Current {
     }
 }
 
+/// The texts that have been read.
+#[derive(Default)]
+struct Texts {
+    /// The pieces that the latest records held, and the position after them.
+    latest: Vec<u8>,
+    next: u64,
+    nested: BTreeMap<u64, Text>,
+    /// The ring has not been searched since a gap.
+    may_lack_some: bool,
+}
+
+impl Texts {
+    /// Says whether the record was part of a text.
+    fn take(&mut self, position: u64, record: Record) -> bool {
+        if !matches!(record.kind(), TEXT | NESTED_TEXT) {
+            return false;
+        }
+        if std::mem::replace(&mut self.next, position.wrapping_add(1)) != position {
+            self.latest.clear();
+        }
+        if record.kind() == TEXT {
+            record.add_to_text(&mut self.latest);
+        } else if let Some(text) = self.whole() {
+            self.nested.insert(record.queryid(), text);
+        }
+        true
+    }
+
+    /// For the record that follows a text's pieces.
+    fn whole(&mut self) -> Option<Text> {
+        let bytes = std::mem::take(&mut self.latest);
+        (!bytes.is_empty()).then(|| readable(&bytes))
+    }
+}
+
 /// The entries of one session's ring, oldest first.
 pub struct Trace {
     cursor: Cursor,
@@ -77,6 +113,7 @@ pub struct Trace {
     /// The first half of an entry that takes two records.
     half: Option<Record>,
     current: Current,
+    texts: Texts,
     /// How many more records may be looked ahead at. It keeps a damaged ring from taking quadratic time.
     foresight: u64,
 }
@@ -95,6 +132,7 @@ impl Trace {
             progress: Progress::default(),
             half: None,
             current: Current::default(),
+            texts: Texts::default(),
             foresight: 4 * places.len() as u64,
             cursor,
         };
@@ -142,7 +180,11 @@ impl Trace {
         if self.end.is_none() && !run.is_empty() || self.legend.names.is_outdated(&self.cursor.segment) {
             self.legend = Legend::of(&self.cursor.segment);
         }
+        if self.texts.nested.len() > MAX_TEXTS {
+            (self.texts.nested, self.texts.may_lack_some) = (BTreeMap::new(), true);
+        }
         if run.start > from {
+            (self.texts.latest, self.texts.may_lack_some) = (Vec::new(), true);
             (self.half, self.current) = (None, Current::default());
             self.ready.push_back(TraceEntry {
                 lost_records: run.start - from,
@@ -190,15 +232,26 @@ impl Trace {
 
     /// Shows `look` the rest of the current execution's records. Says whether they ran up to the ring's head.
     fn look_ahead(&mut self, mut look: impl FnMut(&mut Current, Record) -> ControlFlow<()>) -> bool {
-        let Self { current, foresight, .. } = self;
-        let mut step = |record: Record| match foresight.checked_sub(1) {
-            Some(left) if record.execution() == current.id as u32 => {
+        let mut current = std::mem::take(&mut self.current);
+        let reached_head = self.read_ahead(|_, record| match record.execution() == current.id as u32 {
+            true => look(&mut current, record),
+            false => ControlFlow::Break(()),
+        });
+        self.current = current;
+        reached_head
+    }
+
+    /// The same for all the records that are still to come.
+    fn read_ahead(&mut self, mut look: impl FnMut(u64, Record) -> ControlFlow<()>) -> bool {
+        let foresight = &mut self.foresight;
+        let mut step = |(position, record)| match foresight.checked_sub(1) {
+            Some(left) => {
                 *foresight = left;
-                look(current, record)
+                look(position, record)
             }
-            _ => ControlFlow::Break(()),
+            None => ControlFlow::Break(()),
         };
-        if self.batch.iter().try_for_each(|&(_, record)| step(record)).is_break() {
+        if self.batch.iter().copied().try_for_each(&mut step).is_break() {
             return false;
         }
         let (mut ahead, mut records) = (self.cursor.clone(), Vec::new());
@@ -206,13 +259,29 @@ impl Trace {
         while ahead.position < limit {
             records.clear();
             let from = ahead.position;
-            if !ahead.read(256, limit, |_, record| records.push(record)).is_ok_and(|run| run.end > from)
+            if !ahead
+                .read(256, limit, |position, record| records.push((position, record)))
+                .is_ok_and(|run| run.end > from)
                 || records.iter().copied().try_for_each(&mut step).is_break()
             {
                 return false;
             }
         }
         true
+    }
+
+    fn find_nested_text(&mut self, queryid: u64) -> Option<Text> {
+        if !self.texts.nested.contains_key(&queryid) && std::mem::take(&mut self.texts.may_lack_some) {
+            let mut later = Texts::default();
+            self.read_ahead(|position, record| {
+                later.take(position, record);
+                let has_room = record.kind() != NESTED_TEXT
+                    || later.nested.len() < MAX_TEXTS / 2 && crate::headroom::ensure().is_ok();
+                if has_room { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            });
+            self.texts.nested.extend(later.nested);
+        }
+        self.texts.nested.get(&queryid).cloned()
     }
 
     fn find_query(&mut self) {
@@ -278,8 +347,7 @@ impl Trace {
     /// `None` for the first half of an entry, and for a kind of record from a later release.
     fn decode(&mut self, seq: u64, record: Record) -> Option<TraceEntry> {
         let half = self.half.take();
-        if record.kind() == TEXT {
-            record.add_to_text(&mut self.current.text);
+        if self.texts.take(seq, record) {
             return None;
         }
         if matches!(record.kind(), SUBJECT | TOTALS) {
@@ -287,14 +355,16 @@ impl Trace {
             return None;
         }
         let kind = TraceKind::from_code(record.kind().into())?;
-        let Legend { names, timeline } = &self.legend;
-        let started_at = timeline.time_of(record.ticks());
+        let mut detail = self.texts.whole();
         if matches!(kind, TraceKind::NestedStart | TraceKind::NestedEnd) {
             let (queryid, depth) = record.to_nested();
             self.current.depth = depth;
             self.current.name(depth, queryid);
+            detail = self.find_nested_text(queryid);
         }
-        let mut entry = TraceEntry { started_at: Some(started_at), ..self.current.entry(seq, kind) };
+        let Legend { names, timeline } = &self.legend;
+        let started_at = timeline.time_of(record.ticks());
+        let mut entry = TraceEntry { started_at: Some(started_at), detail, ..self.current.entry(seq, kind) };
         match kind {
             TraceKind::Wait => {
                 entry.event = Some(names.event(record.event(), self.epoch));
@@ -308,7 +378,6 @@ impl Trace {
                 let ended = record.to_ended(half.filter(|half| half.kind() == TOTALS)?);
                 entry.started_at = Some(started_at + ended.elapsed);
                 entry.queryid = known(ended.queryid);
-                entry.detail = (!self.current.text.is_empty()).then(|| readable(&self.current.text));
                 entry.execution = Some(Execution {
                     id: self.current.id,
                     queryid: entry.queryid,

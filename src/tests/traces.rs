@@ -163,3 +163,37 @@ fn following_ends_with_an_error_when_the_session_is_swept() {
     assert!(matches!(trace.next(), Some(Err(Error::NoSuchSession(_)))));
     assert!(trace.next().is_none() && trace.is_finished());
 }
+
+fn begin_with_text(writer: &mut Writer, queryid: u64) {
+    if writer.lacks_nested_text(queryid) {
+        writer.add_nested_text(queryid, format!("SELECT 'secret' FROM table_{queryid}").as_bytes()).unwrap();
+    }
+    writer.begin_nested(queryid);
+}
+
+#[test]
+fn every_nested_marker_has_its_own_text_wherever_the_ring_was_lapped() {
+    for (waits, distinct) in (0..40).map(|waits| (waits, 2)).chain([(0, 3000)]) {
+        let host = Host::new(small());
+        let mut writer = host.open(Level::Trace);
+        start(&mut writer, 1);
+        begin_with_text(&mut writer, 2);
+        for inner in (0..(2 * PLACES).max(distinct)).map(|round| 3 + round % distinct) {
+            begin_with_text(&mut writer, inner);
+            writer.end_nested(inner);
+        }
+        (0..waits % 8).for_each(|_| wait(&mut writer, READ));
+        writer.end_nested(2);
+        (0..waits / 8).for_each(|_| wait(&mut writer, READ));
+
+        let trace = host.trace(writer.claim().id);
+        let markers = Vec::from_iter(trace.iter().filter(|it| matches!(it.kind, NestedStart | NestedEnd)));
+        assert_eq!((trace[0].kind, markers.last().unwrap().nested_queryid), (Lost, Some(2)));
+        // The oldest statement's text may be gone for good, if it never runs again.
+        for marker in markers.iter().skip_while(|marker| distinct > 2 && marker.detail.is_none()) {
+            let expected = format!("SELECT ? FROM table_{}", marker.nested_queryid.unwrap());
+            assert_eq!(marker.detail.as_deref(), Some(&*expected), "{waits}");
+        }
+        assert!(markers.last().unwrap().detail.is_some());
+    }
+}

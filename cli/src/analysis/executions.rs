@@ -8,51 +8,13 @@ use waitscope::history::{Dimension, Filter};
 use waitscope::model::{EventName, Execution, Executions, Session, Text, TraceEntry};
 use waitscope::{Nanos, Timestamp};
 
+use super::nesting::{Nesting, Statement};
 use super::parties::Party;
+use super::parts::Part;
 use super::queries::{Texts, title};
 use crate::output::console::Progress;
 use crate::source::Source;
 use crate::when::Span;
-
-/// An execution's time on one event, on `CPU*`, or in waits that are not on record.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Part {
-    pub event: EventName,
-    pub calls: Option<u64>,
-    pub total: Nanos,
-    /// The longest wait.
-    pub max: Option<Nanos>,
-    /// The lock of that wait.
-    pub detail: Option<Text>,
-}
-
-impl Part {
-    fn unseen(event: EventName, calls: Option<u64>, total: Nanos) -> Self {
-        Self { event, calls, total, max: None, detail: None }
-    }
-
-    fn wait(event: &EventName, duration: Nanos, detail: Option<&Text>) -> Self {
-        Self {
-            event: event.clone(),
-            calls: Some(1),
-            total: duration,
-            max: Some(duration),
-            detail: detail.cloned(),
-        }
-    }
-
-    /// Adds this to the part for the same event, or else to the list.
-    pub fn add_to(self, parts: &mut Vec<Self>) {
-        let Some(part) = parts.iter_mut().find(|part| part.event == self.event) else {
-            return parts.push(self);
-        };
-        part.calls = part.calls.zip(self.calls).map(|(some, more)| some.saturating_add(more));
-        part.total += self.total;
-        if self.max > part.max {
-            (part.max, part.detail) = (self.max, self.detail);
-        }
-    }
-}
 
 /// An execution and its parts, which add up to its elapsed time. The largest is first.
 pub struct Explained<'a> {
@@ -61,17 +23,18 @@ pub struct Explained<'a> {
     pub parts: Vec<Part>,
     /// What the ring has of a statement that ended with no query id.
     pub statement: Option<Text>,
+    /// As much of it as is on record, by the statements inside it. `None` if there are none.
+    pub nested: Option<Statement>,
 }
 
 impl<'a> Explained<'a> {
     fn new(session: &'a Session, execution: Execution, mut parts: Vec<Part>) -> Self {
         parts.push(Part::unseen(EventName::cpu(), None, execution.cpu()));
         if execution.lost_waits > 0 {
-            let lost = EventName { class: "Lost".into(), name: "Lost".into() };
-            parts.push(Part::unseen(lost, Some(execution.lost_waits), execution.lost));
+            parts.push(Part::lost(Some(execution.lost_waits), execution.lost));
         }
         parts.sort_by_key(|part| Reverse(part.total));
-        Self { session, execution, parts, statement: None }
+        Self { session, execution, parts, statement: None, nested: None }
     }
 
     pub fn text<'b>(&'b self, texts: &'b Texts) -> Option<&'b Text> {
@@ -80,6 +43,22 @@ impl<'a> Explained<'a> {
 
     pub fn title(&self, texts: &Texts) -> String {
         title(self.text(texts), self.execution.queryid)
+    }
+
+    /// The top-level statement and those inside it, as `Statement::outline` has them, with the parts of each one's
+    /// own time. What is not on record is a part of the first, so they add up to the elapsed time.
+    pub fn by_statement(&self) -> Vec<(usize, Option<&Statement>, Vec<Part>)> {
+        let Some(top) = &self.nested else { return vec![(0, None, self.parts.clone())] };
+        let lines =
+            top.outline().into_iter().map(|(depth, it)| (depth, (depth > 0).then_some(it), it.parts()));
+        let (mut lines, lost) = (Vec::from_iter(lines), self.unrecorded());
+        lines[0].2.extend((lost.0 > 0).then(|| Part::lost(None, lost)));
+        lines
+    }
+
+    /// The time for which it is not known which statement was running.
+    pub fn unrecorded(&self) -> Nanos {
+        self.nested.as_ref().map_or(Nanos(0), |top| self.execution.elapsed - top.total)
     }
 
     /// Without a ring, all that is known is the execution in progress and its present wait.
@@ -97,9 +76,6 @@ pub fn span_of(execution: &Execution) -> Span {
     Span::starting(execution.started_at, execution.elapsed)
 }
 
-/// More events than a session can tell apart. The rest count as overflow.
-const MAX_PARTS: usize = 500;
-
 /// Adds up the waits of the execution that a trace is in.
 #[derive(Default)]
 struct Tally {
@@ -115,9 +91,7 @@ impl Tally {
             self.parts.clear();
         }
         if let (Some(_), Some(event), Some(duration)) = (entry.execution_id, &entry.event, entry.duration) {
-            let overflow = (self.parts.len() >= MAX_PARTS).then(EventName::overflow);
-            Part::wait(overflow.as_ref().unwrap_or(event), duration, entry.detail.as_ref())
-                .add_to(&mut self.parts);
+            Part::wait(event, duration, entry.detail.as_ref()).add_to(&mut self.parts);
         }
         self.executions.feed(entry)
     }
@@ -134,12 +108,13 @@ pub fn each<'a>(
         Explained::in_progress(session).filter(|found| wanted(&found.execution)).map(visit);
         return Ok(());
     };
-    let mut tally = Tally::default();
+    let (mut tally, mut nesting) = (Tally::default(), Nesting::of(session));
     for entry in entries {
         let entry = entry?;
+        let nested = nesting.feed(&entry, |_| ()).filter(Statement::has_nested);
         if let Some(execution) = tally.feed(&entry).filter(&wanted) {
             let explained = Explained::new(session, execution, std::mem::take(&mut tally.parts));
-            visit(Explained { statement: entry.detail, ..explained });
+            visit(Explained { statement: entry.detail, nested, ..explained });
         }
     }
     Ok(())

@@ -6,5 +6,7 @@ pub mod events;
 pub mod executions;
 pub mod groups;
 pub mod history;
+pub mod nesting;
 pub mod parties;
+pub mod parts;
 pub mod queries;

@@ -151,6 +151,9 @@ pub struct Explain {
     /// The execution, as `slow` and `trace` number it [default: the session's last]
     #[arg(long, value_name = "N")]
     pub execution: Option<u64>,
+    /// Give a row for each event of each statement inside the execution
+    #[arg(long)]
+    pub nested: bool,
     #[command(flatten)]
     pub layout: Layout,
 }

@@ -8,9 +8,11 @@ use waitscope::Nanos;
 use waitscope::model::{BlockerEntry, Execution, Session, Topic};
 use waitscope::rows::{Field, Type};
 
+use super::explain_nested;
 use super::slow::{execution_columns, execution_values};
 use crate::analysis::blocking;
-use crate::analysis::executions::{self, Explained, Part};
+use crate::analysis::executions::{self, Explained};
+use crate::analysis::parts::Part;
 use crate::analysis::queries::Texts;
 use crate::args::Explain;
 use crate::output::console::{self, Ink};
@@ -26,6 +28,9 @@ pub fn run(source: &Source, options: &Explain) -> Result<()> {
     warn(source, &snapshot.info, &[Topic::Traces, Topic::Blockers], span)?;
     let workers = workers_of(&found, source, &snapshot.sessions)?;
     let texts = Texts::of(source)?;
+    if options.nested {
+        return explain_nested::print(&found, &texts, &options.layout);
+    }
     if options.layout.is_brief() {
         return draw(&found, &workers, &source.blockers()?, &texts);
     }
@@ -129,6 +134,7 @@ fn draw(found: &Explained, workers: &[Part], blockers: &[BlockerEntry], texts: &
             human::counted(execution.lost_waits, "wait")
         )?;
     }
+    explain_nested::draw(&mut out, found, texts)?;
     if !workers.is_empty() {
         writeln!(out)?;
         draw_parts(&mut out, "in parallel workers", workers)?;

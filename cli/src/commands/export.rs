@@ -10,6 +10,7 @@ use waitscope::rows::{Declared, Row};
 use waitscope::{Nanos, Timestamp};
 
 use crate::analysis::executions;
+use crate::analysis::nesting::{Nesting, Run};
 use crate::analysis::queries::{self, Texts};
 use crate::args::{Export, ExportFormat, WrongUsage};
 use crate::output::console::Progress;
@@ -70,6 +71,11 @@ fn cells(source: &Source, options: &Export) -> Result<()> {
     super::conclude(&inquiry.notes(answer.coverage(), None)?)
 }
 
+/// A semicolon would start a frame, and a leading `#` a comment.
+fn frame(name: &str) -> String {
+    text::line(name).trim_end_matches([';', ' ']).trim_start_matches('#').replace(';', ",")
+}
+
 /// The stacks of every query's totals, or of the executions in one session's ring.
 fn folded(source: &Source, session: Option<&Session>, out: &mut dyn Write) -> Result<()> {
     let mut stacks = BTreeMap::<(String, EventName), Nanos>::new();
@@ -81,25 +87,26 @@ fn folded(source: &Source, session: Option<&Session>, out: &mut dyn Write) -> Re
             session,
             |_| true,
             |one| {
-                let title = one.title(&texts);
-                for part in one.parts {
-                    *stacks.entry((title.clone(), part.event)).or_default() += part.total;
+                let mut frames = Vec::new();
+                for (depth, inner, parts) in one.by_statement() {
+                    frames.truncate(depth);
+                    frames.push(frame(&inner.map_or_else(|| one.title(&texts), |inner| inner.title())));
+                    for part in parts {
+                        *stacks.entry((frames.join(";"), part.event)).or_default() += part.total;
+                    }
                 }
             },
         )?;
     } else {
         for query in &all {
             for part in queries::parts(query) {
-                *stacks.entry((queries::label(query), part.event)).or_default() += part.total;
+                *stacks.entry((frame(&queries::label(query)), part.event)).or_default() += part.total;
             }
         }
     }
-    // A semicolon would start a frame, and a leading `#` a comment.
-    let frame =
-        |name: &str| text::line(name).trim_end_matches([';', ' ']).trim_start_matches('#').replace(';', ",");
     for ((query, event), time) in stacks.iter().filter(|(_, time)| time.0 > 0) {
         let name = if event.class == event.name { String::new() } else { format!(";{}", frame(&event.name)) };
-        writeln!(out, "{};{}{name} {}", frame(query), frame(&event.class), time.0)?;
+        writeln!(out, "{query};{}{name} {}", frame(&event.class), time.0)?;
     }
     Ok(())
 }
@@ -130,8 +137,16 @@ fn timeline(
             Track { out, session, texts: &texts, origin, executions: Executions::default(), lost: 0 };
         let name = text::json(&text::line(&format!("pid {} {}", session.pid, human::who(session))));
         track.event("M", "thread_name", format_args!(r#""args":{{"name":{name}}}"#))?;
+        let mut nesting = Nesting::of(session);
         for entry in entries {
-            track.add(&entry?)?;
+            let (entry, mut written) = (entry?, Ok(()));
+            nesting.feed(&entry, |run| {
+                if written.is_ok() {
+                    written = track.add_nested(run);
+                }
+            });
+            written?;
+            track.add(&entry)?;
         }
     }
     Ok(writeln!(out, "\n]}}")?)
@@ -172,6 +187,12 @@ impl Track<'_> {
     fn mark(&mut self, name: &str, at: Timestamp) -> Result<()> {
         let ts = micros(at.since(self.origin));
         self.event("i", name, format_args!(r#""cat":"marker","s":"t","ts":{ts}"#))
+    }
+
+    fn add_nested(&mut self, Run { start, is_whole, statement }: &Run) -> Result<()> {
+        let queryid = statement.queryid.map_or("null".into(), |id| format!("\"{id}\""));
+        let args = format!(r#""nested_queryid":{queryid},"start_lost":{}"#, !is_whole);
+        self.slice(&statement.title(), "nested", *start, statement.total, &args)
     }
 
     fn add(&mut self, entry: &TraceEntry) -> Result<()> {

@@ -5,6 +5,7 @@ mod diff;
 mod diff_files;
 mod dispatch;
 mod explain;
+mod explain_nested;
 mod export;
 mod history;
 mod history_by;

@@ -6,6 +6,7 @@ use anyhow::Result;
 use waitscope::model::{Topic, TraceEntry, TraceKind};
 use waitscope::rows::{Declared, Row};
 
+use crate::analysis::nesting::Nesting;
 use crate::args::Trace;
 use crate::output::console::note;
 use crate::output::{Printer, human};
@@ -34,20 +35,33 @@ pub fn run(source: &Source, options: &Trace) -> Result<()> {
     warn(source, &snapshot.info, &[Topic::Traces], Span { from: session.started_at, ..Span::ALWAYS })?;
     let entries = source.trace(session)?.ok_or_else(|| source::no_ring(session))?;
     let mut printer = options.layout.printer(TraceEntry::FIELDS.into(), &BRIEF)?;
+    let mut nesting = options.layout.is_brief().then(|| Nesting::of(session));
     if options.layout.is_brief() {
         printer.time_format = "%T%.6f";
     }
     if let (true, Source::Segment(reader)) = (options.follow, source) {
         drop(entries);
-        return follow(reader.follow(session.id)?, printer);
+        return follow(reader.follow(session.id)?, printer, nesting);
     }
     for entry in entries {
-        printer.push(entry?.values())?;
+        printer.push(timed(entry?, &mut nesting).values())?;
     }
     Ok(printer.flush()?)
 }
 
-fn follow(mut trace: waitscope::Trace, mut printer: Printer) -> Result<()> {
+/// For people, a nested statement's end shows how long it ran. For programs only waits have a duration.
+fn timed(mut entry: TraceEntry, nesting: &mut Option<Nesting>) -> TraceEntry {
+    if let Some(nesting) = nesting {
+        let mut length = None;
+        nesting.feed(&entry, |run| length = run.is_whole.then_some(run.statement.total));
+        if entry.kind == TraceKind::NestedEnd {
+            entry.duration = length;
+        }
+    }
+    entry
+}
+
+fn follow(mut trace: waitscope::Trace, mut printer: Printer, mut nesting: Option<Nesting>) -> Result<()> {
     for (column, width) in [("seq", 7), ("execution_id", 9), ("duration_ms", 8), ("queryid", 20)] {
         printer.reserve(column, width, true);
     }
@@ -58,7 +72,7 @@ fn follow(mut trace: waitscope::Trace, mut printer: Printer) -> Result<()> {
     let mut is_first = true;
     loop {
         for entry in trace.by_ref() {
-            let entry = entry?;
+            let entry = timed(entry?, &mut nesting);
             printer.push(entry.values())?;
             if entry.kind == TraceKind::Lost && !is_first {
                 printer.flush()?;

@@ -42,6 +42,10 @@ impl Cell {
         Self::text(human::event(event)).ink(Ink::of_class(&event.class))
     }
 
+    pub fn indented(self, columns: usize) -> Self {
+        Self { words: " ".repeat(columns) + &self.words, ..self }
+    }
+
     pub fn ink(self, ink: Ink) -> Self {
         Self { ink, ..self }
     }

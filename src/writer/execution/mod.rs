@@ -8,6 +8,7 @@ mod charge;
 mod destination;
 pub mod lanes;
 mod nested;
+mod nested_text;
 pub mod phase;
 mod short;
 mod slow;
@@ -17,6 +18,7 @@ use std::mem::offset_of;
 
 use destination::Destination;
 use nested::NAMED_DEPTH;
+use nested_text::NestedTexts;
 use phase::{Input, Phase, Step};
 use slow::Slow;
 
@@ -68,6 +70,7 @@ pub struct Tracker {
     slow: Option<Box<Slow>>,
     destination: Destination,
     nested: [u64; NAMED_DEPTH],
+    nested_texts: NestedTexts,
 }
 
 const _: () = {

@@ -56,6 +56,7 @@ impl Writer {
 
     fn trace_nested(&mut self, kind: TraceKind, queryid: u64, depth: usize, innermost: u64) {
         if self.ring.is_some() {
+            self.trace_nested_text(queryid);
             let now = self.clock().now();
             self.trace(|execution| Record::nested(execution, kind, now, queryid, depth as u32));
             let Tracker { execution, depth, .. } = self.tracker;
