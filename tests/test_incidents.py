@@ -211,7 +211,8 @@ def test_a_slow_procedure_names_the_statement_inside_it(make_cluster):
     assert slow == cluster.value(
         """SELECT t.detail FROM waitscope_sessions s, waitscope_trace(s.session_id) t
            WHERE s.pid = %s AND t.kind = 'nested_end' AND t.nested_queryid IN
-               (SELECT nested_queryid FROM waitscope_trace(s.session_id) WHERE wait_event = 'transactionid')""",
+               (SELECT nested_queryid FROM waitscope_trace(s.session_id)
+                WHERE wait_event = 'transactionid')""",
         session.pid,
     )
     # A ring does not outlast a clean stop.
