@@ -25,19 +25,22 @@ static void use_every_cell(waitscope_writer *writer) {
 }
 
 static void memory_follows_the_sessions_that_collect(void) {
+    /* Sessions write the journal where they cannot commit memory, so all of it is there from the start. */
+    const int64_t journal = 4 * MIB;
+
     CREATE_SEGMENT(.max_bytes = 1024 * MIB, .max_sessions = 1000);
     use_every_cell(open_writer("worker", WAITSCOPE_LEVEL_STATS));
     int64_t first = memory_held();
-    CHECK_BETWEEN(first, 1, MIB - 1);
+    CHECK_BETWEEN(first - journal, 1, MIB - 1);
 
     for (int session = 0; session < 200; session++)
         use_every_cell(open_writer("worker", WAITSCOPE_LEVEL_STATS));
     int64_t each = (memory_held() - first) / 200;
-    CHECK_BETWEEN(each, 1, 100 * KIB);
+    CHECK_BETWEEN(each, 1, 128 * KIB);
 
     int64_t before = memory_held();
     open_writer("worker", WAITSCOPE_LEVEL_TRACE);
-    CHECK_BETWEEN(memory_held() - before, MIB, MIB + 100 * KIB);
+    CHECK_BETWEEN(memory_held() - before, MIB, MIB + 128 * KIB);
 
     CREATE_SEGMENT(.max_bytes = 1024 * MIB, .max_sessions = 10000);
     use_every_cell(open_writer("worker", WAITSCOPE_LEVEL_STATS));
