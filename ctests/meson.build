@@ -1,7 +1,9 @@
 # Each program is a list of tests, with real processes, against the shared library.
 # The long forms are the suite `stress`, which runs only with `meson test --setup stress --suite stress`.
-add_test_setup('quick', exclude_suites: 'stress', is_default: true)
-add_test_setup('stress')
+# Otherwise meson has malloc fill each block, and a reader asks for 2 MB that it never touches before each row.
+plain_malloc = {'MALLOC_PERTURB_': '0'}
+add_test_setup('quick', exclude_suites: 'stress', env: plain_malloc, is_default: true)
+add_test_setup('stress', env: plain_malloc)
 
 support_dep = declare_dependency(
   compile_args: '-D_GNU_SOURCE',
