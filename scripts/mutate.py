@@ -44,8 +44,8 @@ EXCUSED = {
     + "the index for a new row, and the stamp for a reused one",
     "segment/queries.rs pin_query release 1": COVERED + "the lock",
     "segment/query_row.rs pin release": COVERED + "publishing the progress, just before",
-    "segment/query_reading.rs read_queries before_recheck": COVERED
-    + "each row's fence, and reading the full reset",
+    "segment/query_reading.rs read_others before_recheck": COVERED
+    + "the fence of each lane, and reading the full reset",
     "segment/queries.rs evict before_overwrite": COVERED + "the fence before the pins are looked at",
     "segment/reports.rs lanes_in_use": COVERED + "the lane's state",
     "writer/execution/lanes.rs take": COVERED + "the lane's state",

@@ -2,6 +2,9 @@
 //!
 //! A query's total is its row and the lanes that name that row's serial. Lanes are read first and the row last. If a
 //! lane has moved on meanwhile, the row may hold some of it, so both are read again.
+//!
+//! The sum of the evicted is read last, and the rows that are in it by then are left out. So an eviction costs a
+//! reader only that short step, and a storm of new queries cannot keep it from finishing.
 
 use super::query_row::{QueryRow, QuerySums};
 use super::{Claim, Segment};
@@ -52,12 +55,17 @@ impl QueryReading {
     }
 }
 
+/// The row and the serial that a reading is of, until that turns out to be evicted.
+type Source<'a> = Option<(QueryRow<'a>, u64)>;
+
 /// A lane, and what it held when it was last read: nothing, once it has been folded.
 struct Share<'a> {
     serial: u64,
     claim: Claim<'a>,
     lane: &'a Lane,
     copy: Option<LaneCopy>,
+    /// It has been added to its query's row.
+    is_counted: bool,
 }
 
 impl Share<'_> {
@@ -73,18 +81,31 @@ impl Share<'_> {
     }
 }
 
-/// Adds a row, if there is one, and the lanes that would be folded into it.
-fn add_row(reading: &mut QueryReading, row: Option<QueryRow<'_>>, shares: &mut [Share<'_>]) -> Result<()> {
+/// Adds a row, if there is one, and the lanes that would be folded into it: those of `shares` that `belong`.
+fn add_row(
+    reading: &mut QueryReading,
+    row: Option<QueryRow<'_>>,
+    shares: &mut [Share<'_>],
+    belong: impl Fn(&Share<'_>) -> bool,
+) -> Result<()> {
     let whole = attempts(ATTEMPTS + 2 * shares.len()).find_map(|_| {
         let sums = row.map(|row| row.load_raw()).unwrap_or_default();
-        shares.iter_mut().fold(true, |all, share| share.holds() & all).then_some(sums)
+        let own = shares.iter_mut().filter(|share| belong(share));
+        own.fold(true, |all, share| share.holds() & all).then_some(sums)
     });
     let mut sums = whole.ok_or(Error::Busy)?;
-    for lane in shares.iter().filter_map(|share| share.copy.as_ref()) {
+    for lane in shares.iter().filter(|share| belong(share)).filter_map(|share| share.copy.as_ref()) {
         if lane.state.is_folding() { lane.finish_in(&mut sums) } else { reading.add_lane(lane) }
     }
     reading.add(&sums.cleaned());
     Ok(())
+}
+
+/// The lanes that name a serial.
+fn of_serial<'a, 'b>(shares: &'b mut [Share<'a>], serial: u64) -> &'b mut [Share<'a>] {
+    let start = shares.partition_point(|it| it.serial < serial);
+    let end = shares.partition_point(|it| it.serial <= serial);
+    &mut shares[start..end]
 }
 
 impl Segment {
@@ -93,11 +114,15 @@ impl Segment {
         let Some(folded) = self.store.row::<Published<FoldedQueries>>(0) else { return Ok(Vec::new()) };
         for _ in attempts(ATTEMPTS) {
             let full_reset = self.full_reset()?.number;
-            let (version, evicted) = folded.read_versioned().ok_or(Error::Busy)?;
-            let evicted = self.evicted_sums(version, &evicted, full_reset);
-            let readings = self.read_rows(version, &evicted, full_reset)?;
-            before_recheck();
-            if folded.version() == version && self.full_reset()?.number == full_reset {
+            let mut shares = self.shares(full_reset)?;
+            let (mut readings, mut sources) = self.read_rows(&mut shares, full_reset)?;
+            crate::headroom::ensure()?;
+            let others = self.read_others(folded, &mut sources, &mut shares, full_reset)?;
+            if self.full_reset()?.number == full_reset {
+                let mut sources = sources.iter();
+                readings.retain(|_| sources.next().is_some_and(Option::is_some));
+                readings.try_reserve(others.len())?;
+                readings.extend(others);
                 return Ok(readings);
             }
         }
@@ -111,7 +136,8 @@ impl Segment {
             for lane in self.lanes_in_use(&claim) {
                 if let Some(copy) = lane.copy().filter(|copy| copy.purpose.full_reset == full_reset) {
                     shares.try_reserve(1)?;
-                    shares.push(Share { serial: copy.purpose.serial, claim, lane, copy: Some(copy) });
+                    let serial = copy.purpose.serial;
+                    shares.push(Share { serial, claim, lane, copy: Some(copy), is_counted: false });
                 }
             }
         }
@@ -121,17 +147,16 @@ impl Segment {
         Ok(shares)
     }
 
+    /// Gives each reading's source too.
     fn read_rows(
         &self,
-        version: u64,
-        evicted: &[QuerySums; 2],
+        shares: &mut [Share<'_>],
         full_reset: u64,
-    ) -> Result<Vec<QueryReading>> {
-        let (mut readings, mut shares) = (Vec::new(), self.shares(full_reset)?);
+    ) -> Result<(Vec<QueryReading>, Vec<Source<'_>>)> {
+        let (mut readings, mut sources) = (Vec::new(), Vec::new());
         for row in self.query_rows() {
             let serial = row.head.serial.acquire();
-            let is_folded = (1..=version).contains(&row.head.folded_in.get());
-            if serial == 0 || is_folded || !row.dates_from(full_reset) {
+            if serial == 0 || !row.dates_from(full_reset) {
                 continue;
             }
             crate::headroom::ensure()?;
@@ -139,32 +164,52 @@ impl Segment {
             let (text, names, is_worker) = (self.query_text(&row), self.query_names(&row), key.worker != 0);
             let mut reading =
                 QueryReading { key: Some(key), serial, is_worker, text, names, ..Default::default() };
-            let own = shares.partition_point(|it| it.serial < serial)
-                ..shares.partition_point(|it| it.serial <= serial);
-            add_row(&mut reading, Some(row), &mut shares[own.clone()])?;
+            let own = of_serial(shares, serial);
+            add_row(&mut reading, Some(row), own, |_| true)?;
+            own.iter_mut().for_each(|share| share.is_counted = true);
+            readings.try_reserve(1)?;
+            sources.try_reserve(1)?;
+            readings.push(reading);
+            sources.push(Some((row, serial)));
+        }
+        // A row that was taken for another query while it was read shows another serial from here on.
+        before_recheck();
+        Ok((readings, sources))
+    }
+
+    /// The leaders' and the workers' sums of all that has no row. Takes out of `sources` what those include.
+    fn read_others(
+        &self,
+        folded: &Published<FoldedQueries>,
+        sources: &mut [Source<'_>],
+        shares: &mut [Share<'_>],
+        full_reset: u64,
+    ) -> Result<[QueryReading; 2]> {
+        for _ in attempts(ATTEMPTS) {
+            let (version, evicted) = folded.read_versioned().ok_or(Error::Busy)?;
+            let evicted = self.evicted_sums(version, &evicted, full_reset);
+            let is_gone = |(row, serial): &mut (QueryRow<'_>, u64)| {
+                (1..=version).contains(&row.head.folded_in.acquire()) || row.head.serial.acquire() != *serial
+            };
+            for (_, serial) in sources.iter_mut().filter_map(|source| source.take_if(is_gone)) {
+                of_serial(shares, serial).iter_mut().for_each(|share| share.is_counted = false);
+            }
+            let mut others = [false, true].map(|is_worker| QueryReading { is_worker, ..Default::default() });
+            for (index, reading) in others.iter_mut().enumerate() {
+                let spilled = self.query_row(index).filter(|row| row.head.full_reset.acquire() == full_reset);
+                let is_worker = reading.is_worker;
+                add_row(reading, spilled, shares, |share| {
+                    !share.is_counted
+                        && share.copy.as_ref().is_some_and(|it| (it.purpose.query.worker != 0) == is_worker)
+                })?;
+                reading.add(&evicted[index]);
+            }
             before_recheck();
-            if row.head.serial.get() == serial {
-                shares[own].iter_mut().for_each(|share| share.copy = None);
-                readings.try_reserve(1)?;
-                readings.push(reading);
+            if folded.version() == version {
+                return Ok(others);
             }
         }
-        // The lanes that are left have lost their rows.
-        let is_workers = |share: &Share<'_>| share.copy.is_some_and(|copy| copy.purpose.query.worker != 0);
-        shares.retain(|share| share.copy.is_some());
-        shares.sort_unstable_by_key(is_workers);
-        let leaders = shares.partition_point(|share| !is_workers(share));
-        let (of_leaders, of_workers) = shares.split_at_mut(leaders);
-        for (index, shares) in [of_leaders, of_workers].into_iter().enumerate() {
-            crate::headroom::ensure()?;
-            let mut reading = QueryReading { is_worker: index != 0, ..QueryReading::default() };
-            let spilled = self.query_row(index).filter(|row| row.head.full_reset.acquire() == full_reset);
-            add_row(&mut reading, spilled, shares)?;
-            reading.add(&evicted[index]);
-            readings.try_reserve(1)?;
-            readings.push(reading);
-        }
-        Ok(readings)
+        Err(Error::Busy)
     }
 
     /// The text in a row that is not pinned, if that still has this serial.

@@ -1,5 +1,7 @@
 //! The query table when it is full.
 
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
 use super::*;
 use crate::format::key::EventKey;
 use crate::format::tables::{OPEN_QUERY_EVENTS, QueryBucket};
@@ -33,6 +35,27 @@ fn eviction_keeps_every_execution_call_and_nanosecond() {
     }
     let other = host.reader.queries().unwrap().pop().unwrap();
     assert_eq!((other.other, other.executions), (true, host.counter(Counter::QueriesFolded)));
+}
+
+#[test]
+fn a_storm_of_new_queries_does_not_keep_a_reader_from_finishing() {
+    let host = Host::new(Config { max_queries: 10 * ROWS, ..small() });
+    let ended = AtomicU64::new(0);
+    std::thread::scope(|scope| {
+        let storm = scope.spawn(|| {
+            let mut writer = host.open(Level::Stats);
+            for queryid in 1..=1000 * ROWS {
+                execute(&mut writer, queryid, &[]);
+                ended.store(queryid, SeqCst);
+            }
+        });
+        let mut latest = 0;
+        while !storm.is_finished() {
+            let read = host.segment.read_queries().unwrap().iter().map(|it| it.executions).sum();
+            assert!((latest..=ended.load(SeqCst) + 1).contains(&read), "{read} after {latest}");
+            latest = read;
+        }
+    });
 }
 
 #[test]
