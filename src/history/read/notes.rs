@@ -65,5 +65,7 @@ impl Catalog {
 }
 
 pub fn lasts_into(entry: &BlockerEntry, window: &Range<Timestamp>) -> bool {
-    entry.edge.started_at < window.end && window.start <= entry.edge.started_at + entry.edge.duration
+    let edge = &entry.edge;
+    // The length of a wait that goes on may be as of the worker's last look.
+    edge.started_at < window.end && (edge.ongoing || window.start <= edge.started_at + edge.duration)
 }
