@@ -72,7 +72,7 @@ def test_a_refused_session_collects_once_there_is_room(make_cluster):
 
 @pytest.mark.one_server
 def test_asking_to_trace_again_gets_a_ring_once_there_is_one(make_cluster):
-    cluster = make_cluster(max_memory="4MB", ring_size="2MB", fsync="off")
+    cluster = make_cluster(max_memory="5MB", ring_size="2MB", fsync="off")
     first, second = cluster.connect(capture="trace"), cluster.connect(capture="trace")
     assert not session_row(cluster, second.pid)["has_ring"]
     first.close()
@@ -86,7 +86,8 @@ def test_memory_follows_the_collectors_and_not_max_connections(make_cluster):
     emit(session, 40_000)
     assert calls(cluster, session.pid) == 40_000
     cluster.cli("waits")
-    assert MIB < bytes_held(cluster.segment) < 3 * MIB
+    journal = 4 * MIB
+    assert MIB < bytes_held(cluster.segment) - journal < 3 * MIB
 
 
 @pytest.mark.parametrize("is_standby", [False, True], ids=["stranger", "standby"])

@@ -25,7 +25,7 @@ CALLS = 7
 
 
 def sleep_as(cluster, application):
-    session = cluster.connect(application_name=application)
+    session = cluster.connect_at_rest(application_name=application)
     for _ in range(CALLS):
         session.execute("SELECT pg_sleep(0.002)")
     return session

@@ -100,9 +100,9 @@ def test_a_query_that_got_slower_shows_since_when_and_which_of_three_reasons(mak
         "more_waits": [(5, 1, 0.06), (5, 5, 0.06)],
         "longer_waits": [(5, 1, 0.06), (5, 1, 0.3)],
     }
-    sessions = {name: cluster.connect() for name in plans}
     for name in plans:
         cluster.execute(f"CREATE VIEW {name} AS SELECT generate_series(1, 5) AS n")
+    sessions = {name: cluster.connect_at_rest() for name in plans}
 
     def work(name, side):
         executions, waits, seconds = plans[name][side]

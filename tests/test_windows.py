@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -354,6 +355,8 @@ def test_history_on_disk_answers_sql_and_c_alike_and_its_gaps_and_damage_are_tol
         printed = run(sys.executable, CHECKOUT / "examples/reader.py", place, "load", *options).stdout
         assert [json.loads(printed)[name] for name in ("application_name", "calls")] == ["api", 25]
 
+    # An outage of under half a second is not told of.
+    time.sleep(0.6)
     cluster.start()
     next_second(cluster)
     session, calls = (

@@ -187,6 +187,12 @@ class Cluster(Postmaster):
         self._sessions.append(session)
         return session
 
+    def connect_at_rest(self, **parameters: Any) -> Session:
+        """A session that has slept once. Until then its latch is set, and `pg_sleep` would wait twice."""
+        session = self.connect(**parameters)
+        self.wait_for_event(session.pid, "ClientRead")
+        return session
+
     @property
     def observer(self) -> Session:
         """The superuser's session behind `execute`, `rows`, `row`, `value` and `column`.

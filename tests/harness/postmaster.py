@@ -7,6 +7,7 @@ import signal
 import socket
 import struct
 import subprocess
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -107,8 +108,13 @@ class Postmaster:
 
     def stop(self, mode: str = "fast") -> None:
         """Stop in one of pg_ctl's modes, and wait until it has."""
-        if self.running:
-            os.kill(self.pid, STOP_SIGNALS[mode])
+        number, deadline = STOP_SIGNALS[mode], time.monotonic() + PATIENCE
+        # One that is stopping already removes its lock file a moment before it exits.
+        while self._process and self.running and (lines := self._lock_file()) and time.monotonic() < deadline:
+            with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.kill(int(lines[0]), number)
+                self._process.wait(1)
+            number = signal.SIGCHLD  # for the reason that `crash_backend` gives
         self._reap()
 
     def _signal_reload(self) -> None:
