@@ -9,13 +9,16 @@
 SECTIONS {
     .text.seldom : {
         *(.text.*waitscope?segment?create* .text.*waitscope?segment?files* .text.*waitscope?segment?plan*)
-        *(.text.*waitscope?segment?offers*)
+        *(.text.*waitscope?segment?offers* .text.*waitscope?segment?query_reading* .text.*waitscope?segment?time_namespace*)
+        *(.text.*waitscope?writer?remote* .text.*waitscope?writer?resets* .text.*waitscope?writer*nested*)
+        *(.text.*waitscope?segment?store*create* .text.*waitscope?segment*4open* .text.*waitscope?calls?got*plan*)
+        *(.text.waitscope_segment_*_trace .text.waitscope_segment_next_warning .text.waitscope_segment_sweep)
         *(.text.*waitscope?segment?reset* .text.waitscope_segment_create .text.*waitscope?calls*executable*)
     }
     /* What a session runs, from attaching to leaving. */
     .text.session : ALIGN(64K) {
         *(.text.*waitscope?writer* .text.*waitscope..writer* .text.*waitscope?hook*)
-        *(.text.waitscope_begin .text.waitscope_end .text.waitscope_execution* .text.waitscope_statement*)
+        *(.text.waitscope_begin .text.waitscope_end .text.waitscope_execution* .text.*waitscope_statement*)
         *(.text.*waitscope?capi*handles* .text.*waitscope?capi?status* .text.*drop_in_place*waitscope..error*)
         *(.text.*waitscope?clock* .text.*waitscope?format* .text.*waitscope?histogram*)
         *(.text.*waitscope?calls*)
