@@ -79,7 +79,10 @@ def contention(lab: Lab, server: str) -> tuple[int, int]:
 def measure(lab: Lab) -> Iterator[Table]:
     in_parallel(lab.server, STOCK_SERVERS)
     table, found = lab.headlines(), in_parallel(lambda server: contention(lab, server), STOCK_SERVERS)
-    labels = ("Hot query, shared cache lines written", "500 queries in rotation, takings of the lock")
+    labels = (
+        f"Hot query, shared cache lines written in {STATEMENTS:,} executions",
+        "500 queries in rotation, takings of the lock",
+    )
     for label, counts in zip(labels, zip(*found, strict=True), strict=True):
         table.add(label, *map(str, counts), "none", verdict(not any(counts)))
     yield table
