@@ -10,7 +10,8 @@ SECTIONS {
     .text.seldom : {
         *(.text.*waitscope?segment?create* .text.*waitscope?segment?files* .text.*waitscope?segment?plan*)
         *(.text.*waitscope?segment?offers* .text.*waitscope?segment?query_reading* .text.*waitscope?segment?time_namespace*)
-        *(.text.*waitscope?writer?remote* .text.*waitscope?writer?resets* .text.*waitscope?writer*nested*)
+        *(.text.*waitscope?segment*read_totals* .text.*waitscope?segment*timeline* .text.*waitscope?clock*monotonic_offset*)
+        *(.text.waitscope_segment_notice .text.waitscope_segment_count_cpu)
         *(.text.*waitscope?segment?store*create* .text.*waitscope?segment*4open* .text.*waitscope?calls?got*plan*)
         *(.text.waitscope_segment_*_trace .text.waitscope_segment_next_warning .text.waitscope_segment_sweep)
         *(.text.*waitscope?segment?reset* .text.waitscope_segment_create .text.*waitscope?calls*executable*)
