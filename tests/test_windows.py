@@ -56,6 +56,8 @@ def past(module_cluster):
         emit(alice, 70, microseconds=100)
         for seconds in [0.005] * 19 + [0.15]:
             alice.execute(f"SELECT pg_sleep({seconds}), 1 AS secret")
+            # A backend whose next statement is already there does not wait for it.
+            cluster.wait_for_event(alice.pid, "ClientRead")
         with cluster.connect(user="bob", application_name="batch") as bob:
             emit(bob, 30, microseconds=100)
             for _ in range(3):
