@@ -1,8 +1,9 @@
 /*
  * Adds to the linker's own layout of the shared library, so that a forked process faults in few of its pages.
  *
- * The kernel maps code 64 kB at a time, and copies data a page at a time. The patterns name modules, not functions,
- * so new code finds its own place. One that matches nothing only costs a fault, which `make bench` shows.
+ * The kernel maps code 64 kB at a time, and copies data a page at a time. Most patterns name modules, so new code
+ * finds its own place. A function is named where its module has code of both kinds.
+ * A pattern that matches nothing only costs a fault, which `make bench` shows.
  */
 
 /* `waitscope?writer` matches a module, and a prefix of the C API. The first pattern to match a function takes it. */
