@@ -20,8 +20,9 @@ def bytes_held(segment):
 
 @pytest.mark.parametrize("connections", [150, pytest.param(5000, marks=pytest.mark.stress)])
 def test_short_tracing_connections_stay_within_the_limit_and_lose_no_wait(make_cluster, connections):
+    # Rings to spare: a backend that is still exiting holds its own while its client has connected again.
     cluster = with_emitter(
-        make_cluster(preload="waitscope,emitter", max_memory="16MB", ring_size="256kB", fsync="off")
+        make_cluster(preload="waitscope,emitter", max_memory="16MB", ring_size="64kB", fsync="off")
     )
     keeper = cluster.connect(capture="trace")
     emit(keeper, 7)
