@@ -24,6 +24,11 @@
 #include <stdint.h>
 
 /**
+ * See `waitscope_statement`.
+ */
+#define WAITSCOPE_TRANSACTION_JOINED_LATE 2
+
+/**
  * Only from a callback: in `WAITSCOPE_PHASE_UNCOMMITTED`, the wait is that of the commit.
  */
 #define WAITSCOPE_ACTIVITY_LATE_COMMIT 5
@@ -97,6 +102,27 @@
  * `waitscope_queries`.
  */
 #define WAITSCOPE_VIEW_QUERIES 14
+
+/**
+ * `waitscope_objects`, for `waitscope_history_ask`. It takes no grouping, no step and no filter by session.
+ */
+#define WAITSCOPE_VIEW_OBJECTS 15
+
+/**
+ * `waitscope_slow`, for `waitscope_history_ask`. It takes no grouping and no step.
+ */
+#define WAITSCOPE_VIEW_SLOW 16
+
+/**
+ * Also wraps `open` and `close`, to sum the hooked writer's waits by the relation that they are on. The program must
+ * name its files as PostgreSQL does. Those that are open already have no relation.
+ */
+#define WAITSCOPE_CALLS_FOLLOW_FILES 1
+
+/**
+ * Wraps only what that needs, and fires no hook, since the program does so itself.
+ */
+#define WAITSCOPE_CALLS_FIRE_NO_HOOKS 2
 
 /**
  * A finished wait.
@@ -617,6 +643,10 @@ typedef struct waitscope_calls_config {
    * The length of `multi_call_events`.
    */
   size_t multi_call_event_count;
+  /**
+   * A set of `WAITSCOPE_CALLS_` flags.
+   */
+  uint64_t flags;
 } waitscope_calls_config;
 
 /**
@@ -928,6 +958,46 @@ typedef struct waitscope_lock_manager {
 } waitscope_lock_manager;
 
 /**
+ * A relation, or one of its files. This struct never grows.
+ */
+typedef struct waitscope_relation_key {
+  /**
+   * Its database, or 0 if all share it.
+   */
+  uint32_t dbid;
+  /**
+   * A file's tablespace. For a relation, 0.
+   */
+  uint32_t tablespace;
+  /**
+   * The file's number, or the relation's OID. With 0, only the database is meant.
+   */
+  uint32_t number;
+} waitscope_relation_key;
+
+/**
+ * What the host has found for a key. This struct never grows.
+ */
+typedef struct waitscope_relation_name {
+  /**
+   * Its database's name, or NULL.
+   */
+  const char *datname;
+  /**
+   * The relation's, with its schema, in UTF-8, or NULL. The first 256 bytes are kept.
+   */
+  const char *relname;
+  /**
+   * What was asked for.
+   */
+  struct waitscope_relation_key key;
+  /**
+   * The relation's OID, or 0.
+   */
+  uint32_t relation;
+} waitscope_relation_name;
+
+/**
  * One value of a row. Its pointers are valid until the next row is read, or the rows are closed.
  */
 typedef struct waitscope_value {
@@ -1012,7 +1082,7 @@ typedef struct waitscope_segment_config {
 } waitscope_segment_config;
 
 /**
- * Where a writer's statement stands. The host only reads it. Later releases may add fields.
+ * Where a writer's statement stands. The host reads it. Later releases may add fields.
  */
 typedef struct waitscope_statement {
   /**
@@ -1027,6 +1097,19 @@ typedef struct waitscope_statement {
    * The role that goes with that query.
    */
   uint32_t userid;
+  /**
+   * Its database.
+   */
+  uint32_t dbid;
+  /**
+   * Of no use to the host.
+   */
+  uint64_t reserved;
+  /**
+   * Where the writer counts the open transaction's statements, for its blockers. The host stores 0 there whenever a
+   * transaction ends, and `WAITSCOPE_TRANSACTION_JOINED_LATE` when it begins to collect inside one.
+   */
+  uint64_t *transaction;
 } waitscope_statement;
 
 /**
@@ -1426,6 +1509,20 @@ enum waitscope_status waitscope_execution_set_slow_threshold(struct waitscope_wr
                                                              int64_t threshold_ns);
 
 /**
+ * Has history keep each execution that takes `threshold_ns` or longer, and each that takes over a millisecond and ten
+ * times its query's median. With a negative threshold, as at first, it keeps none.
+ */
+enum waitscope_status waitscope_execution_keep_slow(struct waitscope_writer *writer,
+                                                    int64_t threshold_ns);
+
+/**
+ * Has the scheduler's figures for this thread counted from now on, if the kernel has them. That holds a descriptor open,
+ * and takes two system calls for each 5 ms of work, as an execution is completed or ended. Called again between
+ * executions, it gives the figures so far to no statement.
+ */
+enum waitscope_status waitscope_writer_count_kernel_time(struct waitscope_writer *writer);
+
+/**
  * Gives the latest slow execution, once, and up to `capacity` of its waits, longest first. Returns
  * `WAITSCOPE_END` if there is none.
  *
@@ -1666,6 +1763,32 @@ enum waitscope_status waitscope_reader_close(struct waitscope_reader *reader);
 enum waitscope_status waitscope_reader_time(struct waitscope_reader *reader,
                                             uint64_t ticks,
                                             int64_t *time_ns);
+
+/**
+ * After a tick, gives up to `capacity` keys that the host should look up in the database `dbid`, and publish with
+ * `waitscope_segment_name_relations`. Returns `WAITSCOPE_END` if none is due. One that gets no name is given again a few
+ * times, and one that is still in use once a minute.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_monitor_next_relations(struct waitscope_monitor *monitor,
+                                                       size_t capacity,
+                                                       struct waitscope_relation_key *keys,
+                                                       size_t *count,
+                                                       uint32_t *dbid);
+
+/**
+ * Publishes names, in place of any earlier ones. It takes the lock for each that is new.
+ *
+ * # Safety
+ *
+ * Pointers are NULL or valid.
+ */
+enum waitscope_status waitscope_segment_name_relations(struct waitscope_segment *segment,
+                                                       const struct waitscope_relation_name *names,
+                                                       size_t count);
 
 /**
  * Reads a `WAITSCOPE_VIEW_`. `session_id` is for the views that take one, where 0 means all if that is allowed.

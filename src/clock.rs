@@ -124,7 +124,7 @@ pub fn monotonic() -> Ticks {
     read(libc::CLOCK_MONOTONIC)
 }
 
-fn read(clock: libc::clockid_t) -> Ticks {
+pub fn read(clock: libc::clockid_t) -> Ticks {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointer is to a live timespec. With these clocks the call cannot fail, so `errno` is kept.
     unsafe { libc::clock_gettime(clock, &mut time) };

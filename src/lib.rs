@@ -18,7 +18,7 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `units`, `error`, `headroom`, `clock`, `sync` | Types for ids and time, failures, the clock, and the atomics |
+//! | `units`, `error`, `headroom`, `clock`, `scheduler`, `sync` | Types for ids and time, failures, the clocks, and the atomics |
 //! | [`histogram`], [`model`], `postgres` | Plain values and the rules over them |
 //! | `format` | The structures in a segment, each with its protocol |
 //! | `segment` | The file, its tables, and all that takes its lock |
@@ -54,6 +54,7 @@ mod monitor;
 mod postgres;
 mod reader;
 pub mod rows;
+mod scheduler;
 mod segment;
 mod sync;
 #[cfg(all(test, not(loom)))]

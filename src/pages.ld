@@ -15,6 +15,7 @@ SECTIONS {
         *(.text.waitscope_segment_notice .text.waitscope_segment_count_cpu)
         *(.text.*waitscope?segment?store*create* .text.*waitscope?segment*4open* .text.*waitscope?calls?got*plan*)
         *(.text.waitscope_segment_*_trace .text.waitscope_segment_next_warning .text.waitscope_segment_sweep)
+        *(.text.*waitscope?segment?relations* .text.*waitscope?format?reports*Words* .text.*waitscope?format?reports*decode*)
         *(.text.*waitscope?segment?reset* .text.waitscope_segment_create .text.*waitscope?calls*executable*)
     }
     /* What a session runs, from attaching to leaving. */
@@ -23,7 +24,7 @@ SECTIONS {
         *(.text.waitscope_begin .text.waitscope_end .text.waitscope_execution* .text.*waitscope_statement*)
         *(.text.*waitscope?capi*handles* .text.*waitscope?capi?status* .text.*drop_in_place*waitscope..error*)
         *(.text.*waitscope?clock* .text.*waitscope?format* .text.*waitscope?histogram*)
-        *(.text.*waitscope?calls*)
+        *(.text.*waitscope?calls* .text.*waitscope?scheduler* .text.*waitscope?postgres?files*)
         *(.text.*waitscope?segment*)
         /* The little of std and libc that it uses and that is not inlined. */
         *(.text.*__rust_*alloc* .text.*__rdl_* .text.*core..any..Any* .text)
@@ -36,7 +37,7 @@ SECTIONS {
     .data.session : ALIGN(4K) { *(.data.*waitscope*) }
 } INSERT BEFORE .data;
 SECTIONS {
-    .bss.tables (NOLOAD) : { *(.bss.writers) *(.bss.handles) }
+    .bss.tables (NOLOAD) : { *(.bss.writers) *(.bss.handles) *(.bss.files) }
 } INSERT AFTER .bss;
 
 /* The library has nothing to do at exit, and is never unloaded. */

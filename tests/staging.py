@@ -2,12 +2,14 @@
 
 import math
 import os
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import Any
 
 from harness import Cluster, Session, wait_until
@@ -76,6 +78,25 @@ def repeat(session: Session, sql: str, times: int, seconds: float = 0) -> float:
     return 1000 * waited
 
 
+@contextmanager
+def sharing_a_core(pid: int, neighbours: int) -> Iterator[None]:
+    """Keeps a process to one core, with so many busy loops."""
+    cores = os.sched_getaffinity(pid)
+    loops = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(neighbours)]
+    try:
+        for process in (pid, *(loop.pid for loop in loops)):
+            os.sched_setaffinity(process, {min(cores)})
+        # Otherwise a kernel that groups by terminal session gives it as much as all of them.
+        with suppress(FileNotFoundError):
+            Path(f"/proc/{pid}/autogroup").write_text("10")
+        yield
+    finally:
+        for loop in loops:
+            loop.kill()
+            loop.wait()
+        os.sched_setaffinity(pid, cores)
+
+
 def listen_on_loopback(cluster: Cluster) -> str:
     """Before its start. Each cluster has the same port, so this one takes an address for itself."""
     address = f"127.{os.getpid() >> 16 & 255}.{os.getpid() >> 8 & 255}.{os.getpid() % 254 + 1}"
@@ -83,3 +104,15 @@ def listen_on_loopback(cluster: Cluster) -> str:
     with (cluster.datadir / "pg_hba.conf").open("a") as rules:
         rules.write("host all all 127.0.0.0/8 trust\n")
     return address
+
+
+def objects(cluster: Cluster, period: Window, only: str | None = None, named: str = "") -> list[Any]:
+    """The rows of `waitscope_objects`, once the names have come: all of them, or this one."""
+
+    def with_names() -> list[Any] | None:
+        rows = cluster.rows("SELECT * FROM waitscope_objects(%s, %s, %s)", period.since, period.until, only)
+        names = {row["relname"] or "" for row in rows}
+        lacks = named not in names if named else any(name.split(" ")[-1].isdigit() for name in names)
+        return None if lacks else rows
+
+    return wait_until(with_names, "the relations to be named")

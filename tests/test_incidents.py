@@ -13,7 +13,7 @@ from functools import partial
 import pytest
 
 from harness import wait_until
-from staging import listen_on_loopback, moment, repeat, together, window
+from staging import listen_on_loopback, moment, objects, repeat, sharing_a_core, together, window
 from test_manual import recipe, shell
 
 
@@ -90,6 +90,105 @@ def test_a_spike_from_a_client_that_has_gone_names_its_query_role_application_an
         assert 16 * 100 < first["total_ms"] <= waited
         assert first["total_ms"] == pytest.approx(waited, rel=0.2)
         assert re.search(rf"X+t+ +analyst +nightly +{host} +{first['queryid']} +UPDATE stock", who.table)
+
+
+def test_a_migrations_queue_names_the_table_and_the_idle_transactions_role_host_age_and_statements(make_cluster):
+    cluster = make_cluster(capture="stats", start=False)
+    address = listen_on_loopback(cluster)
+    cluster.start()
+    cluster.execute("CREATE ROLE ann LOGIN; CREATE TABLE orders (id int); GRANT ALL ON orders TO ann")
+    idle = cluster.connect(host=address, user="ann", application_name="notebook")
+    migration, *readers = (cluster.connect() for _ in range(4))
+    with window(cluster) as queue:
+        idle.execute("BEGIN")
+        idle.execute("SELECT count(*) FROM orders")
+        host, began = idle.row("SELECT host(inet_client_addr()), now()").values()
+        waits = [migration.start("ALTER TABLE orders ADD note text")]
+        cluster.wait_for_event(migration.pid, "relation")
+        waits += [reader.start("SELECT id FROM orders") for reader in readers]
+        wait_until(lambda: cluster.value("SELECT count(relname) >= 4 FROM waitscope_blockers"))
+        idle.close()
+        for wait in waits:
+            wait.result()
+
+    ran = ["BEGIN", "SELECT count(*) FROM orders", "SELECT host(inet_client_addr()), now()"]
+    for _running in running_then_stopped(cluster):
+        (tree,) = follow(cluster, "A queue behind an idle transaction", **queue.variables)
+        (root,) = [row for row in tree.rows if row["pid"] == migration.pid]
+        assert (root["relname"], root["blocker_usename"], root["blocker_client_addr"]) == ("public.orders", "ann", host)
+        assert (moment(root["blocker_xact_start"]), root["blocker_statements"]) == (began, ran)
+        assert f"(notebook), idle in transaction; ann from {host}, in a transaction since" in tree.table
+        assert f"│  {ran[1]}\n" in tree.table and "on relation public.orders of database postgres" in tree.table
+
+
+def test_a_hot_row_with_short_waits_names_the_table_and_the_row(make_cluster):
+    cluster = make_cluster(capture="stats")
+    cluster.execute("CREATE TABLE counters (id int PRIMARY KEY, n int) WITH (fillfactor = 10)")
+    cluster.execute("INSERT INTO counters SELECT generate_series(1, 2000), 0")
+    page = cluster.value("SELECT (ctid::text::point)[0]::int FROM counters WHERE id = 2000")
+    sql = "BEGIN; UPDATE counters SET n = n + 1 WHERE id = 2000; SELECT pg_sleep(0.002); COMMIT"
+    with window(cluster) as hot:
+        together(*(partial(repeat, cluster.connect(), sql, 40) for _ in range(4)))
+    objects(cluster, hot)
+
+    for _running in running_then_stopped(cluster):
+        (locks,) = follow(cluster, "A hot row", **hot.variables)
+        first = locks.rows[0]
+        assert (first["relname"], first["page"]) == ("public.counters", page)
+        assert first["query"].startswith("UPDATE counters") and sum(row["calls"] for row in locks.rows) > 60
+        assert re.search(r"100\.0% +[\d,]+ +public.counters in postgres\n", locks.table)
+        assert re.search(rf"hottest: .*page {page} \d", locks.table)
+
+
+def test_a_starved_query_is_told_from_a_heavy_one(make_cluster):
+    cluster = make_cluster(capture="stats", jit="off")
+    starved, heavy = cluster.connect(), cluster.connect()
+    with window(cluster) as busy:
+        with sharing_a_core(starved.pid, 6):
+            starved.execute("SELECT count(*) AS starved FROM generate_series(1, 1000) a, generate_series(1, 2000) b")
+        heavy.execute("SELECT sum(a) AS heavy FROM generate_series(1, 1000) a, generate_series(1, 15000) b")
+
+    for _running in running_then_stopped(cluster):
+        (load,) = follow(cluster, "A starved query, or a heavy one", **busy.variables)
+        found = {row["query"].split()[3]: row for row in load.rows if " AS " in (row["query"] or "")}
+        assert found["starved"]["run_queue_ms"] > 3 * found["starved"]["on_cpu_ms"]
+        assert found["heavy"]["on_cpu_ms"] > 2 * found["starved"]["on_cpu_ms"]
+        assert re.search(r"in the run queue, with \d+ core(.*\n)+.* on CPU +run queue", load.table)
+
+
+def test_a_cold_cache_names_the_table_and_the_index(make_cluster):
+    cluster = make_cluster(capture="stats", autovacuum="off")
+    cluster.execute("CREATE TABLE events AS SELECT n, repeat('x', 300) AS pad FROM generate_series(1, 30000) n")
+    cluster.execute("CREATE INDEX ON events (n); ANALYZE events")
+    cluster.restart()
+    session = cluster.connect(application_name="api")
+    with window(cluster) as cold:
+        for number in range(1, 30000, 60):
+            session.execute("SELECT pad FROM events WHERE n = %s", number)
+    objects(cluster, cold)
+
+    for _running in running_then_stopped(cluster):
+        (reads,) = follow(cluster, "A cold cache", **cold.variables)
+        found = {row["relname"]: row for row in reads.rows if "FROM events WHERE" in (row["query"] or "")}
+        assert found["public.events"]["calls"] >= 495 and found["public.events_n_idx"]["calls"] > 50
+        assert re.search(r"public.events in postgres\n.* IO:DataFileRead +SELECT pad FROM events", reads.table)
+
+
+def test_one_slow_execution_among_ten_thousand_shows_where_its_time_went(make_cluster):
+    cluster = make_cluster(capture="stats")
+    cluster.execute("CREATE SEQUENCE runs")
+    with window(cluster) as busy:
+        script = "SELECT pg_sleep(CASE nextval('runs') WHEN 7000 THEN 0.04 ELSE 0 END)"
+        cluster.pgbench("-M", "prepared", "-t", 10001, script=script)
+
+    for _running in running_then_stopped(cluster):
+        (slow,) = follow(cluster, "One slow execution", **busy.variables)
+        (one,) = [row for row in slow.rows if row["wait_event"] == "PgSleep"]
+        assert one["execution_id"] >= 7000 and one["elapsed_ms"] > 40 and "PgSleep" in slow.table
+        assert "PgSleep" in cluster.cli_raw("slow", *busy.options).stdout
+        (parts,) = follow(cluster, "One slow execution", 1, PID=one["pid"], EXECUTION=one["execution_id"])
+        assert (parts.rows[0]["wait_event"], parts.rows[0]["calls"]) == ("PgSleep", 1)
+        assert sum(row["total_ms"] for row in parts.rows) == pytest.approx(one["elapsed_ms"])
 
 
 def test_a_query_that_got_slower_shows_since_when_and_which_of_three_reasons(make_cluster):
@@ -224,7 +323,7 @@ def test_a_slow_procedure_names_the_statement_inside_it(make_cluster):
     assert 700 < first["total_ms"] <= waited
 
 
-def test_a_spill_names_its_query_and_a_checkpoint_and_a_vacuum_their_process(make_cluster):
+def test_a_spill_names_its_query_and_a_checkpoint_and_a_vacuum_their_process_and_table(make_cluster):
     cluster = make_cluster(capture="stats", autovacuum_naptime=1, fsync="on")
     session = cluster.connect(options="-c work_mem=64kB")
     cluster.execute(
@@ -243,6 +342,7 @@ def test_a_spill_names_its_query_and_a_checkpoint_and_a_vacuum_their_process(mak
     assert "ORDER BY -n" in found["client backend", "buffilewrite", True]["query"]
     assert found["checkpointer", "datafilesync", False]["calls"] > 0
     assert "autovacuum worker" in [row["backend_type"] for row in rows]
+    objects(cluster, busy, '{"backend_type": "autovacuum worker"}', "public.events")
 
     for _running in running_then_stopped(cluster):
         (processes,) = follow(cluster, "A spill, a checkpoint or a vacuum", **busy.variables)
@@ -259,6 +359,13 @@ def test_a_spill_names_its_query_and_a_checkpoint_and_a_vacuum_their_process(mak
         ]
         assert spills.rows[0]["calls"] > 10
         assert "ORDER BY -n" in spills.table
+
+        (tables,) = follow(cluster, "A spill, a checkpoint or a vacuum", 2, **busy.variables)
+        assert {row["backend_type"] for row in tables.rows if row["relname"] == "public.events"} == {
+            "checkpointer",
+            "autovacuum worker",
+        }
+        assert "[autovacuum worker]" in tables.table
 
 
 def test_a_job_that_is_slow_right_now_shows_its_waits_when_traced_from_another_session(make_cluster):

@@ -46,7 +46,7 @@ def block(cluster):
 
 
 def test_each_sql_example_returns_rows(cluster):
-    cluster.connect().execute("INSERT INTO orders VALUES (1)")
+    cluster.connect().execute("INSERT INTO orders VALUES (1); SELECT pg_sleep(0.11)")
     block(cluster)
     wait_until(lambda: cluster.rows("SELECT 1 FROM waitscope_load() WHERE wait_event = 'relation'"))
     for example in (each for page in (*SQL_PAGES, "README.md") for each in blocks(page, "sql")):
@@ -76,30 +76,18 @@ def test_links_between_pages_lead_somewhere():
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 
 
-def test_recipe_for_one_slow_statement(cluster):
+def test_recipe_for_logging_slow_executions(cluster):
     session = cluster.connect()
-    session.execute("SELECT pg_sleep(0.25)")
-    slow = wait_until(lambda: cluster.cli("slow", "--pid", session.pid))[0]
-    (commands,) = recipe("One slow statement")
-    assert shell(cluster, commands, PID=session.pid, EXECUTION=slow["execution_id"]).count("PgSleep") >= 2
-
-    cluster.psql(input=recipe("One slow statement", "sql")[0])
+    cluster.psql(input=recipe("One slow execution", "sql")[0])
     wait_until(lambda: session.value("SHOW waitscope.log_min_duration") == "200ms")
     session.execute("SELECT pg_sleep(0.25)")
     cluster.wait_for_log("waitscope: duration: .* Timeout:PgSleep")
 
 
-def test_recipe_for_who_blocked_whom(cluster):
-    holder, waiter, pending = block(cluster)
-    assert cluster.psql(input=recipe("Who blocked whom", "sql")[0]).startswith(
-        f"{holder.pid}|idle in transaction"
-    )
-    moment = cluster.value("SELECT now()").isoformat()
-    wait_until(lambda: cluster.value("SELECT count(*) FROM waitscope_history WHERE wait_event = 'relation'"))
-    holder.execute("COMMIT")
-    pending.result()
-    shown = shell(cluster, recipe("Who blocked whom")[0], TIME=moment)
-    assert re.search(rf"relation.*\b{holder.pid}\b.*\b{waiter.pid}\b", shown, re.S)
+def test_recipe_for_the_root_of_a_queue_that_goes_on(cluster):
+    holder, _, _ = block(cluster)
+    shown = cluster.psql(input=recipe("A queue behind an idle transaction", "sql")[0])
+    assert shown.startswith(f"{holder.pid}|idle in transaction") and '{BEGIN,"LOCK orders"}' in shown
 
 
 def test_recipe_for_the_p99_of_fsync(cluster):

@@ -15,7 +15,8 @@ CREATE FUNCTION waitscope_read_info_1_1(
     OUT lock_timeouts int8, OUT overflow_waits int8, OUT overflow_totals int8, OUT unended_waits int8,
     OUT ring_wraps int8, OUT queries_folded int8, OUT names_dropped int8, OUT history_gaps int8,
     OUT blockers_dropped int8, OUT sessions_died int8, OUT blocker_lookups int8,
-    OUT blocker_lookups_failed int8, OUT overflow_query_waits int8, OUT overflow_points int8, OUT lock_sleeps int8)
+    OUT blocker_lookups_failed int8, OUT overflow_query_waits int8, OUT overflow_points int8, OUT lock_sleeps int8,
+    OUT cores int4)
 RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_info_1_0' LANGUAGE C PARALLEL RESTRICTED ROWS 1;
 CREATE OR REPLACE VIEW waitscope_info AS SELECT * FROM waitscope_read_info_1_1();
 COMMENT ON FUNCTION waitscope_read_info_1_1 IS 'The rows of waitscope_info.';
@@ -27,7 +28,8 @@ CREATE FUNCTION waitscope_read_blockers_1_1(
     OUT started_at timestamptz, OUT duration_ms float8, OUT ongoing bool, OUT dbid oid, OUT userid oid,
     OUT query text, OUT detail text, OUT blocker_xid xid, OUT blocker_userid oid, OUT blocker_application_name text,
     OUT tuple tid, OUT waiters int4, OUT blocker_usename text, OUT blocker_backend_type text,
-    OUT blocker_client_addr text, OUT blocker_xact_start timestamptz)
+    OUT blocker_client_addr text, OUT blocker_xact_start timestamptz, OUT datname text, OUT relname text,
+    OUT blocker_statements text[])
 RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_blockers_1_0' LANGUAGE C PARALLEL RESTRICTED;
 CREATE OR REPLACE VIEW waitscope_blockers AS SELECT * FROM waitscope_read_blockers_1_1();
 COMMENT ON FUNCTION waitscope_read_blockers_1_1 IS 'The rows of waitscope_blockers.';
@@ -108,6 +110,25 @@ CREATE FUNCTION waitscope_waits_between(
     OUT started_at timestamptz, OUT at timestamptz, OUT interval_ms float8)
 RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_waits_between_1_1' LANGUAGE C PARALLEL RESTRICTED ROWS 100;
 COMMENT ON FUNCTION waitscope_waits_between IS 'The waits that finished in a window, by backend type and event. For pg_read_all_stats.';
+
+CREATE FUNCTION waitscope_objects(
+    since timestamptz DEFAULT statement_timestamp() - interval '1 hour', until timestamptz DEFAULT statement_timestamp(),
+    filter jsonb DEFAULT NULL,
+    OUT datname text, OUT relation oid, OUT relname text, OUT page int8, OUT tuple tid, OUT queryid int8, OUT query text,
+    OUT backend_type text, OUT wait_event_type text, OUT wait_event text, OUT calls int8, OUT total_ms float8,
+    OUT other bool, OUT dbid oid, OUT started_at timestamptz, OUT at timestamptz)
+RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_objects_1_1' LANGUAGE C PARALLEL RESTRICTED;
+COMMENT ON FUNCTION waitscope_objects IS 'The waits for locks and for data files in a window, by relation, row and query.';
+
+CREATE FUNCTION waitscope_slow(
+    since timestamptz DEFAULT statement_timestamp() - interval '1 hour', until timestamptz DEFAULT statement_timestamp(),
+    filter jsonb DEFAULT NULL,
+    OUT session_id int8, OUT pid int4, OUT execution_id int8, OUT backend_type text, OUT datname text, OUT usename text,
+    OUT application_name text, OUT client_addr text, OUT queryid int8, OUT query text, OUT started_at timestamptz,
+    OUT elapsed_ms float8, OUT outcome text, OUT on_cpu_ms float8, OUT run_queue_ms float8, OUT more int8,
+    OUT wait_event_type text, OUT wait_event text, OUT calls int8, OUT total_ms float8, OUT relname text, OUT tuple tid)
+RETURNS SETOF record AS 'MODULE_PATHNAME', 'waitscope_slow_1_1' LANGUAGE C PARALLEL RESTRICTED;
+COMMENT ON FUNCTION waitscope_slow IS 'The slow executions that ended in a window, with a row for each event and CPU*.';
 
 CREATE FUNCTION waitscope_start_trace(pid int4, duration interval DEFAULT '1 min') RETURNS int8
 AS 'MODULE_PATHNAME', 'waitscope_start_trace_1_1' LANGUAGE C;

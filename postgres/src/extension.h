@@ -82,6 +82,7 @@ extern char *ws_directory;
 extern int	ws_max_queries;
 extern bool ws_query_text;
 extern int	ws_log_min_duration;
+extern int	ws_keep_slow;
 extern int	ws_blockers_after;
 extern int	ws_history_seconds;
 extern int	ws_retention_seconds;
@@ -94,6 +95,7 @@ typedef struct WsAssignHooks
 	void		(*capture) (int level, void *extra);
 	void		(*query_text) (bool keep, void *extra);
 	void		(*log_min_duration) (int milliseconds, void *extra);
+	void		(*keep_slow) (int milliseconds, void *extra);
 } WsAssignHooks;
 
 extern void ws_define_settings(WsAssignHooks assign);
@@ -127,6 +129,7 @@ extern const char *ws_event_name(uint32 event);
 /* session.c */
 extern void ws_session_init(void);
 extern void ws_session_set_capture(int level);
+extern void ws_session_keep_slow(int milliseconds);
 
 /* identity.c */
 extern bool ws_is_connecting;	/* a client that has yet to get its own settings */
@@ -182,6 +185,11 @@ extern void ws_warn_after_setting(int level);
 extern bool ws_worker_has_slot;
 
 extern void ws_worker_init(void);
+
+/* relations.c */
+extern void ws_relations_init(void);
+extern bool ws_is_naming_process(void);
+extern void ws_name_relations(waitscope_monitor *monitor);
 
 /* blockers.c */
 extern void ws_blockers_start(waitscope_monitor *monitor);

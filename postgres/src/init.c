@@ -36,13 +36,19 @@ assign_log_min_duration(int milliseconds, void *extra)
 	ws_slow_log_set_threshold(milliseconds);
 }
 
+static void
+assign_keep_slow(int milliseconds, void *extra)
+{
+	ws_session_keep_slow(milliseconds);
+}
+
 void
 _PG_init(void)
 {
 	if (!process_shared_preload_libraries_in_progress)
 		return;
 	is_preloaded = true;
-	ws_define_settings((WsAssignHooks) {assign_capture, assign_query_text, assign_log_min_duration});
+	ws_define_settings((WsAssignHooks) {assign_capture, assign_query_text, assign_log_min_duration, assign_keep_slow});
 
 	if (!IsPostmasterEnvironment || IsBinaryUpgrade)
 	{
@@ -61,6 +67,7 @@ _PG_init(void)
 	ws_warnings_init();
 	ws_session_init();
 	ws_transactions_init();
+	ws_relations_init();
 	ws_worker_init();
 }
 

@@ -81,7 +81,12 @@ statement_done(uint32 outcome, bool has_reported_id)
 	if ((likely(is_named()) || begin_at_last(has_reported_id)) && IsTransactionState())
 		waitscope_statement_complete(outcome);
 	else
+	{
+		/* The end of a transaction that had failed is no event. */
+		if (!IsTransactionState())
+			*ws_statement->transaction = 0;
 		end_execution(outcome, 0, false);
+	}
 }
 
 /* Whether an ErrorResponse is about a prepared statement or a portal that does not exist. */
@@ -157,6 +162,7 @@ put_message(MESSAGE_PARAMETERS)
 void
 ws_messages_start(void)
 {
+	*ws_statement->transaction = IsTransactionOrTransactionBlock() ? WAITSCOPE_TRANSACTION_JOINED_LATE : 0;
 	if (debug_query_string != NULL)
 		waitscope_statement_skip();
 	if (previous_put != NULL)

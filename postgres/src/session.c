@@ -5,9 +5,8 @@
  * A process may attach once it is "ready": it has forgotten the postmaster's
  * exit callbacks and, if it has a client, has authenticated it.  Others are
  * ready when they delete PostmasterContext, even those that run no extension
- * hook, or else at their first commit.  Attaching uses nothing of the
- * server's, so from then on the assign hook can do it, and it makes no wait of
- * its own.
+ * hook, or else at their first commit.  Attaching raises no error, so from
+ * then on the assign hook can do it, and it makes no wait of its own.
  */
 #include "postgres.h"
 
@@ -15,6 +14,7 @@
 #include "libpq/auth.h"
 #include "libpq/libpq-be.h"
 #include "miscadmin.h"
+#include "storage/fd.h"
 #include "storage/ipc.h"
 #include "storage/pg_shmem.h"
 #include "storage/proc.h"
@@ -31,6 +31,7 @@ static ClientAuthentication_hook_type previous_authentication = NULL;
 static bool is_ready = false;
 static bool has_left = false;
 static bool is_client_at_stats = false;
+static bool counts_kernel_time = false;
 static TimestampTz refused_at = 0;
 
 static bool
@@ -61,6 +62,9 @@ detach(void)
 	ws_statement = &ws_no_statement;
 	waitscope_writer_close(ws_writer);
 	ws_writer = NULL;
+	if (counts_kernel_time)
+		ReleaseExternalFD();
+	counts_kernel_time = false;
 	follow_level(WAITSCOPE_LEVEL_OFF, NULL);
 }
 
@@ -69,6 +73,13 @@ leave(int code, Datum arg)
 {
 	detach();
 	has_left = true;
+}
+
+void
+ws_session_keep_slow(int milliseconds)
+{
+	if (ws_writer != NULL)
+		waitscope_execution_keep_slow(ws_writer, (int64) milliseconds * 1000000);
 }
 
 static bool
@@ -90,6 +101,10 @@ attach(void)
 	waitscope_writer_set_level_callback(ws_writer, follow_level, NULL);
 	ws_context_start(runs_statements());
 	ws_slow_log_set_threshold(ws_log_min_duration);
+	ws_session_keep_slow(ws_keep_slow);
+	counts_kernel_time = ws_process_is_load() && AcquireExternalFD();
+	if (counts_kernel_time)
+		waitscope_writer_count_kernel_time(ws_writer);
 	waitscope_hooks_set_writer(ws_writer);
 	waitscope_writer_statement(ws_writer, &ws_statement);
 	return true;
@@ -166,7 +181,7 @@ static void
 become_ready(void *arg)
 {
 	/* The logger has let go of shared memory, and outlives crash restarts. */
-	if (!IsUnderPostmaster || UsedShmemSegAddr == NULL || ws_segment == NULL)
+	if (!IsUnderPostmaster || UsedShmemSegAddr == NULL || ws_segment == NULL || ws_is_naming_process())
 		return;
 	/* Calling into the library costs a new process several page faults, so only the first clients do. */
 	if (MyProcPort != NULL && MyProc != NULL && ws_publish_role())
@@ -182,7 +197,12 @@ become_ready(void *arg)
 	else if (ws_level == WAITSCOPE_LEVEL_OFF)
 		detach();				/* its own settings say off, so it keeps no slot */
 	else
+	{
+		/* What connecting took is no statement's. */
+		if (counts_kernel_time)
+			waitscope_writer_count_kernel_time(ws_writer);
 		start_following();
+	}
 }
 
 static pg_noinline void
@@ -244,6 +264,9 @@ follow_transaction(XactEvent event)
 static void
 transaction_event(XactEvent event, void *arg)
 {
+	/* These come when a transaction is over, and is about to give up its locks. */
+	if (event <= XACT_EVENT_PREPARE)
+		*ws_statement->transaction = 0;
 	if (!is_client_at_stats || event == XACT_EVENT_ABORT || ws_statement->phase == WAITSCOPE_PHASE_UNCOMMITTED)
 		follow_transaction(event);
 }

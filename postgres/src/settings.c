@@ -23,6 +23,7 @@ char	   *ws_directory = NULL;
 int			ws_max_queries = 5000;
 bool		ws_query_text = true;
 int			ws_log_min_duration = -1;
+int			ws_keep_slow = 100;
 int			ws_blockers_after = 100;
 int			ws_history_seconds = 3600;
 int			ws_retention_seconds = 30 * SECS_PER_DAY;
@@ -120,6 +121,11 @@ ws_define_settings(WsAssignHooks assign)
 							"-1 turns this off. It needs waitscope.capture.",
 							&ws_log_min_duration, ws_log_min_duration, -1, INT_MAX,
 							PGC_SUSET, GUC_UNIT_MS, NULL, assign.log_min_duration, NULL);
+	DefineCustomIntVariable("waitscope.keep_slow",
+							"Keeps each execution that takes at least this long in the history.",
+							"So is one that takes over 1ms and ten times its query's median. -1 keeps none.",
+							&ws_keep_slow, ws_keep_slow, -1, INT_MAX,
+							PGC_SUSET, GUC_UNIT_MS, NULL, assign.keep_slow, NULL);
 	DefineCustomIntVariable("waitscope.blockers_after",
 							"Records who blocks a lock wait once it has lasted this long.",
 							"-1 turns this off.",

@@ -1,6 +1,8 @@
 /*
  * source.c
  *	  Where waits come from: a patched server's hooks, or wrapped libc calls.
+ *
+ * With either, the calls on files are wrapped, to know each wait's relation.
  */
 #include "postgres.h"
 
@@ -8,12 +10,15 @@
 #include <sys/epoll.h>
 
 #include "miscadmin.h"
+#include "storage/fd.h"
 #include "storage/latch.h"
 #include "utils/wait_event.h"
 
 #include "extension.h"
 
 bool		ws_source_is_calls = false;
+
+static bool can_wrap = false;
 
 /* The pointers that consumers chain on, or NULL if there is no source. */
 static waitscope_hook *begin_pointer = NULL;
@@ -59,9 +64,10 @@ ws_source_init(void)
 		ws_refuse("this server has no wait event hooks; set waitscope.source to \"auto\" or \"calls\"");
 		return;
 	}
+	can_wrap = waitscope_calls_check() == WAITSCOPE_OK;
 	if (ws_source_setting == WS_SOURCE_CALLS || !has_hooks)
 	{
-		if (waitscope_calls_check() != WAITSCOPE_OK)
+		if (!can_wrap)
 		{
 			ws_refuse(waitscope_last_error());
 			return;
@@ -127,12 +133,13 @@ will_sleep_again(void)
 }
 
 /*
- * Makes this process's waits fire the hooks.  Until then, a stock server's
- * process runs untouched code.  Raises no error.
+ * Makes this process's waits fire the hooks.  Until then, it runs untouched
+ * code.  Raises no error.
  */
 bool
 ws_source_start(void)
 {
+	static bool is_wrapped = false;
 	static bool has_failed = false;
 	waitscope_calls_config config = {
 		.size = sizeof(config),
@@ -141,11 +148,18 @@ ws_source_start(void)
 		.will_sleep_again = will_sleep_again,
 		.multi_call_events = multi_call_events,
 		.multi_call_event_count = multi_call_count,
+		.flags = WAITSCOPE_CALLS_FOLLOW_FILES | (ws_source_is_calls ? 0 : WAITSCOPE_CALLS_FIRE_NO_HOOKS),
 	};
 
 	if (begin_pointer == NULL || has_failed)
 		return false;
-	if (!ws_source_is_calls || waitscope_calls_wrap(&config) == WAITSCOPE_OK)
+	if (!is_wrapped && can_wrap && waitscope_calls_wrap(&config) == WAITSCOPE_OK)
+	{
+		/* The server opens its files again as it needs them, and then they are known. */
+		closeAllVfds();
+		is_wrapped = true;
+	}
+	if (is_wrapped || !ws_source_is_calls)
 		return true;
 
 	has_failed = true;

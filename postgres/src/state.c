@@ -15,7 +15,7 @@ const char *ws_reason = NULL;
 const char *ws_source_name = "none";
 waitscope_writer *ws_writer = NULL;
 int			ws_level = WAITSCOPE_LEVEL_OFF;
-waitscope_statement ws_no_statement = {.phase = WAITSCOPE_PHASE_OFF};
+waitscope_statement ws_no_statement = {.phase = WAITSCOPE_PHASE_OFF,.transaction = &ws_no_statement.reserved};
 waitscope_statement *ws_statement = &ws_no_statement;
 
 /* Gives up on collecting.  The postmaster logs why when it has started. */

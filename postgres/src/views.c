@@ -114,6 +114,21 @@ counts_to_array(const waitscope_value *value)
 	return PointerGetDatum(construct_array(counts, value->length, INT8OID, sizeof(int64), true, TYPALIGN_DOUBLE));
 }
 
+/* One item to a line. */
+static Datum
+lines_to_array(const waitscope_value *value)
+{
+	ArrayBuildState *items = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+
+	for (size_t at = 0, length; at < value->length; at += length + 1)
+	{
+		length = strcspn(value->text + at, "\n");
+		accumArrayResult(items, PointerGetDatum(ws_from_utf8(value->text + at, length)), false, TEXTOID,
+						 CurrentMemoryContext);
+	}
+	return makeArrayResult(items, CurrentMemoryContext);
+}
+
 static Datum
 to_datum(const waitscope_value *value, Form_pg_attribute attribute)
 {
@@ -132,6 +147,8 @@ to_datum(const waitscope_value *value, Form_pg_attribute attribute)
 		return Float8GetDatum(value->real);
 	if (type == TEXTOID && given == WAITSCOPE_TYPE_TEXT)
 		return PointerGetDatum(ws_from_utf8(value->text, value->length));
+	if (type == TEXTARRAYOID && given == WAITSCOPE_TYPE_TEXT)
+		return lines_to_array(value);
 	if (type == TIDOID && given == WAITSCOPE_TYPE_TEXT)
 		return DirectFunctionCall1(tidin, CStringGetDatum(value->text));
 	if (type == TIMESTAMPTZOID && given == WAITSCOPE_TYPE_TIME)
@@ -378,3 +395,5 @@ VIEW_FUNCTION(waitscope_queries_1_1, WAITSCOPE_VIEW_QUERIES);
 WINDOW_FUNCTION(waitscope_load_1_1, WAITSCOPE_VIEW_LOAD);
 WINDOW_FUNCTION(waitscope_queries_between_1_1, WAITSCOPE_VIEW_QUERIES_BETWEEN);
 WINDOW_FUNCTION(waitscope_waits_between_1_1, WAITSCOPE_VIEW_WAITS_BETWEEN);
+WINDOW_FUNCTION(waitscope_objects_1_1, WAITSCOPE_VIEW_OBJECTS);
+WINDOW_FUNCTION(waitscope_slow_1_1, WAITSCOPE_VIEW_SLOW);

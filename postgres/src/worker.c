@@ -51,6 +51,7 @@ do_chores(waitscope_monitor *monitor)
 	uint64_t	sleep_ns;
 
 	ws_check(waitscope_monitor_tick(monitor, ws_blockers_after * NANOSECONDS_PER_MS, &sleep_ns));
+	ws_name_relations(monitor);
 
 	if (now < done_at || TimestampDifferenceExceeds(done_at, now, SLOW_CHORES_MS))
 	{

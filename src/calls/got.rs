@@ -8,9 +8,14 @@ use std::{io, ptr};
 use super::executable::{executable, resolve};
 use crate::{Error, Result};
 
+/// What a wrapper is needed for: a set of these bits.
+pub(crate) const FOR_WAITS: u8 = 1;
+pub(crate) const FOR_FILES: u8 = 2;
+
 /// A replacement for an imported function.
 pub(super) struct Wrapper {
     pub(super) name: &'static str,
+    pub(super) purposes: u8,
     pub(super) function: *const (),
     /// Where `function` looks for the function that it replaces.
     pub(super) original: &'static AtomicUsize,
@@ -64,7 +69,7 @@ impl Patch {
             };
             changes.extend(original.map(|original| Change { entry, before, original, wrapper }));
         }
-        if changes.is_empty() {
+        if changes.iter().all(|change| change.wrapper.purposes & FOR_WAITS == 0) {
             return Err(Error::CannotWrap(
                 "it imports none of the libc calls in which a server waits".into(),
             ));
@@ -85,9 +90,10 @@ impl Patch {
         self.make_read_only()
     }
 
-    pub(super) fn apply(&self) -> Result<()> {
+    /// Puts in the wrappers that have any of these purposes.
+    pub(super) fn apply(&self, purposes: u8) -> Result<()> {
         self.make_writable()?;
-        for change in &self.changes {
+        for change in self.changes.iter().filter(|change| change.wrapper.purposes & purposes != 0) {
             change.wrapper.original.store(change.original, Ordering::Relaxed);
             // Release: a signal handler or another thread that finds the wrapper must find its original.
             change.entry.store(change.wrapper.function as usize, Ordering::Release);

@@ -6,8 +6,10 @@
 //! - `executable` finds the imports, and `got` rewrites them.
 //! - `wrappers` lists the calls.
 //! - `waits` decides which calls make up one wait.
+//! - `files` knows which relation a descriptor is of. A server with hooks needs that too.
 
 mod executable;
+mod files;
 mod got;
 mod pointers;
 mod waits;
@@ -15,6 +17,7 @@ mod wrappers;
 
 use std::sync::{Mutex, PoisonError};
 
+pub(crate) use got::{FOR_FILES, FOR_WAITS};
 pub(crate) use waits::{Host, end_wait, is_resuming};
 
 use crate::Result;
@@ -43,8 +46,8 @@ pub(crate) fn wrap(host: Host) -> Result<()> {
     let mut stage = STAGE.lock().unwrap_or_else(PoisonError::into_inner);
     match &stage.plan {
         _ if stage.is_wrapped => return Ok(()),
-        Some(patch) if patch.is_current() => patch.apply()?,
-        _ => got::Patch::plan(wrappers::ALL)?.apply()?,
+        Some(patch) if patch.is_current() => patch.apply(host.purposes)?,
+        _ => got::Patch::plan(wrappers::ALL)?.apply(host.purposes)?,
     }
     waits::start(host);
     stage.is_wrapped = true;

@@ -21,6 +21,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, compiler_fence};
 use std::{mem, ptr};
 
+use super::files;
+use super::got::FOR_WAITS;
 use super::pointers::{waitscope_begin_hook, waitscope_end_hook};
 use crate::sync::this_thread;
 use crate::writer::hooks::{self, announce_pause, announce_resume};
@@ -34,12 +36,18 @@ pub(crate) struct Host {
     pub(crate) drain_follows: Option<DrainFollows>,
     pub(crate) will_sleep_again: Option<unsafe extern "C" fn() -> bool>,
     pub(crate) multi_call_events: Box<[u32]>,
+    /// Without `FOR_WAITS`, it fires the hooks itself.
+    pub(crate) purposes: u8,
 }
 
 /// The kinds of call that are counted differently.
 #[derive(Clone, Copy)]
 pub(super) enum Call {
     Plain,
+    /// A plain one on a descriptor that may be a relation's.
+    File {
+        fd: c_int,
+    },
     Read,
     Write {
         fd: c_int,
@@ -54,8 +62,15 @@ pub(super) enum Call {
 }
 
 impl Call {
-    pub(super) fn poll(timeout: c_int) -> Self {
+    pub(super) const fn poll(timeout: c_int) -> Self {
         Self::Poll { events: None, timeout }
+    }
+
+    #[inline(always)]
+    pub(super) fn note_file(self) {
+        if let Self::File { fd } = self {
+            files::using(fd);
+        }
     }
 
     /// The word stays set while the server logs an error from inside a wait.
@@ -100,6 +115,8 @@ struct State {
     last_word: AtomicU32,
     left_behind: AtomicU8,
     resuming: AtomicBool,
+    /// The host fires the hooks itself, and the word is never set.
+    only_files: AtomicBool,
     host: OnceLock<Host>,
     /// By an event's low byte.
     may_be_multi_call: [AtomicBool; 256],
@@ -120,6 +137,7 @@ static STATE: State = State {
     last_word: AtomicU32::new(0),
     left_behind: AtomicU8::new(0),
     resuming: AtomicBool::new(false),
+    only_files: AtomicBool::new(false),
     host: OnceLock::new(),
     may_be_multi_call: [const { AtomicBool::new(false) }; 256],
 };
@@ -135,7 +153,10 @@ pub(super) fn start(host: Host) {
     STATE.errno.store(unsafe { libc::__errno_location() }, Relaxed);
     compiler_fence(SeqCst);
     STATE.thread.store(this_thread(), Relaxed);
-    STATE.word.store(host.wait_event_word.cast_mut(), Relaxed);
+    match host.purposes & FOR_WAITS {
+        0 => STATE.only_files.store(true, Relaxed),
+        _ => STATE.word.store(host.wait_event_word.cast_mut(), Relaxed),
+    }
 }
 
 /// Whether the begin hook now running continues the last wait.
@@ -157,6 +178,8 @@ pub(crate) fn end_wait() {
 pub(super) enum Route {
     /// The call is in no wait, and there is nothing to forget.
     Past,
+    /// The host's own hooks are around it, if it is in a wait.
+    InHooks,
     /// The usual wait: it owes nothing to the call before, and this library is the only consumer. See [`time`].
     Direct(u32),
     /// See [`observe`].
@@ -167,12 +190,15 @@ pub(super) enum Route {
 pub(super) fn route(call: Call) -> Route {
     let (word, left_behind) = (word(), STATE.left_behind.load(Relaxed));
     if word == 0 {
+        if matches!(call, Call::File { .. }) && STATE.only_files.load(Relaxed) && is_own_thread() {
+            return Route::InHooks;
+        }
         return if left_behind == 0 { Route::Past } else { Route::Observed };
     }
     let is_single = || !STATE.may_be_multi_call[usize::from(word as u8)].load(Relaxed);
     let is_whole = match call {
         Call::Poll { .. } | Call::Semaphore => true,
-        Call::Plain => is_single(),
+        Call::Plain | Call::File { .. } => is_single(),
         Call::Read | Call::Write { .. } => is_single() && left_behind == 0 && !call.is_log_line(),
     };
     // SAFETY: as in `begin`.
@@ -197,6 +223,7 @@ pub(super) fn time<R: Copy>(
     STATE.open.store(event, Relaxed);
     // SAFETY: this is the hook that `begin` would call.
     unsafe { hooks::waitscope_begin(event) };
+    call().note_file();
     let result = make();
     let (event, number) = (STATE.open.load(Relaxed), as_number(result));
     let is_over = match call() {
@@ -234,6 +261,7 @@ pub(super) fn observe<R: Copy>(
         leave(word, found);
         return make();
     }
+    call.note_file();
     let result = make();
     conclude(call, word, found, as_number(result));
     result
@@ -334,7 +362,7 @@ fn word() -> u32 {
 }
 
 #[inline(always)]
-fn is_own_thread() -> bool {
+pub(super) fn is_own_thread() -> bool {
     STATE.thread.load(Relaxed) == this_thread()
 }
 

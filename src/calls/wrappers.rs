@@ -2,13 +2,14 @@
 //!
 //! Most are cancellation points, so a wrapper is `C-unwind` and owns nothing that needs dropping.
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use libc::{nfds_t, off_t};
 
-use super::got::Wrapper;
+use super::files;
+use super::got::{FOR_FILES, FOR_WAITS, Wrapper};
 use super::waits::{self, Call, Route};
 
 /// Any pointer: wrappers only pass them on.
@@ -17,12 +18,16 @@ type Ptr = *mut c_void;
 /// Each row gives the spellings of a function, its signature, and what kind of call it is.
 macro_rules! wrappers {
     ($($($name:ident)|+ : $parameters:tt -> $result:ty = $call:expr;)*) => {
-        pub(super) const ALL: &[Wrapper] = &[$($(wrapper!($name $parameters -> $result = $call),)+)*];
+        pub(super) const ALL: &[Wrapper] = &[
+            $($(wrapper!($name $parameters -> $result = $call),)+)*
+            opener!(open), opener!(open64), opener!(__open_2), opener!(__open64_2), CLOSE,
+        ];
     };
 }
 
-macro_rules! wrapper {
-    ($name:ident ($($argument:ident: $type:ty),*) -> $result:ty = $call:expr) => {{
+/// Declares where a wrapper finds the function that it replaces.
+macro_rules! original {
+    (($($type:ty),*) -> $result:ty) => {
         type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
         static ORIGINAL: AtomicUsize = AtomicUsize::new(0);
 
@@ -36,6 +41,43 @@ macro_rules! wrapper {
                 }
             }
         }
+    };
+}
+
+/// On both architectures the mode is passed as a third argument would be, and is harmless where none is wanted.
+macro_rules! opener {
+    ($name:ident) => {{
+        original!((*const c_char, c_int, c_uint) -> c_int);
+
+        unsafe extern "C-unwind" fn entry(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
+            // SAFETY: the arguments are those that the program meant for this function.
+            let fd = unsafe { original()(path, flags, mode) };
+            if fd >= 0 && waits::is_own_thread() {
+                // SAFETY: it has just been opened.
+                unsafe { files::opened(fd, path) };
+            }
+            fd
+        }
+
+        Wrapper { name: stringify!($name), purposes: FOR_FILES, function: entry as *const (), original: &ORIGINAL }
+    }};
+}
+
+const CLOSE: Wrapper = {
+    original!((c_int) -> c_int);
+
+    unsafe extern "C-unwind" fn entry(fd: c_int) -> c_int {
+        files::closing(fd);
+        // SAFETY: the argument is the one that the program meant for this function.
+        unsafe { original()(fd) }
+    }
+
+    Wrapper { name: "close", purposes: FOR_FILES, function: entry as *const (), original: &ORIGINAL }
+};
+
+macro_rules! wrapper {
+    ($name:ident ($($argument:ident: $type:ty),*) -> $result:ty = $call:expr) => {{
+        original!(($($type),*) -> $result);
 
         // Apart from `entry`, so that outside a wait there is no stack frame, only a jump.
         #[inline(never)]
@@ -50,18 +92,30 @@ macro_rules! wrapper {
             waits::time(|| $call, event, || unsafe { original()($($argument),*) }, |result| result as isize)
         }
 
+        #[inline(never)]
+        unsafe extern "C-unwind" fn in_hooks($($argument: $type),*) -> $result {
+            $call.note_file();
+            // SAFETY: as above.
+            unsafe { original()($($argument),*) }
+        }
+
         unsafe extern "C-unwind" fn entry($($argument: $type),*) -> $result {
             // SAFETY: as above.
             unsafe {
                 match waits::route($call) {
                     Route::Past => original()($($argument),*),
+                    Route::InHooks => in_hooks($($argument),*),
                     Route::Direct(event) => direct($($argument,)* event),
                     Route::Observed => $name($($argument),*),
                 }
             }
         }
 
-        Wrapper { name: stringify!($name), function: entry as *const (), original: &ORIGINAL }
+        // SAFETY: numbers and pointers may be zero. Only the kind of the call is looked at.
+        #[allow(unused_variables)]
+        let ($($argument,)*): ($($type,)*) = unsafe { mem::zeroed() };
+        let purposes = if matches!($call, Call::File { .. }) { FOR_WAITS | FOR_FILES } else { FOR_WAITS };
+        Wrapper { name: stringify!($name), purposes, function: entry as *const (), original: &ORIGINAL }
     }};
 }
 
@@ -82,18 +136,18 @@ wrappers! {
     select: (count: c_int, reads: Ptr, writes: Ptr, errors: Ptr, timeout: Ptr) -> c_int = Call::Plain;
     system: (command: Ptr) -> c_int = Call::Plain;
 
-    pread | pread64 | pwrite | pwrite64: (fd: c_int, buffer: Ptr, count: usize, at: off_t) -> isize = Call::Plain;
+    pread | pread64 | pwrite | pwrite64: (fd: c_int, buffer: Ptr, count: usize, at: off_t) -> isize = Call::File { fd };
     __pread_chk | __pread64_chk:
-        (fd: c_int, buffer: Ptr, count: usize, at: off_t, room: usize) -> isize = Call::Plain;
-    preadv | preadv64 | pwritev | pwritev64: (fd: c_int, parts: Ptr, count: c_int, at: off_t) -> isize = Call::Plain;
+        (fd: c_int, buffer: Ptr, count: usize, at: off_t, room: usize) -> isize = Call::File { fd };
+    preadv | preadv64 | pwritev | pwritev64: (fd: c_int, parts: Ptr, count: c_int, at: off_t) -> isize = Call::File { fd };
     fgets: (line: Ptr, size: c_int, file: Ptr) -> Ptr = Call::Plain;
     __fgets_chk: (line: Ptr, room: usize, size: c_int, file: Ptr) -> Ptr = Call::Plain;
 
-    fsync | fdatasync: (fd: c_int) -> c_int = Call::Plain;
-    sync_file_range: (fd: c_int, at: off_t, length: off_t, flags: c_uint) -> c_int = Call::Plain;
-    ftruncate | ftruncate64: (fd: c_int, length: off_t) -> c_int = Call::Plain;
-    posix_fallocate | posix_fallocate64: (fd: c_int, at: off_t, length: off_t) -> c_int = Call::Plain;
-    posix_fadvise | posix_fadvise64: (fd: c_int, at: off_t, length: off_t, advice: c_int) -> c_int = Call::Plain;
+    fsync | fdatasync: (fd: c_int) -> c_int = Call::File { fd };
+    sync_file_range: (fd: c_int, at: off_t, length: off_t, flags: c_uint) -> c_int = Call::File { fd };
+    ftruncate | ftruncate64: (fd: c_int, length: off_t) -> c_int = Call::File { fd };
+    posix_fallocate | posix_fallocate64: (fd: c_int, at: off_t, length: off_t) -> c_int = Call::File { fd };
+    posix_fadvise | posix_fadvise64: (fd: c_int, at: off_t, length: off_t, advice: c_int) -> c_int = Call::File { fd };
     rename: (from: Ptr, to: Ptr) -> c_int = Call::Plain;
     copy_file_range:
         (from: c_int, from_at: Ptr, to: c_int, to_at: Ptr, length: usize, flags: c_uint) -> isize = Call::Plain;

@@ -27,7 +27,15 @@ pub struct waitscope_calls_config {
     pub multi_call_events: *const u32,
     /// The length of `multi_call_events`.
     pub multi_call_event_count: usize,
+    /// A set of `WAITSCOPE_CALLS_` flags.
+    pub flags: u64,
 }
+
+/// Also wraps `open` and `close`, to sum the hooked writer's waits by the relation that they are on. The program must
+/// name its files as PostgreSQL does. Those that are open already have no relation.
+pub const WAITSCOPE_CALLS_FOLLOW_FILES: u64 = 1;
+/// Wraps only what that needs, and fires no hook, since the program does so itself.
+pub const WAITSCOPE_CALLS_FIRE_NO_HOOKS: u64 = 2;
 
 /// Tells whether `waitscope_calls_wrap` would work in this process and its children. Leaves the process as it was.
 #[unsafe(no_mangle)]
@@ -63,7 +71,14 @@ pub unsafe extern "C" fn waitscope_calls_wrap(config: *const waitscope_calls_con
             // SAFETY: likewise for the list.
             (events, count) => unsafe { slice::from_raw_parts(events, count) }.into(),
         };
+        let purposes = match config.flags {
+            0 => calls::FOR_WAITS,
+            WAITSCOPE_CALLS_FOLLOW_FILES => calls::FOR_WAITS | calls::FOR_FILES,
+            both if both == WAITSCOPE_CALLS_FOLLOW_FILES | WAITSCOPE_CALLS_FIRE_NO_HOOKS => calls::FOR_FILES,
+            _ => return Err(Error::InvalidArgument("the flags are unknown, or leave nothing to wrap").into()),
+        };
         Ok(calls::wrap(calls::Host {
+            purposes,
             wait_event_word: config.wait_event_word,
             drain_follows: config.drain_follows,
             will_sleep_again: config.will_sleep_again,

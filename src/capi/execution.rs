@@ -203,6 +203,24 @@ pub extern "C" fn waitscope_execution_set_slow_threshold(
     with(writer, |writer| guard(|| Ok(writer.set_slow_threshold(threshold_ns.try_into().ok().map(Nanos))?)))
 }
 
+/// Has history keep each execution that takes `threshold_ns` or longer, and each that takes over a millisecond and ten
+/// times its query's median. With a negative threshold, as at first, it keeps none.
+#[unsafe(no_mangle)]
+pub extern "C" fn waitscope_execution_keep_slow(
+    writer: *mut waitscope_writer,
+    threshold_ns: i64,
+) -> waitscope_status {
+    infallibly(writer, |writer| writer.keep_slow(threshold_ns.try_into().ok().map(Nanos)))
+}
+
+/// Has the scheduler's figures for this thread counted from now on, if the kernel has them. That holds a descriptor open,
+/// and takes two system calls for each 5 ms of work, as an execution is completed or ended. Called again between
+/// executions, it gives the figures so far to no statement.
+#[unsafe(no_mangle)]
+pub extern "C" fn waitscope_writer_count_kernel_time(writer: *mut waitscope_writer) -> waitscope_status {
+    infallibly(writer, |writer| writer.count_kernel_time())
+}
+
 /// An execution's waits for one event.
 #[repr(C)]
 pub struct waitscope_wait_total {

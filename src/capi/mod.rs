@@ -25,6 +25,7 @@ mod monitor;
 mod pointers;
 mod question;
 mod reader;
+mod relations;
 mod rows;
 mod segment;
 mod statement;

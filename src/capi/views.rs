@@ -121,6 +121,7 @@ pub unsafe extern "C" fn waitscope_view_describe_column(
             Type::Text => c"text",
             Type::Time => c"timestamptz",
             Type::Counts => c"int8[]",
+            Type::Lines => c"text[]",
         };
         let unit = field.unit.map(|unit| match unit {
             Unit::Millis => c"ms",

@@ -1,9 +1,9 @@
 //! The rows of the blocker log.
 
-use super::plain::{Label, ShortStatement, plain_struct};
+use super::plain::{FixedText, Label, ShortStatement, plain_struct};
 use super::record::Subject;
 use super::stamped::Stamped;
-use crate::sync::Word;
+use crate::sync::{Word, sized};
 use crate::units::{SessionId, Ticks, Timestamp};
 
 plain_struct! {
@@ -56,8 +56,15 @@ plain_struct! {
         /// What the blocker is doing while the entry is open, and afterwards what it did longest.
         blocker_state: Label,
         blocker_query: ShortStatement,
+        /// Where the log of transactions has the blocker's statements then.
+        statements_plus_one: u64,
     }
 }
+
+pub const STATEMENT_LIST_WORDS: usize = sized(511, 0);
+
+/// The statements of a transaction, one to a line.
+pub type StatementList = FixedText<STATEMENT_LIST_WORDS>;
 
 impl BlockingDetails {
     /// The entry is open, and its waiter's slot does not say so: it has several waiters, or one with no slot.

@@ -144,6 +144,8 @@ pub struct Header {
     pub ticked_at: Word,
     /// A bit for each kind of warning that the host has logged.
     pub logged_warnings: Word,
+    /// The processors that the host could use when it started, or 0.
+    pub cores: Word,
     pub saving: Apart<Saving>,
 }
 

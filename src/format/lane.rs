@@ -71,10 +71,6 @@ pub struct Lane {
     pub reported: Word,
 }
 
-#[repr(C)]
-#[cfg_attr(loom, derive(Default))]
-pub struct Lanes(pub [Lane; LANES]);
-
 /// The lane's turn, above its stage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LaneState(u64);

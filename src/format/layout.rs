@@ -5,9 +5,10 @@ use std::mem::offset_of;
 
 use super::blockers::*;
 use super::cell::{Cell, SharedTally};
+use super::files::{FilePlace, SharedFileTally};
 use super::header::{Guarded, Header, Saving, SharedFileId, SharedGeometry, SharedSetup, TableEntry};
 use super::journal::JournalLine;
-use super::lane::{Lane, Lanes, SharedLaneSums, SharedPurpose, SharedRedo};
+use super::lane::{Lane, SharedLaneSums, SharedPurpose, SharedRedo};
 use super::mutex::RobustMutex;
 use super::published::Published;
 use super::record::{SharedRecord, SharedSubject};
@@ -16,6 +17,7 @@ use super::slot::*;
 use super::stamped::Stamped;
 use super::stats::{LatestWait, SharedFullReset, SharedLedger, Stats};
 use super::tables::*;
+use super::transaction::Transaction;
 
 /// Sizes are frozen too: a struct that had grown would not fit the rows of an older file.
 macro_rules! frozen {
@@ -32,7 +34,7 @@ frozen! {
         creation.max_bytes = 64, creation.reserved_bytes = 72, creation.file = 80, creation.data_directory = 104, epoch = 128,
         served = 136, full_reset = 144, tables = 256, host = 1536, monitor = 1664, heartbeat = 1728,
         lock = 1792, guarded = 1920, counters = 2048, counted_at = 2304, setup = 2816, ticked_at = 2856,
-        logged_warnings = 2864, saving = 2944
+        logged_warnings = 2864, cores = 2872, saving = 2944
     }
     SharedSetup: size == 40 {
         history_seconds = 0, max_queries = 8, lacks_robust_futexes = 16, knows_monotonic_offset = 24,
@@ -59,8 +61,9 @@ frozen! {
         head = 0, epoch = 8, first_full_reset = 16, reset_at = 24, leader = 32, lwlock_overflows = 40,
         progress = 48, nesting = 168, capture = 224, episode = 280, watches = 352, identity = 416,
         earlier_subject_time = 1032, blocked_by = 1040, statement = 1056, cpu = 1448, lanes_taken = 1456,
-        client_addr = 1464, offer = 1600, stats = 2048
+        client_addr = 1464, offer = 1600, files_taken = 1608, kernel_offset = 1616, transaction = 1656, stats = 2048
     }
+    Transaction: size == 328 { state = 0, queries = 8 }
     SharedProgress: size == 56 { execution = 0, start = 8, query = 16, calls_before = 40, waited_before = 48 }
     SharedQueryKey: size == 24 { queryid = 0, database_and_role = 8, worker = 16 }
     SharedNesting: size == 24 { execution = 0, depth = 8, queryid = 16 }
@@ -79,7 +82,12 @@ frozen! {
     SharedLedger: size == 32 { full_reset = 0, zeroing = 8, calls = 16, waited = 24 }
     Cell: size == 1024 { total = 0, max = 8, earlier_max = 16, buckets = 24 }
 
-    Lanes: size == 12288 {}
+    OwnTotals: size == 16384 { lanes = 0, files = 12288 }
+    FilePlace: size == 64 {}
+    SharedFileTally: size == 56 {
+        calls = 0, time = 8, database_and_number = 16, tablespace_and_event = 24, queryid = 32, database_and_role = 40,
+        flags = 48
+    }
     Lane: size == 768 { sums = 0, state = 672, purpose = 680, redo = 728, reported = 760 }
     SharedLaneSums: size == 672 { cpu = 0, elapsed = 8, max = 16, errors = 24, waits = 32, buckets = 224 }
     SharedPurpose: size == 48 { query = 0, row = 24, serial = 32, full_reset = 40 }
@@ -94,7 +102,9 @@ frozen! {
     TotalKey: size == 32 { event = 0, backend_type = 8, folds = 16 }
     TotalRow: size == 2048 {}
 
-    QueryHead: size == 128 { serial = 0, key = 8, full_reset = 32, folded_in = 40, has_text = 48, weight = 56 }
+    QueryHead: size == 128 {
+        serial = 0, key = 8, full_reset = 32, folded_in = 40, has_text = 48, weight = 56, kernel = 64
+    }
     SharedQueryTotals: size == 1024 { executions = 0, cpu = 8, waits = 16 }
     SharedTally: size == 24 { key = 0, calls = 8, time = 16 }
     SharedLatency: size == 1024 { elapsed = 0, max = 8, errors = 16, buckets = 24 }
@@ -114,9 +124,11 @@ frozen! {
         blocker_state = 872, blocker_application_name = 936
     }
     SharedParty: size == 408 { session = 0, pid = 8, userid = 16, query = 24 }
-    SharedBlockingDetails: size == 680 {
+    SharedBlockingDetails: size == 688 {
         position_plus_one = 0, flags = 8, waiters = 16, waiter_leader_pid = 24, blocker_xact_start = 32,
         blocker_usename = 40, blocker_backend_type = 104, blocker_client_addr = 168, blocker_state = 232,
-        blocker_query = 296
+        blocker_query = 296, statements_plus_one = 680
     }
+    Stamped<StatementList>: size == 4096 {}
+    SharedNamedRelation: size == 336 { database_and_number = 0, tablespace_and_relation = 8, datname = 16, relname = 80 }
 }

@@ -18,10 +18,12 @@
 //! | `FOLD` | the totals against the next fold but one | `segment::totals` |
 //! | `PIN` | a query's row against eviction | `segment::queries` |
 //! | `LANE` | a lane against its fold and its next query | [`lane`], `segment::lanes` |
+//! | `FILES` | that a counted tally of a file is this session's | [`files`] |
 //! | `JOURNAL` | that a writer's entries are read in order | [`journal`] |
 //! | serial | a query's row against its next query | `segment::queries` |
 //! | requests | that a writer sees a reset before it adds a later wait | `segment::reset` |
 //! | maximum | that a cell's longest wait never falls at a reset | [`stats`], [`cell`] |
+//! | transaction | that a counted query is there, and of this transaction | [`transaction`] |
 //! | until | a blocker's end against the next lap | `monitor::blockers` |
 //! | offer | an owner that takes up its ring against whoever takes it away | [`offer`] |
 //! | grant | a new chunk against the death of the lock's holder | `segment::store` |
@@ -29,6 +31,7 @@
 pub mod blockers;
 pub mod cell;
 pub mod cpu;
+pub mod files;
 pub mod header;
 pub mod journal;
 pub mod kept;
@@ -48,3 +51,4 @@ pub mod slot;
 pub mod stamped;
 pub mod stats;
 pub mod tables;
+pub mod transaction;

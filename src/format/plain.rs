@@ -3,6 +3,7 @@
 use crate::clock::Scale;
 use crate::model::Text;
 use crate::postgres::{IDENTIFIER_WORDS, sql_text};
+use crate::scheduler::KernelTime;
 use crate::sync::{Word, sized};
 use crate::units::{Nanos, SessionId, Ticks, Timestamp};
 
@@ -41,6 +42,17 @@ macro_rules! plain_units {
     )+};
 }
 plain_units!(Ticks, Nanos, Timestamp, SessionId, Scale);
+
+impl Plain for KernelTime {
+    type Shared = [Word; 2];
+    fn load(from: &Self::Shared) -> Self {
+        let [on_cpu, run_queue] = Plain::load(from);
+        Self { on_cpu, run_queue }
+    }
+    fn store(&self, to: &Self::Shared) {
+        [self.on_cpu, self.run_queue].store(to);
+    }
+}
 
 impl<T: Plain, const N: usize> Plain for [T; N] {
     type Shared = [T::Shared; N];

@@ -3,12 +3,15 @@
 //! A session's life is a row of *parts*: its executions, and what lies between two of them.
 
 use super::cell::Tally;
+use super::files::FileTally;
 use super::journal::Journal;
 use super::lane::{LANE_EVENTS, LaneSums};
-use super::plain::Label;
+use super::plain::{Label, ShortStatement};
+use super::record::Subject;
 use super::slot::{Identity, Progress, QueryKey};
 use crate::model::Outcome;
-use crate::units::{Nanos, SessionId};
+use crate::scheduler::KernelTime;
+use crate::units::{Nanos, SessionId, Ticks, WaitEvent};
 
 const SHORT_PART: u16 = 1;
 const LONG_PART: u16 = 2;
@@ -16,6 +19,10 @@ const LANE: u16 = 3;
 const CHANGE: u16 = 4;
 const END: u16 = 5;
 const ZEROING: u16 = 6;
+const FILE: u16 = 7;
+const LOCK: u16 = 8;
+const KERNEL: u16 = 9;
+const KEPT: u16 = 10;
 const KIND: u16 = 0xF;
 /// The report names a query, and that is a parallel worker's.
 const HAS_QUERY: u16 = 1 << 4;
@@ -122,6 +129,42 @@ pub struct End {
     pub query: Option<QueryKey>,
 }
 
+/// A finished wait that had a subject.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LockWait {
+    pub subject: Subject,
+    pub event: WaitEvent,
+    /// The execution that it was in, or 0.
+    pub execution: u64,
+    pub start: Ticks,
+    pub time: Nanos,
+}
+
+/// Some of the scheduler's figures.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct KernelShare {
+    /// `None` outside statements.
+    pub query: Option<QueryKey>,
+    pub amount: KernelTime,
+    /// All of the session's that has been shared out, this included. What no report claims is no statement's.
+    pub so_far: KernelTime,
+}
+
+/// An execution that is worth keeping. Its report also has its files, its waits, and its text if it has no query id.
+#[derive(Clone, Copy, Debug)]
+pub struct Kept {
+    pub query: QueryKey,
+    pub execution: u64,
+    pub start: Ticks,
+    pub elapsed: Nanos,
+    pub outcome: Outcome,
+    pub kernel: KernelTime,
+}
+
+fn file_words(tally: &FileTally) -> [u64; 4] {
+    [tally.calls, tally.time.0, tally.database_and_number, tally.tablespace_and_event]
+}
+
 fn query_flags(query: Option<QueryKey>) -> u16 {
     query.map_or(0, |query| HAS_QUERY | if query.worker != 0 { IS_WORKER } else { 0 })
 }
@@ -185,6 +228,48 @@ impl Journal<'_> {
         });
     }
 
+    pub fn report_file(&self, session: SessionId, turn: u64, tally: &FileTally) {
+        let query = tally.query();
+        self.append(FILE | query_flags(query), || {
+            first_words(session, query).chain(file_words(tally)).chain([turn])
+        });
+    }
+
+    pub fn report_lock(&self, session: SessionId, query: Option<QueryKey>, wait: &LockWait) {
+        let &LockWait { subject, event, execution, start, time } = wait;
+        let (kind, [low, high]) = (subject.type_and_mode << 32 | u64::from(event.0), subject.packed_fields);
+        let words = [kind, low, high, execution, start.0, time.0];
+        self.append_words(LOCK, session, query, &words);
+    }
+
+    pub fn report_kernel(&self, session: SessionId, &KernelShare { query, amount, so_far }: &KernelShare) {
+        let words = [amount.on_cpu.0, amount.run_queue.0, so_far.on_cpu.0, so_far.run_queue.0];
+        self.append_words(KERNEL, session, query, &words);
+    }
+
+    #[inline(never)]
+    fn append_words(&self, kind: u16, session: SessionId, query: Option<QueryKey>, words: &[u64]) {
+        self.append(kind | query_flags(query), || first_words(session, query).chain(words.iter().copied()));
+    }
+
+    pub fn report_kept<I: Iterator<Item = Tally>>(
+        &self,
+        session: SessionId,
+        kept: &Kept,
+        (files, statement): (&[FileTally], &ShortStatement),
+        waits: impl Fn() -> I,
+    ) {
+        let &Kept { query, execution, start, elapsed, outcome, kernel } = kept;
+        let lengths = (statement.words().count() << 8 | files.len()) as u64;
+        self.append(KEPT | query_flags(Some(query)) | (outcome as u16) << OUTCOME_SHIFT, || {
+            first_words(session, Some(query))
+                .chain([execution, start.0, elapsed.0, kernel.on_cpu.0, kernel.run_queue.0, lengths])
+                .chain(files.iter().flat_map(file_words))
+                .chain(statement.words())
+                .chain(waits().flat_map(tally_words))
+        });
+    }
+
     /// For a session that is about to become somebody else.
     pub fn report_change(&self, session: SessionId, standing: &Standing) {
         self.append(CHANGE, || first_words(session, None).chain(standing_words(standing)));
@@ -221,6 +306,11 @@ pub enum Report<'a> {
     Change(Standing),
     Zeroing(u64, Waits<'a>),
     End(End, Waits<'a>),
+    /// A tally so far, and its turn.
+    File(FileTally, u64),
+    Lock(Option<QueryKey>, LockWait),
+    Kernel(KernelShare),
+    Kept(Kept, Vec<FileTally>, ShortStatement, Waits<'a>),
 }
 
 /// The waits at the end of a report.
@@ -269,6 +359,38 @@ impl<'a> Words<'a> {
         })
     }
 
+    fn file(&mut self, query: Option<QueryKey>) -> Option<FileTally> {
+        let [calls, time, database_and_number, tablespace_and_event] = self.take()?;
+        let of_query = FileTally::new(Default::default(), WaitEvent(0), query);
+        Some(FileTally { calls, time: Nanos(time), database_and_number, tablespace_and_event, ..of_query })
+    }
+
+    fn kernel_time(&mut self) -> Option<KernelTime> {
+        let [on_cpu, run_queue] = self.take()?.map(Nanos);
+        Some(KernelTime { on_cpu, run_queue })
+    }
+
+    fn lock(&mut self) -> Option<LockWait> {
+        let [kind, low, high, execution, start, time] = self.take()?;
+        let subject = Subject { type_and_mode: kind >> 32, packed_fields: [low, high] };
+        Some(LockWait {
+            subject,
+            event: WaitEvent(kind as u32),
+            execution,
+            start: Ticks(start),
+            time: Nanos(time),
+        })
+    }
+
+    fn kept(mut self, query: QueryKey, outcome: Outcome) -> Option<Report<'a>> {
+        let ([execution, start, elapsed], kernel, [lengths]) =
+            (self.take()?, self.kernel_time()?, self.take()?);
+        let files = (0..lengths as u8).map(|_| self.file(None)).collect::<Option<_>>()?;
+        let statement = ShortStatement::from_words(self.0.split_off(..(lengths >> 8) as usize)?);
+        let kept = Kept { query, execution, start: Ticks(start), elapsed: Nanos(elapsed), outcome, kernel };
+        Some(Report::Kept(kept, files, statement, self.waits(3)))
+    }
+
     fn lane(mut self, query: QueryKey) -> Option<LaneReport> {
         let [which, cpu, elapsed, max, errors] = self.take()?;
         let mut sums = LaneSums {
@@ -299,20 +421,14 @@ impl<'a> Report<'a> {
             database_and_role,
             worker: (tag & IS_WORKER != 0).into(),
         });
-        let part = |cpu, bounds| {
-            Some(Part {
-                query,
-                outcome: Outcome::from_code((tag >> OUTCOME_SHIFT).into())?,
-                cpu: Nanos(cpu),
-                bounds,
-            })
-        };
+        let outcome = Outcome::from_code((tag >> OUTCOME_SHIFT).into())?;
+        let part = |cpu, bounds| Part { query, outcome, cpu: Nanos(cpu), bounds };
         let report = match tag & KIND {
-            SHORT_PART => Self::Part(part(words.take::<1>()?[0], None)?, words.waits(3)),
+            SHORT_PART => Self::Part(part(words.take::<1>()?[0], None), words.waits(3)),
             LONG_PART => {
                 let [cpu, id, unwaited] = words.take()?;
                 let bounds = Bounds { id: PartId(id), unwaited: Nanos(unwaited) };
-                Self::Part(part(cpu, Some(bounds))?, words.waits(5))
+                Self::Part(part(cpu, Some(bounds)), words.waits(5))
             }
             LANE => Self::Lane(words.lane(query?)?),
             CHANGE => Self::Change(words.standing()?),
@@ -321,6 +437,14 @@ impl<'a> Report<'a> {
                 End { standing: words.standing()?, full_reset: words.take::<1>()?[0], query },
                 words.waits(3),
             ),
+            FILE => Self::File(words.file(query)?, words.take::<1>()?[0]),
+            LOCK => Self::Lock(query, words.lock()?),
+            KERNEL => Self::Kernel(KernelShare {
+                query,
+                amount: words.kernel_time()?,
+                so_far: words.kernel_time()?,
+            }),
+            KEPT => words.kept(query?, outcome)?,
             _ => return None,
         };
         Some((SessionId(session), report))

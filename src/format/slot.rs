@@ -11,7 +11,9 @@ use super::published::Published;
 use super::record::Subject;
 use super::stamped::Stamped;
 use super::stats::Stats;
+use super::transaction::Transaction;
 use crate::model::SessionState;
+use crate::scheduler::KernelTime;
 use crate::sync::{Word, before_recheck, sized};
 use crate::units::{Nanos, SessionId, Ticks, Timestamp};
 
@@ -220,5 +222,11 @@ pub struct Body {
     pub client_addr: Published<Label>,
     /// Lock holder and owner.
     pub offer: Offer,
+    /// How many tallies of files it has begun. Owner.
+    pub files_taken: Word,
+    /// What the scheduler's figures have that was not spent collecting, or zeros if they are not counted. Owner.
+    pub kernel_offset: Published<KernelTime>,
+    /// Owner.
+    pub transaction: Transaction,
     pub stats: Stats,
 }

@@ -1,10 +1,11 @@
 //! The segment's tables, and the rows of those that all sessions share.
 
-use super::blockers::{BlockerRow, BlockingDetails};
+use super::blockers::{BlockerRow, BlockingDetails, StatementList};
 use super::cell::{Cell, Tally};
+use super::files::{FILE_TALLIES, FilePlace};
 use super::journal::JournalLine;
 use super::kept::KEPT_PLACES;
-use super::lane::Lanes;
+use super::lane::{LANES, Lane};
 use super::plain::{FixedText, Label, plain_struct};
 use super::published::Published;
 use super::ring::Place;
@@ -12,6 +13,7 @@ use super::slot::{Body, QueryKey, SharedQueryKey, Slot};
 use super::stamped::Stamped;
 use crate::clock::Scale;
 use crate::histogram::BUCKETS;
+use crate::model::RelationKey;
 use crate::sync::{Word, sized};
 use crate::units::{Nanos, Ticks, Timestamp};
 
@@ -126,7 +128,7 @@ macro_rules! tables {
 
 tables! {
     0 Slots: Slot, chunk 128, Pooled, repair wake_writers;
-    1 Bodies: Body | Lanes, chunk 1, Beside(Slots), repair finish_lane_fold;
+    1 Bodies: Body | OwnTotals, chunk 1, Beside(Slots), repair finish_lane_fold;
     2 RingOwners: RingOwner, chunk 512, Pooled;
     /// Here a row is a whole ring, of as many places as its stride holds.
     3 Rings: Place, chunk 1, Beside(RingOwners);
@@ -139,12 +141,14 @@ tables! {
     10 QueryTexts: QueryText | SharedQueryNames, chunk 32, Beside(QueryHeads);
     11 QueryIndex: QueryBucket, chunk 1, IndexOf(QueryHeads);
     12 FoldedQueries: Published<FoldedQueries> | FoldedLatencies, chunk 1, One;
-    13 Anchors: Stamped<Anchor>, chunk 128, Log { wanted: Always(4096), share: 64 };
+    13 Anchors: Stamped<Anchor>, chunk 128, Log { wanted: Always(4096), share: 256 };
     14 History: Stamped<Point>, chunk 64, Log { wanted: HistorySeconds, share: 8 };
     15 Blockers: BlockerRow, chunk 16, Log { wanted: Always(2048), share: 16 };
     16 BlockerDetails: Published<BlockingDetails>, chunk 16, Beside(Blockers);
     17 HistoryLog: Stamped<Piece>, chunk 64, Log { wanted: HistoryPieces, share: 16 };
     18 Journal: JournalLine, chunk 1, Whole { wanted: JournalLines, share: 64 };
+    19 Relations: Stamped<NamedRelation>, chunk 16, Log { wanted: Always(8192), share: 128 };
+    20 Transactions: Stamped<StatementList>, chunk 1, Log { wanted: Always(256), share: 256 };
 }
 
 impl Table {
@@ -152,6 +156,14 @@ impl Table {
     pub fn with_companions(self) -> impl Iterator<Item = Self> {
         Self::ALL.iter().copied().filter(move |table| table.size() == Size::Beside(self)).chain([self])
     }
+}
+
+/// What a session adds up by itself, beside its cells.
+#[repr(C)]
+#[cfg_attr(loom, derive(Default))]
+pub struct OwnTotals {
+    pub lanes: [Lane; LANES],
+    pub files: [FilePlace; FILE_TALLIES],
 }
 
 /// How often a ring has been taken, above the slot that last took it. It is in use if that slot still says so.
@@ -211,6 +223,8 @@ pub struct QueryHead {
     pub has_text: Word,
     /// Grows with each execution and decays at each eviction. The lightest rows are evicted.
     pub weight: Word,
+    /// The scheduler's figures: nanoseconds on a processor, and in the run queue.
+    pub kernel: [Word; 2],
 }
 
 /// The query rows before this one take the executions that could get no row: a leader's, then a worker's.
@@ -326,6 +340,24 @@ plain_struct! {
     /// Some bytes of a block of history, and which of the block's pieces they are.
     #[derive(Default)]
     Piece / SharedPiece { index: u64, words: [u64; PIECE_WORDS] }
+}
+
+plain_struct! {
+    /// What the host has said a relation or a file is. Of two entries with one key, the later counts.
+    #[derive(Default)]
+    NamedRelation / SharedNamedRelation {
+        database_and_number: u64,
+        tablespace_and_relation: u64,
+        datname: Label,
+        relname: FixedText<{ sized(32, 0) }>,
+    }
+}
+
+impl SharedNamedRelation {
+    pub fn key(&self) -> RelationKey {
+        let (ids, tablespace) = (self.database_and_number.get(), self.tablespace_and_relation.get() >> 32);
+        RelationKey { dbid: (ids >> 32) as u32, tablespace: tablespace as u32, number: ids as u32 }
+    }
 }
 
 impl QueryKey {

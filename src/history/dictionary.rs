@@ -5,10 +5,14 @@ use std::hash::Hash;
 
 use foldhash::{HashMap, HashMapExt};
 
-use super::model::{Cell, ExecutionName, Interval, Names, OTHER, Origin, Place, Work};
+use super::model::{
+    Cell, ExecutionName, Interval, NamedObject, Names, OTHER, ObjectCell, Origin, Place, Work,
+};
 use crate::histogram::Distribution;
 use crate::load::QueryKey;
 use crate::model::EventName;
+use crate::segment::Segment;
+use crate::segment::relations::Relations;
 use crate::units::SessionId;
 
 /// A list in which nothing stands twice.
@@ -50,6 +54,7 @@ pub struct Dictionary {
     queries: List<Work>,
     pub origins: List<Origin>,
     sessions: List<(SessionId, u32)>,
+    pub objects: List<NamedObject>,
 }
 
 impl Dictionary {
@@ -70,6 +75,22 @@ impl Dictionary {
             origin(&mut latency.origin);
         }
         interval.query_latencies.iter_mut().for_each(|latency| query(&mut latency.query));
+        let mut object = self.objects.translator(&names.objects, Clone::clone);
+        for cell in &mut interval.objects {
+            event(&mut cell.event);
+            query(&mut cell.query);
+            origin(&mut cell.origin);
+            object(&mut cell.object);
+        }
+        for slow in &mut interval.slow {
+            query(&mut slow.query);
+            origin(&mut slow.origin);
+            session(&mut slow.session);
+            for part in &mut slow.parts {
+                event(&mut part.event);
+                object(&mut part.object);
+            }
+        }
     }
 
     pub fn into_names(self) -> Names {
@@ -78,6 +99,7 @@ impl Dictionary {
             queries: self.queries.items.into_iter().map(|work| (work, None)).collect(),
             origins: self.origins.items,
             sessions: self.sessions.items,
+            objects: self.objects.items,
         }
     }
 }
@@ -95,6 +117,14 @@ pub fn name_late(names: &mut Names, late_names: &LateNames) {
     }
 }
 
+/// Gives the objects that have no name those that a segment has. Says whether all have one now.
+pub fn name_objects(names: &mut Names, segment: &Segment, relations: &Relations) -> bool {
+    for (object, name) in names.objects.iter_mut().filter(|(_, name)| name.is_none()) {
+        *name = relations.get(segment, &object.key);
+    }
+    names.objects.iter().all(|(_, name)| name.is_some())
+}
+
 /// Adds up the cells that have the same places, and orders them by query, origin, session and event.
 pub fn merge_cells(cells: &mut Vec<Cell>) {
     let pair = |high: Place, low: Place| u128::from(high) << 32 | u128::from(low);
@@ -104,8 +134,21 @@ pub fn merge_cells(cells: &mut Vec<Cell>) {
         let is_same = key(next) == key(kept);
         if is_same {
             kept.time += next.time;
+            kept.kernel += next.kernel;
             kept.calls = kept.calls.saturating_add(next.calls);
             kept.errors = kept.errors.saturating_add(next.errors);
+        }
+        is_same
+    });
+}
+
+pub fn merge_objects(cells: &mut Vec<ObjectCell>) {
+    let key = |cell: &ObjectCell| (cell.object, cell.query, cell.origin, cell.event);
+    cells.sort_by_key(key);
+    cells.dedup_by(|next, kept| {
+        let is_same = key(next) == key(kept);
+        if is_same {
+            (kept.calls, kept.time) = (kept.calls.saturating_add(next.calls), kept.time + next.time);
         }
         is_same
     });
@@ -115,6 +158,7 @@ pub fn merge_cells(cells: &mut Vec<Cell>) {
 pub fn merge_alike(interval: &mut Interval) {
     merge_cells(&mut interval.cells);
     merge_cells(&mut interval.small_queries);
+    merge_objects(&mut interval.objects);
     let events = &mut interval.event_latencies;
     merge_latencies(events, |it| ((it.event, it.origin, it.is_idle, it.is_in_transaction), &mut it.waits));
     merge_latencies(&mut interval.query_latencies, |it| (it.query, &mut it.executions));

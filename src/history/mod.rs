@@ -31,6 +31,7 @@ mod sum;
 #[cfg(any(all(test, not(loom)), feature = "synthetic"))]
 pub mod synthetic;
 pub(crate) mod thin;
+pub(crate) mod thin_causes;
 pub(crate) mod write;
 
 pub use ask::*;

@@ -2,7 +2,8 @@
 
 use crate::histogram::Distribution;
 use crate::load::QueryKey;
-use crate::model::{EventName, Text};
+use crate::model::{EventName, Object, Outcome, RelationName, Text};
+use crate::scheduler::KernelTime;
 use crate::units::{Nanos, SessionId, Timestamp};
 
 /// In nanoseconds.
@@ -58,6 +59,8 @@ pub type Place = u32;
 /// Stands for what was too small to keep, or could not be told.
 pub const OTHER: Place = Place::MAX;
 
+pub type NamedObject = (Object, Option<RelationName>);
+
 /// What the cells of one batch point to.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Names {
@@ -67,6 +70,8 @@ pub struct Names {
     pub origins: Vec<Origin>,
     /// Each with its process id.
     pub sessions: Vec<(SessionId, u32)>,
+    /// The segment's log has them without their names, which come later.
+    pub objects: Vec<NamedObject>,
 }
 
 /// The active time and the calls of one interval for one event, query, origin and session.
@@ -80,6 +85,46 @@ pub struct Cell {
     pub calls: u64,
     /// For `CPU*`, how many of those failed.
     pub errors: u64,
+    pub time: Nanos,
+    /// For `CPU*`, the scheduler's figures of all that query's work.
+    pub kernel: KernelTime,
+}
+
+/// The waits for one event that were for one object. Their time is in the cells too.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ObjectCell {
+    pub event: Place,
+    pub query: Place,
+    pub origin: Place,
+    pub object: Place,
+    pub calls: u64,
+    pub time: Nanos,
+}
+
+/// One execution, in the interval in which it ended.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Slow {
+    pub query: Place,
+    pub origin: Place,
+    pub session: Place,
+    pub execution: u64,
+    pub started_at: Timestamp,
+    pub elapsed: Nanos,
+    pub outcome: Outcome,
+    pub kernel: KernelTime,
+    /// How many quicker ones of its query there was no room for.
+    pub more: u64,
+    /// If it had no query id.
+    pub statement: Option<Text>,
+    /// All its waits, with [`OTHER`] for an object; and some of those once more, by object.
+    pub parts: Vec<SlowPart>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SlowPart {
+    pub event: Place,
+    pub object: Place,
+    pub calls: u64,
     pub time: Nanos,
 }
 
@@ -109,6 +154,8 @@ pub struct Interval {
     pub end: Timestamp,
     /// How much of it was watched, by a clock that never steps.
     pub watched: Nanos,
+    /// The processors that the host could use, or 0.
+    pub cores: u32,
     /// Together they hold all of its active time.
     pub cells: Vec<Cell>,
     /// The time of the cells whose query is [`OTHER`] once more, by query and with no origin or session.
@@ -116,6 +163,8 @@ pub struct Interval {
     pub small_queries: Vec<Cell>,
     pub event_latencies: Vec<EventLatency>,
     pub query_latencies: Vec<QueryLatency>,
+    pub objects: Vec<ObjectCell>,
+    pub slow: Vec<Slow>,
 }
 
 impl Interval {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::codec::block::{Block, Kind, Span};
-use super::codec::{Lists, Stretch, decode_intervals, decode_late_names};
+use super::codec::{KERNEL_UNIT, Lists, Stretch, decode_intervals, decode_late_names};
 use super::codec::{encode_intervals, encode_late_names, encode_texts};
 use super::dictionary::{Dictionary, LateNames};
 use super::log;
@@ -13,12 +13,13 @@ use super::sum::Sum;
 use super::thin::{Room, thin};
 use crate::format::tables::Table;
 use crate::load::QueryKey;
-use crate::model::Counter;
+use crate::model::{Counter, RelationKey};
 use crate::segment::Segment;
 use crate::units::{Nanos, Timestamp};
 
-const SECOND_ROOM: Room = Room { cells: 2048, queries: 1000, query_latencies: 512 };
-const MINUTE_ROOM: Room = Room { cells: 4096, queries: 2000, query_latencies: 1000 };
+const SECOND_ROOM: Room = Room { cells: 2048, queries: 1000, query_latencies: 512, objects: 512, slow: 64 };
+const MINUTE_ROOM: Room =
+    Room { cells: 4096, queries: 2000, query_latencies: 1000, objects: 2048, slow: 512 };
 /// A clock that keeps stepping back must not hold a minute open for ever.
 const LONGEST_MINUTE: u64 = 90;
 const TEXT_BYTES_A_SECOND: usize = 256 << 10;
@@ -72,8 +73,22 @@ impl OpenMinute {
 /// In a small log, one block must not push out all others.
 fn within(segment: &Segment, room: Room) -> Room {
     let most = log::capacity_bytes(segment) / 128;
-    let query_latencies = room.query_latencies.min(most / 4);
-    Room { cells: room.cells.min(most), queries: room.queries.min(most / 4), query_latencies }
+    Room {
+        cells: room.cells.min(most),
+        queries: room.queries.min(most / 4),
+        query_latencies: room.query_latencies.min(most / 4),
+        objects: room.objects.min(most / 4),
+        slow: room.slow.min(most / 16),
+    }
+}
+
+fn relations_in(Stretch { names, intervals }: &Stretch) -> Vec<(RelationKey, u32)> {
+    let mut from = vec![0; names.objects.len()];
+    for cell in intervals.iter().flat_map(|(_, interval)| &interval.objects) {
+        let dbid = names.origins.get(cell.origin as usize).and_then(|origin| origin.dbid);
+        from.get_mut(cell.object as usize).zip(dbid).into_iter().for_each(|(from, dbid)| *from = dbid);
+    }
+    names.objects.iter().map(|(object, _)| object.key).zip(from).collect()
 }
 
 /// The queries whose texts the log has been given, since this second, hour and position.
@@ -90,14 +105,24 @@ pub struct Recorder {
     next_second: u64,
     minute: OpenMinute,
     told: Told,
-    /// The nanoseconds that rounding has yet to give to some cell.
-    remainder: u64,
+    /// Those of the last second, each with the database of a process that used it.
+    relations: Vec<(RelationKey, u32)>,
+    /// The nanoseconds that rounding has yet to give to some cell: of time, of objects' time, on a processor, and in the
+    /// run queue.
+    remainders: [u64; 4],
 }
 
 impl Recorder {
     pub fn new(segment: Arc<Segment>) -> Self {
         let (minute, next_second) = (OpenMinute::recover(&segment), log::next_second(&segment));
-        Self { segment, next_second, minute, told: Told::default(), remainder: 0 }
+        Self {
+            segment,
+            next_second,
+            minute,
+            told: Told::default(),
+            relations: Vec::new(),
+            remainders: [0; 4],
+        }
     }
 
     /// Keeps what the collector has found since its last batch.
@@ -136,6 +161,7 @@ impl Recorder {
         thin(names, &mut second, within(&self.segment, SECOND_ROOM), &mut kept);
         let stretch = Stretch { names: kept.into_names(), intervals: vec![(span, second)] };
         self.tell_texts(names, &stretch.names, middle);
+        self.relations = relations_in(&stretch);
         if !self.append(&encode_intervals(Kind::RecentSecond, self.segment.creation.segment_id, &stretch)) {
             self.segment.counter(Counter::HistoryGaps).add(1);
         }
@@ -144,13 +170,25 @@ impl Recorder {
         }
     }
 
+    /// The relations that the last second needs names for, once.
+    pub fn take_relations(&mut self) -> Vec<(RelationKey, u32)> {
+        std::mem::take(&mut self.relations)
+    }
+
     /// Nanoseconds are noise that no compression removes. Rounding once, here, gives every tier the same sums.
     fn round(&mut self, second: &mut Interval) {
+        let mut carry = |time: &mut Nanos, kind: usize, unit: u64| {
+            if time.0 != 0 {
+                let whole = time.0.saturating_add(self.remainders[kind]);
+                (self.remainders[kind], time.0) = (whole % unit, whole - whole % unit);
+            }
+        };
         for cell in &mut second.cells {
-            let time = cell.time.0.saturating_add(self.remainder);
-            self.remainder = time % 1000;
-            cell.time = Nanos(time - self.remainder);
+            carry(&mut cell.time, 0, 1000);
+            carry(&mut cell.kernel.on_cpu, 2, KERNEL_UNIT);
+            carry(&mut cell.kernel.run_queue, 3, KERNEL_UNIT);
         }
+        second.objects.iter_mut().for_each(|cell| carry(&mut cell.time, 1, 1000));
         let executions = second.query_latencies.iter_mut().map(|it| &mut it.executions);
         for time in executions.flat_map(|it| [&mut it.total, &mut it.max]) {
             time.0 = time.0.saturating_add(500) / 1000 * 1000;

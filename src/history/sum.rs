@@ -7,7 +7,8 @@ use super::model::{Interval, Names};
 use super::thin::{Room, thin};
 
 /// A sum that has grown to twice this is thinned to it on the way.
-const WORKING_ROOM: Room = Room { cells: 1 << 15, queries: 4096, query_latencies: 2048 };
+const WORKING_ROOM: Room =
+    Room { cells: 1 << 15, queries: 4096, query_latencies: 2048, objects: 8192, slow: 1024 };
 
 #[derive(Default)]
 pub struct Sum {
@@ -29,14 +30,18 @@ impl Sum {
         };
         *all = all.join(span);
         (sum.start, sum.end) = (sum.start.min(next.start), sum.end.max(next.end));
-        sum.watched += next.watched;
+        (sum.watched, sum.cores) = (sum.watched + next.watched, next.cores);
         sum.cells.append(&mut next.cells);
         sum.small_queries.append(&mut next.small_queries);
         sum.event_latencies.append(&mut next.event_latencies);
         sum.query_latencies.append(&mut next.query_latencies);
+        sum.objects.append(&mut next.objects);
+        sum.slow.append(&mut next.slow);
         merge_alike(sum);
         if sum.cells.len() + sum.small_queries.len() > 2 * WORKING_ROOM.cells
             || sum.query_latencies.len() > 2 * WORKING_ROOM.query_latencies
+            || sum.objects.len() > 2 * WORKING_ROOM.objects
+            || sum.slow.len() > 2 * WORKING_ROOM.slow
         {
             let names = std::mem::take(&mut self.dictionary).into_names();
             thin(&names, sum, WORKING_ROOM, &mut self.dictionary);

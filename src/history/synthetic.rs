@@ -8,13 +8,17 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::folder::default_directory;
-use super::model::{Batch, Cell, EventLatency, Interval, MINUTE, Names, Origin, Place, QueryLatency, Work};
+use super::model::{
+    Batch, Cell, EventLatency, Interval, MINUTE, Names, OTHER, Origin, Place, QueryLatency, Work,
+};
+use super::model::{ObjectCell, SECOND, Slow, SlowPart};
 use super::recorder::Recorder;
 use super::write::limits::Limits;
 use super::write::saver::Saver;
 use crate::histogram::{BUCKETS, Distribution, bucket_of, lower_edge};
 use crate::load::QueryKey;
-use crate::model::EventName;
+use crate::model::{EventName, Object, Outcome, RelationKey, RelationName};
+use crate::scheduler::KernelTime;
 use crate::segment::{Config, Segment};
 use crate::units::{Nanos, SessionId, Timestamp};
 
@@ -32,6 +36,8 @@ const WAITS: [(&str, &str); 12] = [
     ("LWLock", "LockManager"),
     ("Client", "ClientWrite"),
 ];
+/// Each query reads and writes one of so many tables.
+const TABLES: u32 = 100;
 /// Each session is replaced by a new one after so long.
 const SESSION_LIFE: i64 = 30 * MINUTE;
 
@@ -47,7 +53,7 @@ struct Query {
 
 /// Sessions that are always active. A query's load falls with its rank, it takes from 0.2 to 50 ms, and it has two or
 /// three waits besides `CPU*`. All the sessions of one application run it, or for every fifth query those of two. Counts
-/// scatter as random arrivals do, and times by up to a half on top of that.
+/// scatter as random arrivals do, and times by up to a half on top of that. One execution in each ten seconds is slow.
 pub struct Workload {
     random: Rng,
     names: Names,
@@ -84,7 +90,8 @@ impl Workload {
     /// The next interval.
     pub fn batch(&mut self, start: Timestamp, length: Nanos) -> Batch {
         let Self { random, names, queries, applications } = self;
-        let mut interval = Interval { start, end: start + length, watched: length, ..Interval::default() };
+        let mut interval =
+            Interval { start, end: start + length, watched: length, cores: 16, ..Interval::default() };
         let mut waits = vec![(0, Nanos(0)); names.events.len()];
         for (place, query) in (0..).zip(&*queries) {
             let usual = query.load * length.0 as f64 / query.nanoseconds / query.sessions.len() as f64;
@@ -97,7 +104,17 @@ impl Workload {
                     let time = Nanos((runs as f64 * query.nanoseconds * share * (0.5 + random.f64())) as u64);
                     let (origin, session) = ((session % *applications) as Place, session as Place);
                     let errors = u64::from(event == 0 && random.u32(..1000) == 0);
-                    interval.cells.push(Cell { event, query: place, origin, session, calls, errors, time });
+                    let kernel = if event == 0 { sampled(random, time) } else { KernelTime::default() };
+                    interval.cells.push(Cell {
+                        event,
+                        query: place,
+                        origin,
+                        session,
+                        calls,
+                        errors,
+                        time,
+                        kernel,
+                    });
                     waits[event as usize] = (waits[event as usize].0 + calls, waits[event as usize].1 + time);
                 }
             }
@@ -111,12 +128,58 @@ impl Workload {
             let latency = EventLatency { event, origin, is_idle: false, is_in_transaction: false, waits };
             interval.event_latencies.push(latency);
         }
+        add_causes(random, &mut interval);
         let mut names = names.clone();
         let generation = (start.0 / SESSION_LIFE) as u64 * names.sessions.len() as u64;
         for (id, pid) in &mut names.sessions {
             (id.0, *pid) = (id.0 + generation, *pid + (generation % 4_000_000) as u32);
         }
         Batch { names, intervals: vec![interval], late_names: Vec::new() }
+    }
+}
+
+/// The scheduler's figures, as readings that are 5 ms apart give them.
+fn sampled(random: &mut Rng, cpu: Nanos) -> KernelTime {
+    let nanoseconds = scattered(random, cpu.0 as f64 / 5e6) as f64 * 5e6;
+    let run_queue = Nanos((nanoseconds * 0.1 * random.f64()) as u64);
+    KernelTime { on_cpu: Nanos(nanoseconds as u64) - run_queue, run_queue }
+}
+
+fn add_causes(random: &mut Rng, interval: &mut Interval) {
+    let on_files = interval.cells.iter().filter(|cell| (1..=3).contains(&cell.event));
+    interval.objects.extend(on_files.map(|&Cell { event, query, origin, calls, time, .. }| ObjectCell {
+        event,
+        query,
+        origin,
+        object: query % TABLES,
+        calls,
+        time,
+    }));
+    for _ in 0..scattered(random, interval.watched.0 as f64 / (10 * SECOND) as f64) {
+        let Some(&Cell { query, origin, session, .. }) = random.choice(&interval.cells) else { return };
+        let elapsed = Nanos(random.u64(100_000..900_000) * 1000);
+        let part = |object| SlowPart {
+            event: 1,
+            object,
+            calls: elapsed.0 / 300_000,
+            time: Nanos(elapsed.0 / 2000 * 1000),
+        };
+        interval.slow.push(Slow {
+            query,
+            origin,
+            session,
+            execution: random.u64(..1_000_000),
+            started_at: interval.start + Nanos(random.u64(..interval.watched.0) / 1000 * 1000) - elapsed,
+            elapsed,
+            outcome: Outcome::Ok,
+            kernel: KernelTime {
+                on_cpu: Nanos(elapsed.0 / 3000 * 1000),
+                run_queue: Nanos(elapsed.0 / 9000 * 1000),
+            },
+            more: 0,
+            statement: None,
+            parts: vec![part(OTHER), part(query % TABLES)],
+        });
     }
 }
 
@@ -146,7 +209,14 @@ fn names(random: &mut Rng, sessions: usize, queries: usize, applications: usize)
             Some(format!("SELECT {} FROM table_{at} WHERE id = $1", columns.join(", ")).into()),
         )
     };
+    let table = |at: u32| {
+        let (dbid, number) = (16384, 20_000 + 7 * at);
+        let (datname, relname) = (Some("shop".into()), Some(format!("public.table_{at}").into()));
+        let name = RelationName { dbid: Some(dbid), datname, relation: Some(number), relname };
+        (Object::from(RelationKey { dbid, tablespace: 1663, number }), Some(name))
+    };
     Names {
+        objects: (0..TABLES).map(table).collect(),
         events: [(EventName::CPU, EventName::CPU)].into_iter().chain(WAITS).map(event).collect(),
         queries: (0..queries).map(query).collect(),
         origins: (0..applications).map(origin).chain([client.clone()]).collect(),

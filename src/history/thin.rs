@@ -10,6 +10,7 @@ use foldhash::{HashMap, HashMapExt, HashSet};
 
 use super::dictionary::{Dictionary, List, merge_alike, merge_cells};
 use super::model::{Cell, Interval, Names, OTHER, Origin, Place};
+use super::thin_causes::{keep_fairly, thin_objects};
 use crate::units::Nanos;
 
 const HEAVY_SHARE: u64 = 50;
@@ -24,6 +25,8 @@ pub struct Room {
     /// So many queries keep their sums even beyond that.
     pub queries: usize,
     pub query_latencies: usize,
+    pub objects: usize,
+    pub slow: usize,
 }
 
 /// Thins an interval that points to `names`, and makes it point to `into`.
@@ -39,6 +42,8 @@ pub fn thin(names: &Names, interval: &mut Interval, room: Room, into: &mut Dicti
     }
     keep_heaviest(&mut interval.query_latencies, room.query_latencies, |it| it.executions.total);
     keep_heaviest(&mut interval.event_latencies, MOST_EVENT_LATENCIES, |it| it.waits.total);
+    thin_objects(&mut own.objects, &mut interval.objects, room.objects);
+    keep_fairly(&mut interval.slow, room.slow, |it| (it.query, it.elapsed, &mut it.more));
     into.adopt(&own.into_names(), interval);
 }
 

@@ -6,7 +6,6 @@ use std::path::Path;
 
 use crate::format::header::{Creation, Header};
 use crate::format::journal::LINE_WORDS;
-use crate::format::lane::Lanes;
 use crate::format::published::Published;
 use crate::format::ring::Place;
 use crate::format::slot::{Body, Slot};
@@ -55,7 +54,7 @@ impl Store {
         store.add::<QueryBucket>(4);
         store.add::<Published<FoldedQueries>>(1);
         store.add::<Stamped<Anchor>>(1);
-        store.add_tails::<Lanes>();
+        store.add_tails::<OwnTotals>();
         store.add_tails::<SharedLatency>();
         store.add_tails::<FoldedLatencies>();
         store

@@ -70,6 +70,19 @@ pub struct BlockerEntry {
     pub blocker_client_addr: Option<Text>,
     /// When its transaction began.
     pub blocker_xact_start: Option<Timestamp>,
+    /// The name of the waiter's database, once it has been looked up.
+    pub datname: Option<Text>,
+    /// The same for the relation, with its schema.
+    pub relname: Option<Text>,
+    /// What the blocker's transaction had run, in order, if the blocker collects. Of many, the first and the latest.
+    pub blocker_statements: Option<Vec<Text>>,
+}
+
+impl BlockerEntry {
+    /// The statements in a text that has one to a line, and at most 32.
+    pub(crate) fn statements_in(lines: &str) -> Vec<Text> {
+        lines.split('\n').take(32).map(Text::from).collect()
+    }
 }
 
 impl From<Blocker> for BlockerEntry {
@@ -85,6 +98,9 @@ impl From<Blocker> for BlockerEntry {
             blocker_backend_type: None,
             blocker_client_addr: None,
             blocker_xact_start: None,
+            datname: None,
+            relname: None,
+            blocker_statements: None,
         }
     }
 }

@@ -155,6 +155,8 @@ pub struct FullInfo {
     pub overflow_points: u64,
     /// Times that a process slept because another held the segment's lock.
     pub lock_sleeps: u64,
+    /// The processors that the host could use when it started, within any limit of its container.
+    pub cores: Option<u32>,
     /// The ways in which the figures are incomplete. In ordinary running there are none.
     pub warnings: Vec<Warning>,
 }

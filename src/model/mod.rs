@@ -5,6 +5,7 @@ mod history;
 mod info;
 mod names;
 mod query;
+mod relation;
 mod session;
 mod trace;
 mod warnings;
@@ -17,6 +18,8 @@ pub use info::{Counter, FullInfo, Info};
 use names::named;
 pub use names::{EventName, Text};
 pub use query::{Query, QueryDetails, QueryWait};
+pub use relation::RelationName;
+pub(crate) use relation::{Object, RelationKey};
 pub use session::{
     CurrentWait, EventStats, IdleInTransaction, IdleWaits, Level, Session, SessionState, Snapshot, Totals,
 };

@@ -66,4 +66,8 @@ pub struct QueryDetails {
     pub latency: Option<Distribution>,
     /// How many of them failed. Nor this.
     pub errors: Option<u64>,
+    /// The scheduler's time on a processor, where that is known. It overlaps the waits.
+    pub on_cpu: Option<Nanos>,
+    /// Its time in the run queue, likewise.
+    pub run_queue: Option<Nanos>,
 }

@@ -4,6 +4,7 @@
 pub mod blockers;
 pub(crate) mod checks;
 mod history;
+pub(crate) mod naming;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,10 +12,12 @@ use std::sync::Arc;
 use blockers::{PERIOD, Watcher};
 use checks::Checks;
 use history::Historian;
+use naming::Naming;
 
 use crate::history::recorder::Recorder;
 use crate::history::write::keeper::Keeper;
 use crate::history::write::limits::Limits;
+use crate::model::RelationKey;
 use crate::segment::Segment;
 use crate::units::{Nanos, Timestamp};
 use crate::{Error, Result};
@@ -27,6 +30,7 @@ pub struct Monitor {
     pub recorder: Recorder,
     keeper: Option<Keeper>,
     pub watcher: Watcher,
+    naming: Naming,
 }
 
 impl Monitor {
@@ -45,6 +49,7 @@ impl Monitor {
             recorder,
             keeper: None,
             watcher: Watcher::new(segment.clone()),
+            naming: Naming::default(),
             segment,
         })
     }
@@ -62,6 +67,11 @@ impl Monitor {
             None => self.keeper = Keeper::start(self.segment.clone(), directory.into(), limits),
         }
         Ok(())
+    }
+
+    /// A database, and up to so many relations that the host should look up there now.
+    pub fn relations_to_name(&mut self, most: usize) -> Option<(u32, Vec<RelationKey>)> {
+        self.naming.next_batch(&self.segment, most, std::time::Instant::now())
     }
 
     /// Does what is due, and says how long to sleep.
@@ -84,6 +94,9 @@ impl Monitor {
         let next_drain = self.historian.tick(segment, &mut self.recorder).unwrap_or(PERIOD);
         self.keeper.iter_mut().for_each(Keeper::tick);
         let next_wait = self.watcher.look(blockers_after).unwrap_or(PERIOD);
+        for (key, from) in self.recorder.take_relations().into_iter().chain(self.watcher.relations()) {
+            self.naming.want(key, from);
+        }
         next_wait.min(next_drain).min(Nanos(PERIOD.0 - Timestamp::now().0 as u64 % PERIOD.0))
     }
 }

@@ -1,5 +1,6 @@
-//! All that the library knows of PostgreSQL: a few numbers, a folder's name, and the rules of its lexer.
+//! All that the library knows of PostgreSQL: a few numbers, the names of its files, and the rules of its lexer.
 
+pub mod files;
 pub mod sql_text;
 
 use std::io::{self, Read};

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use super::names::Legend;
 use crate::Result;
-use crate::format::blockers::{BlockerRow, Blocking, BlockingDetails};
+use crate::format::blockers::{BlockerRow, Blocking, BlockingDetails, StatementList};
 use crate::format::plain::nonzero;
 use crate::format::published::Published;
+use crate::format::stamped::Stamped;
 use crate::format::tables::Table;
-use crate::model::{Blocker, BlockerEntry, QueuedSession, SessionState};
+use crate::model::{Blocker, BlockerEntry, QueuedSession, RelationKey, SessionState, Text};
 use crate::segment::names::NameKind;
+use crate::segment::relations::Relations;
 use crate::segment::{Claim, Segment};
 use crate::units::{Nanos, Ticks};
 
@@ -22,7 +24,8 @@ pub(super) fn read(segment: &Segment) -> Result<Vec<BlockerEntry>> {
 
 /// The entries from a position on, each with its own.
 pub fn read_from(segment: &Segment, first: u64) -> Result<Vec<(u64, BlockerEntry)>> {
-    let legend = Legend::of(segment);
+    crate::headroom::ensure()?;
+    let (legend, relations, mut lists) = (Legend::of(segment), Relations::of(segment), BTreeMap::new());
     let sessions: BTreeMap<_, _> = segment.sessions().map(|claim| (claim.id, claim)).collect();
     let has_monitor = !segment.is_copy && segment.header().monitor.is_held();
     let mut entries = Vec::new();
@@ -48,7 +51,18 @@ pub fn read_from(segment: &Segment, first: u64) -> Result<Vec<(u64, BlockerEntry
             ongoing: is_kept_open || latest.is_some_and(|(_, ongoing)| ongoing),
             ..edge_of(&entry, &legend)
         };
-        let entry = BlockerEntry { tuple: legend.names.tuple(&entry.subject), ..edge.into() };
+        let own = RelationKey { dbid: entry.dbid as u32, ..RelationKey::default() };
+        let list = details.and_then(|details| details.statements_plus_one.checked_sub(1));
+        let entry = BlockerEntry {
+            tuple: legend.names.tuple(&entry.subject),
+            datname: relations.get(segment, &own).and_then(|name| name.datname),
+            relname: relations
+                .get(segment, &legend.names.object(&entry.subject, own.dbid).key)
+                .and_then(|name| name.relname),
+            blocker_statements: list
+                .and_then(|at| lists.entry(at).or_insert_with(|| statements_at(segment, at)).clone()),
+            ..edge.into()
+        };
         let entry = match details {
             Some(details) => with_details(entry, &details),
             None => entry,
@@ -86,7 +100,6 @@ fn with_details(entry: BlockerEntry, details: &BlockingDetails) -> BlockerEntry 
     let (blocker_state, blocker_query) = (details.blocker_state.text(), details.blocker_query.text());
     BlockerEntry {
         edge: Blocker { blocker_state, blocker_query, ..entry.edge },
-        tuple: entry.tuple,
         is_rest: details.flags & BlockingDetails::IS_REST != 0,
         waiters: details.waiters,
         leader_pid: nonzero(details.waiter_leader_pid),
@@ -95,7 +108,13 @@ fn with_details(entry: BlockerEntry, details: &BlockingDetails) -> BlockerEntry 
         blocker_backend_type: details.blocker_backend_type.text(),
         blocker_client_addr: details.blocker_client_addr.text(),
         blocker_xact_start: Some(details.blocker_xact_start).filter(|start| start.0 != 0),
+        ..entry
     }
+}
+
+fn statements_at(segment: &Segment, position: u64) -> Option<Vec<Text>> {
+    let list = segment.log_row::<Stamped<StatementList>>(position)?.read(position)?;
+    Some(BlockerEntry::statements_in(&list.text()?))
 }
 
 /// What the waiter's own slot says of an entry, if its latest wait is that one: until when, and whether still.

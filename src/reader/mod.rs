@@ -22,12 +22,14 @@ pub use sessions::Overview;
 pub use trace::Trace;
 
 use crate::Result;
+use crate::format::plain::nonzero;
 use crate::model::{
     Blocker, BlockerEntry, FullInfo, HistoryPoint, Info, LaterCounter, Query, QueryDetails, QueuedSession,
-    Session, Snapshot, Warning,
+    RelationName, Session, Snapshot, Warning,
 };
 use crate::segment::Segment;
 use crate::segment::files::{self, Generation};
+use crate::segment::relations::Relations;
 use crate::units::SessionId;
 use names::Legend;
 
@@ -69,6 +71,7 @@ impl Reader {
             overflow_query_waits: count(LaterCounter::OverflowQueryWaits),
             overflow_points: count(LaterCounter::OverflowPoints),
             lock_sleeps: count(LaterCounter::LockSleeps),
+            cores: nonzero(self.0.header().cores.get()),
             warnings: self.warnings()?,
         })
     }
@@ -131,6 +134,14 @@ impl Reader {
     /// The sessions whose blockers are known, or whose statement queued before it had a query id. Oldest first.
     pub fn queued_sessions(&self) -> Result<Vec<QueuedSession>> {
         blockers::queued_sessions(&self.0)
+    }
+
+    /// The names of the relations and databases that locks have lately been awaited on.
+    pub fn relation_names(&self) -> Result<Vec<RelationName>> {
+        crate::headroom::ensure_for(8 << 20)?;
+        let mut names = Vec::from_iter(Relations::of(&self.0).by_oid(&self.0));
+        names.sort_unstable();
+        Ok(names)
     }
 
     /// A session's ring as it stands now, and then what the session has not finished.

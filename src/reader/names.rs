@@ -6,7 +6,7 @@ use crate::format::key::EventKey;
 use crate::format::plain::Plain;
 use crate::format::record::Subject;
 use crate::format::tables::{Name, NameKey, NameText, Table};
-use crate::model::{EventName, Text};
+use crate::model::{EventName, Object, RelationKey, Text};
 use crate::segment::Segment;
 use crate::segment::anchors::Timeline;
 use crate::segment::names::{NameKind, event_number};
@@ -82,6 +82,22 @@ impl Names {
     pub fn tuple(&self, subject: &Subject) -> Option<Text> {
         self.format(subject).filter(|format| format.contains("{r}") && format.contains("({2},{3})"))?;
         Some(format!("({},{})", subject.field(2)?, subject.field(3)?).into())
+    }
+
+    /// What a subject is in. One that names no database is in its waiter's, `own`.
+    pub fn object(&self, subject: &Subject, own: u32) -> Object {
+        let format = self.format(subject).unwrap_or_default();
+        let field = |mark: &str, number| subject.field(number).filter(|_| format.contains(mark));
+        let (relation, row) = (field("{r}", 1), field("({2},{3})", 3));
+        Object {
+            key: RelationKey {
+                dbid: field("database {0}", 0).unwrap_or(own),
+                tablespace: 0,
+                number: relation.unwrap_or(0),
+            },
+            page: relation.and(field("{2}", 2)),
+            row: relation.and(row),
+        }
     }
 
     /// A subject and its mode in words, such as "ShareLock on transaction 745".

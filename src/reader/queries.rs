@@ -53,6 +53,8 @@ pub(super) fn read_details(segment: &Segment) -> Result<Vec<QueryDetails>> {
             usename: reading.names.usename.text(),
             latency: has_latency.then_some(Distribution { total, max, buckets }),
             errors: has_latency.then_some(errors),
+            on_cpu: reading.kernel.known().map(|time| time.on_cpu),
+            run_queue: reading.kernel.known().map(|time| time.run_queue),
         }
     };
     read_as(segment, detailed, |details| &details.query, |details| &mut details.query)

@@ -1,7 +1,7 @@
 //! The rows of `waitscope_blockers`.
 
 use super::declaration::{Audience, row};
-use crate::model::{Blocker, BlockerEntry};
+use crate::model::{Blocker, BlockerEntry, Text};
 
 /// A waiter sees its own wait, but not who of another role is in its way.
 const BLOCKERS_ROLE: Audience = Audience::RoleIn("blocker_userid");
@@ -43,4 +43,7 @@ blocker_row!(BlockerEntry, |entry| entry.edge, {
     "blocker_backend_type": Text for BLOCKERS_ROLE => entry.blocker_backend_type.clone(),
     "blocker_client_addr": Text for BLOCKERS_ROLE => entry.blocker_client_addr.clone(),
     "blocker_xact_start": Time for BLOCKERS_ROLE => entry.blocker_xact_start,
+    "datname": Text => entry.datname.clone(),
+    "relname": Text => entry.relname.clone(),
+    "blocker_statements": Lines for BLOCKERS_ROLE => entry.blocker_statements.as_ref().map(|it| Text::from(it.join("\n"))),
 });

@@ -48,6 +48,8 @@ pub enum Type {
     Time,
     /// A [`Value::Counts`].
     Counts,
+    /// A [`Value::Text`] that is a list, with one item to a line.
+    Lines,
 }
 
 /// What a number measures.

@@ -47,4 +47,5 @@ info_row!(FullInfo, |full| full.info, {
     "overflow_query_waits": Int8 => full.overflow_query_waits,
     "overflow_points": Int8 => full.overflow_points,
     "lock_sleeps": Int8 => full.lock_sleeps,
+    "cores": Int4 => full.cores,
 });

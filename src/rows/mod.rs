@@ -4,6 +4,7 @@
 //! lists the kinds that the C API and SQL serve.
 
 mod blockers;
+mod causes;
 mod declaration;
 mod history;
 mod info;
@@ -17,6 +18,7 @@ mod waits;
 mod warnings;
 mod windows;
 
+pub use causes::SlowRow;
 pub use declaration::{Audience, Column, Declared, Field, Row, Type, Unit};
 pub use history::HistoryRow;
 pub use queries::QueryWaits;

@@ -1,5 +1,6 @@
 //! The views: each kind of row that the C API and SQL serve, and how it is read.
 
+use super::causes::SlowRow;
 use super::declaration::{Audience, Declared, Field};
 use super::history::HistoryRow;
 use super::queries::QueryWaits;
@@ -40,6 +41,10 @@ pub const WAITSCOPE_VIEW_QUERIES_BETWEEN: u32 = 12;
 pub const WAITSCOPE_VIEW_WAITS_BETWEEN: u32 = 13;
 /// `waitscope_queries`.
 pub const WAITSCOPE_VIEW_QUERIES: u32 = 14;
+/// `waitscope_objects`, for `waitscope_history_ask`. It takes no grouping, no step and no filter by session.
+pub const WAITSCOPE_VIEW_OBJECTS: u32 = 15;
+/// `waitscope_slow`, for `waitscope_history_ask`. It takes no grouping and no step.
+pub const WAITSCOPE_VIEW_SLOW: u32 = 16;
 
 /// The view with this number.
 pub(crate) fn view(number: u32) -> Result<View> {
@@ -84,6 +89,12 @@ pub(crate) fn view(number: u32) -> Result<View> {
         }),
         WAITSCOPE_VIEW_QUERIES => View::new("queries", |reader, _| {
             Ok(all(reader.query_details()?.into_iter().map(QueryTotals::from)))
+        }),
+        WAITSCOPE_VIEW_OBJECTS => View::of_window("objects", |store, question| {
+            Ok(Answered::new(undivided(question)?.objects(store)?, |row| vec![row]))
+        }),
+        WAITSCOPE_VIEW_SLOW => View::of_window("slow", |store, question| {
+            Ok(Answered::new(undivided(question)?.slow(store)?, SlowRow::of))
         }),
         _ => return Err(Error::InvalidArgument("the view is no WAITSCOPE_VIEW_ constant")),
     })

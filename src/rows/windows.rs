@@ -109,6 +109,8 @@ row!(CellRow, Audience::Statistics, |row| {
     "executions": Int8 => row.event.is_cpu().then_some(row.calls),
     "errors": Int8 => row.event.is_cpu().then_some(row.errors),
     "total_ms": Float in Millis => row.time,
+    "on_cpu_ms": Float in Millis => row.on_cpu,
+    "run_queue_ms": Float in Millis => row.run_queue,
 });
 
 row!(LoadChange, Audience::Statistics, |row| {

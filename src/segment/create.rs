@@ -33,6 +33,10 @@ impl Segment {
         let made = Store::create(new.file, &new.path, &creation, &plan.tables)
             .and_then(|store| {
                 setup(config).store(&store.header().setup);
+                store
+                    .header()
+                    .cores
+                    .set(std::thread::available_parallelism().map_or(0, |it| it.get() as u64));
                 Self::set_up(Self {
                     store,
                     creation,

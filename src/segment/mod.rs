@@ -21,6 +21,7 @@ mod pool;
 mod queries;
 pub mod query_reading;
 pub mod query_row;
+pub mod relations;
 pub mod reports;
 mod reset;
 mod sessions;

@@ -131,6 +131,7 @@ impl<'a> Locked<'a> {
         head.full_reset.set(full_reset);
         head.has_text.set(0);
         head.weight.set(0);
+        head.kernel.iter().for_each(|word| word.set(0));
         head.folded_in.release(0);
         self.guarded().last_query_serial.add(1);
         head.serial.release(self.guarded().last_query_serial.get());

@@ -14,6 +14,7 @@ use crate::format::plain::Plain;
 use crate::format::published::Published;
 use crate::format::slot::QueryKey;
 use crate::format::tables::{FoldedQueries, Latency, QueryNames, StatementText};
+use crate::scheduler::KernelTime;
 use crate::sync::{attempts, before_recheck};
 use crate::units::Nanos;
 use crate::{Error, Result};
@@ -34,6 +35,7 @@ pub struct QueryReading {
     /// Several may have one key.
     pub waits: Vec<Tally>,
     pub latency: Latency,
+    pub kernel: KernelTime,
 }
 
 impl QueryReading {
@@ -162,8 +164,9 @@ impl Segment {
             crate::headroom::ensure()?;
             let key = QueryKey::load(&row.head.key);
             let (text, names, is_worker) = (self.query_text(&row), self.query_names(&row), key.worker != 0);
+            let kernel = KernelTime::load(&row.head.kernel);
             let mut reading =
-                QueryReading { key: Some(key), serial, is_worker, text, names, ..Default::default() };
+                QueryReading { key: Some(key), serial, is_worker, text, names, kernel, ..Default::default() };
             let own = of_serial(shares, serial);
             add_row(&mut reading, Some(row), own, |_| true)?;
             own.iter_mut().for_each(|share| share.is_counted = true);

@@ -12,6 +12,7 @@ use crate::format::tables::{
 };
 use crate::histogram::bucket_of;
 use crate::model::Outcome;
+use crate::scheduler::KernelTime;
 use crate::sync::{Word, store_then_load};
 use crate::units::Nanos;
 
@@ -124,6 +125,17 @@ impl QueryRow<'_> {
         if let Some(latency) = self.latency.filter(|latency| elapsed.0 > latency.max.get()) {
             latency.max.raise(elapsed.0);
         }
+    }
+
+    /// Safe in a hook.
+    pub fn add_kernel_time(&self, time: KernelTime) {
+        self.head.kernel[0].add(time.on_cpu.0);
+        self.head.kernel[1].add(time.run_queue.0);
+    }
+
+    /// How many executions it has in one bucket of its histogram.
+    pub fn executions_in(&self, bucket: usize) -> u64 {
+        self.latency.and_then(|latency| latency.buckets.get(bucket)).map_or(0, |count| count.get() & !PARITY)
     }
 
     /// It needs no pin: at worst a newer query is kept a little longer.

@@ -2,13 +2,14 @@
 
 use super::{Claim, Segment};
 use crate::format::cell::{Cell, Tally};
+use crate::format::files::FileTallies;
 use crate::format::journal::Journal;
 use crate::format::key::EventKey;
-use crate::format::lane::{LONG, Lane, LaneCopy, Lanes};
+use crate::format::lane::{LONG, Lane, LaneCopy};
 use crate::format::plain::Label;
 use crate::format::reports::{End, LaneReport, Standing, Who};
 use crate::format::slot::Identity;
-use crate::format::tables::Table;
+use crate::format::tables::{OwnTotals, Table};
 use crate::units::Nanos;
 
 impl Segment {
@@ -21,8 +22,28 @@ impl Segment {
     pub fn lanes_in_use(&self, claim: &Claim<'_>) -> &[Lane] {
         // LANE: pairs with the owner's store, once a lane is open.
         let taken = claim.body.lanes_taken.acquire() as usize;
-        let lanes = (taken != 0).then(|| self.store.tail::<Lanes>(claim.index)).flatten();
-        lanes.map_or(&[], |lanes| &lanes.0[..taken.min(lanes.0.len())])
+        let lanes = (taken != 0).then(|| self.store.tail::<OwnTotals>(claim.index)).flatten();
+        lanes.map_or(&[], |own| &own.lanes[..taken.min(own.lanes.len())])
+    }
+
+    pub fn file_tallies<'a>(&'a self, claim: &Claim<'a>) -> Option<FileTallies<'a>> {
+        let places = &self.store.tail::<OwnTotals>(claim.index)?.files;
+        Some(FileTallies { taken: &claim.body.files_taken, places })
+    }
+
+    /// Reports a tally of a file, if it has grown. The caller is its owner, or that has gone.
+    pub fn report_file(&self, claim: &Claim<'_>, tallies: FileTallies<'_>, turn: u64) {
+        if let Some((journal, tally)) = self.journal().zip(tallies.read(turn))
+            && tallies.place(turn).mark_reported()
+        {
+            journal.report_file(claim.id, turn, &tally);
+        }
+    }
+
+    fn report_files(&self, claim: &Claim<'_>) {
+        if let Some(tallies) = self.file_tallies(claim) {
+            tallies.turns().for_each(|turn| self.report_file(claim, tallies, turn));
+        }
     }
 
     /// Reports a lane's sums, if they have grown. The caller is its owner, or that has gone.
@@ -43,6 +64,7 @@ impl Segment {
         {
             let lanes = self.lanes_in_use(claim).iter().enumerate();
             lanes.for_each(|(number, lane)| self.report_lane(claim, number, lane));
+            self.report_files(claim);
             journal.report_change(claim.id, &standing(claim, self.unwaited_outside_execution(claim)));
         }
         body.client_addr.publish(&client_addr);
@@ -79,6 +101,7 @@ impl Segment {
             full_reset: claim.body.stats.ledger.current().full_reset,
             query: (progress.start.0 != 0).then_some(progress.query),
         };
+        self.report_files(claim);
         journal.report_end(claim.id, &end, cells);
     }
 }

@@ -22,7 +22,8 @@ impl<'a> Locked<'a> {
 
         let counts = [&slot.exited_at, &slot.died_at, &slot.folded_in, &slot.ring, &slot.pinned_query];
         let more = [&body.head, &body.reset_at, &body.leader, &body.lwlock_overflows, &body.lanes_taken];
-        counts.into_iter().chain(more).chain(&body.watches).for_each(|word| word.set(0));
+        let causes = [&body.files_taken, &body.transaction.state];
+        counts.into_iter().chain(more).chain(causes).chain(&body.watches).for_each(|word| word.set(0));
         slot.pid.set(std::process::id().into());
         slot.set_baseline(Baseline::default());
         body.epoch.set(self.epoch().into());
@@ -33,6 +34,7 @@ impl<'a> Locked<'a> {
         body.progress.publish(&Progress::default());
         body.nesting.publish(&Nesting::default());
         body.episode.publish(&Episode::default());
+        body.kernel_offset.publish(&Default::default());
         body.statement.clear();
         body.cpu.clear();
         body.offer.clear();

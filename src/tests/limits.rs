@@ -117,7 +117,7 @@ fn memory_is_flat_while_sessions_come_and_go() {
 
 /// A segment with one ring, which holds two bodies when it is lent.
 fn one_ring() -> Host {
-    Host::new(Config { max_bytes: Some(1 << 20), ring_bytes: 216 << 10, max_processes: Some(100), ..small() })
+    Host::new(Config { max_bytes: Some(1 << 20), ring_bytes: 224 << 10, max_processes: Some(100), ..small() })
 }
 
 #[test]

@@ -45,20 +45,20 @@ const LOCK: WaitEvent = WaitEvent(0x0300_0000);
 /// The records in a ring of [`small`]'s.
 const PLACES: u64 = 256;
 
-fn small() -> Config {
+pub fn small() -> Config {
     Config { max_bytes: Some(16 << 20), ring_bytes: 8 << 10, ..Config::default() }
 }
 
 /// A segment in a directory of its own.
-struct Host {
-    segment: Arc<Segment>,
+pub struct Host {
+    pub segment: Arc<Segment>,
     /// It has its own, read-only mapping.
     reader: Reader,
     directory: TempDir,
 }
 
 impl Host {
-    fn new(config: Config) -> Self {
+    pub fn new(config: Config) -> Self {
         let directory = tempfile::Builder::new().prefix("test-waitscope-").tempdir_in("/dev/shm").unwrap();
         let segment = Segment::create(&Config { directory: directory.path().into(), ..config }).unwrap();
         Self { reader: Reader::open(&segment.path).unwrap(), segment: Arc::new(segment), directory }

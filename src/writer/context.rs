@@ -36,7 +36,7 @@ pub struct waitscope_wait_context {
     pub current: *const waitscope_statement,
 }
 
-/// Where a writer's statement stands. The host only reads it. Later releases may add fields.
+/// Where a writer's statement stands. The host reads it. Later releases may add fields.
 #[repr(C)]
 pub struct waitscope_statement {
     /// A `WAITSCOPE_PHASE_`.
@@ -45,7 +45,18 @@ pub struct waitscope_statement {
     pub queryid: i64,
     /// The role that goes with that query.
     pub userid: u32,
+    /// Its database.
+    pub dbid: u32,
+    /// Of no use to the host.
+    pub reserved: u64,
+    /// Where the writer counts the open transaction's statements, for its blockers. The host stores 0 there whenever a
+    /// transaction ends, and `WAITSCOPE_TRANSACTION_JOINED_LATE` when it begins to collect inside one.
+    pub transaction: *mut u64,
 }
+
+/// See `waitscope_statement`.
+pub const WAITSCOPE_TRANSACTION_JOINED_LATE: u64 = 2;
+const _: () = assert!(WAITSCOPE_TRANSACTION_JOINED_LATE == crate::format::transaction::IS_JOINED_LATE);
 
 /// Only from a callback: in `WAITSCOPE_PHASE_UNCOMMITTED`, the wait is that of the commit.
 pub const WAITSCOPE_ACTIVITY_LATE_COMMIT: u32 = 5;

@@ -5,6 +5,7 @@
 
 pub mod context;
 pub mod execution;
+pub mod files;
 pub mod hooks;
 pub mod remote;
 mod request;
@@ -17,17 +18,18 @@ use std::sync::Arc;
 use context::ContextSource;
 use execution::Tracker;
 use execution::phase::Phase;
+use files::Files;
 use remote::Remote;
 use tallies::Tallies;
 use waits::Latest;
 
-use crate::Result;
 use crate::format::ring::{Place, RingWriter};
 use crate::format::slot::{Capture, Identity};
 use crate::model::{Counter, Level, Outcome};
 use crate::segment::counts::Lack;
 use crate::segment::{Claim, Locked, PATIENCE, Segment};
 use crate::units::Nanos;
+use crate::{Error, Result};
 
 /// How long a session that is leaving waits to be folded. Otherwise it is left for the next holder of the lock.
 const LEAVING_PATIENCE: Nanos = Nanos::from_millis(2);
@@ -44,9 +46,10 @@ pub struct Writer {
     epoch: u32,
     claim: Claim<'static>,
     segment: &'static Segment,
-    /// These two have large tables, and so come after all that is small and often used.
+    /// These have large tables, and so come after all that is small and often used.
     pub tracker: Tracker,
     tallies: Tallies,
+    files: Files,
     remote: Remote,
     /// What makes the references above good.
     _mapping: Arc<Segment>,
@@ -62,16 +65,18 @@ impl Writer {
         let room = crate::headroom::empty_box()?;
         let claimed = segment.lock(PATIENCE).and_then(|locked| {
             locked.anchor();
-            locked.claim(identity)
+            let claim = locked.claim(identity)?;
+            Ok((claim, segment.file_tallies(&claim).ok_or(Error::Damaged("a session's totals are missing"))?))
         });
-        let claim = claimed.inspect_err(|_| segment.count_refusal(Lack::Session))?;
+        let (claim, file_tallies) = claimed.inspect_err(|_| segment.count_refusal(Lack::Session))?;
         Ok(Box::write(
             room,
             Self {
                 latest: Latest::new(&claim.body.stats, segment.clock),
                 ring: None,
                 tallies: Tallies::new(&claim.body.stats),
-                tracker: Tracker::default(),
+                files: Files::new(claim.id, file_tallies),
+                tracker: Tracker::new(&claim.body.transaction),
                 context: ContextSource::default(),
                 level: Level::Off,
                 epoch: claim.body.epoch.get() as u32,
@@ -108,6 +113,9 @@ impl Writer {
         self.settle();
         if wanted == Level::Off {
             self.end_execution(Outcome::Ok);
+            self.share_out_kernel_time();
+        } else if self.level == Level::Off {
+            self.resume_kernel_time();
         }
         let result = match wanted {
             Level::Trace => self.start_tracing(),
@@ -172,6 +180,7 @@ impl Writer {
 impl Drop for Writer {
     fn drop(&mut self) {
         self.end_execution(Outcome::Error);
+        self.share_out_kernel_time();
         let slot = self.claim.slot;
         slot.exited_at.set(self.segment.clock.now().0.max(1));
         slot.life.unlock();

@@ -6,12 +6,15 @@
 
 use super::Writer;
 use super::context::{Belonging, ContextSource, Request};
+use super::files::OpenFile;
 use super::request::LatestRequest;
 use super::tallies::{Entry, Foreseen};
 use crate::clock::{Clock, counter};
 use crate::format::cell::Cell;
+use crate::format::files::FilePlace;
 use crate::format::key::EventKey;
 use crate::format::record::Record;
+use crate::format::reports::LockWait;
 use crate::format::stats::{Descriptor, LatestWait, Stats};
 use crate::model::{Activity, Counter, Level};
 use crate::postgres::{LWLOCK_CLASS, SEGMENT_LOCK};
@@ -54,6 +57,8 @@ pub struct Latest {
     /// The bits of `descriptor` that a plain wait passes on to the next.
     inherited: u64,
     requests_seen: u64,
+    /// The tally that it goes to as well, if it is on a relation's file.
+    file: Option<&'static FilePlace>,
     clock: Clock,
     /// The execution that it belongs to, or 0.
     execution: u64,
@@ -75,6 +80,7 @@ impl Latest {
             cell: stats.first_cell(),
             inherited: 0,
             requests_seen: 0,
+            file: None,
             clock,
             execution: 0,
             request: LatestRequest::default(),
@@ -91,6 +97,14 @@ impl Latest {
     #[inline(always)]
     fn add_to_cell(&self, duration: Nanos) {
         self.shared.add(self.sequence, self.descriptor.cell(), self.cell, duration);
+    }
+
+    #[inline(always)]
+    fn add_to_file(&mut self, duration: Nanos) {
+        if let Some(tally) = self.file {
+            tally.add(duration);
+            self.file = None;
+        }
     }
 
     /// Makes the next step take the slow path, as a request would.
@@ -147,6 +161,7 @@ impl Writer {
         let position = if IS_TRACED { self.trace_latest(duration) } else { None };
         self.tallies.add(self.latest.descriptor.cell(), duration);
         let latest = &mut self.latest;
+        latest.add_to_file(duration);
         latest.add_to_cell(duration);
         if let Some(position) = position {
             latest.shared.set_position(position);
@@ -170,6 +185,14 @@ impl Writer {
             latest.shared.finish(latest.end);
         } else {
             self.end_slowly();
+        }
+    }
+
+    /// Says which file the open wait is on, if one is open.
+    #[inline(always)]
+    pub fn note_file(&mut self, file: &OpenFile) {
+        if self.latest.state == State::OpenPlain || self.latest.is_open() {
+            self.latest.file = self.tally_of(file, self.latest.descriptor.event());
         }
     }
 
@@ -409,8 +432,7 @@ impl Writer {
         let is_finished =
             matches!(self.latest.state, State::Finished | State::FinishedPlain | State::FinishedIdle);
         if is_finished && !self.has_requests() && !self.latest.descriptor.has(Descriptor::IS_REQUEST) {
-            let duration = self.tally_latest::<true>(self.latest.activity.is_idle());
-            self.add_and_rest(duration);
+            self.add_latest();
         } else {
             self.settle_with_care();
         }
@@ -439,12 +461,9 @@ impl Writer {
             if is_requested {
                 self.apply_resets_before(end);
             }
-            let duration = self.tally_latest::<true>(self.latest.activity.is_idle());
-            self.add_and_rest(duration);
+            self.add_latest();
             if self.latest.descriptor.has(Descriptor::IS_REQUEST) {
-                let subject_time =
-                    self.latest.descriptor.has(Descriptor::HAS_SUBJECT).then(|| self.latest.duration());
-                self.latest.request.end(self.segment, &self.claim, subject_time, end);
+                self.end_request();
             }
         }
         if is_requested {
@@ -452,6 +471,24 @@ impl Writer {
             self.apply_resets_before(Ticks(u64::MAX));
             self.review_offer();
         }
+    }
+
+    #[cold]
+    fn end_request(&mut self) {
+        let Latest { descriptor, execution, start, end, .. } = self.latest;
+        let subject_time = descriptor.has(Descriptor::HAS_SUBJECT).then(|| self.latest.duration());
+        self.latest.request.end(self.segment, &self.claim, subject_time, end);
+        if let Some(time) = subject_time {
+            let subject = self.claim.body.episode.current().subject;
+            self.report_lock(LockWait { subject, event: descriptor.event(), execution, start, time });
+        }
+    }
+
+    #[inline(always)]
+    fn add_latest(&mut self) {
+        let duration = self.tally_latest::<true>(self.latest.activity.is_idle());
+        self.latest.add_to_file(duration);
+        self.add_and_rest(duration);
     }
 
     /// The first half of settling a finished wait: all but its cell. Returns its duration.

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use waitscope::model::{Blocker, BlockerEntry};
+use waitscope::model::{Blocker, BlockerEntry, Text};
 use waitscope::{Nanos, Timestamp};
 
+use super::relations;
 use crate::output::human;
 use crate::when::Span;
 
@@ -268,6 +269,11 @@ impl Tree<'_> {
         words
     }
 
+    /// What the root's transaction had run, in order, or else its last statement.
+    pub fn statements(&self) -> &[Text] {
+        self.root.blocker_statements.as_deref().unwrap_or(self.root.edge.blocker_query.as_slice())
+    }
+
     /// How many sessions wait in it now.
     pub fn waiting(&self) -> u64 {
         let ongoing = self.branches.iter().map(|branch| branch.entry).filter(|entry| entry.edge.ongoing);
@@ -278,13 +284,12 @@ impl Tree<'_> {
 }
 
 impl Branch<'_> {
-    /// `pid 4243 waited 1.20 s from 03:10:05 for AccessExclusiveLock on relation 16384`.
+    /// `pid 4243 waited 1.20 s from 03:10:05 for AccessExclusiveLock on relation public.orders`.
     pub fn heading(&self) -> String {
-        let Blocker { pid, ongoing, duration, started_at, detail, mode, locktype, .. } = &self.entry.edge;
+        let Blocker { pid, ongoing, duration, started_at, mode, locktype, .. } = &self.entry.edge;
         let known = |text: &Option<_>| Option::as_deref(text).unwrap_or("?").to_string();
-        let lock = detail
-            .as_ref()
-            .map_or_else(|| format!("{} on {}", known(mode), known(locktype)), ToString::to_string);
+        let lock = relations::lock_of(self.entry)
+            .map_or_else(|| format!("{} on {}", known(mode), known(locktype)), |lock| lock.to_string());
         let (duration, from) = (human::duration(*duration), human::local(*started_at, "%T"));
         let count = human::count(self.entry.waiters);
         match (self.entry.is_rest, ongoing) {

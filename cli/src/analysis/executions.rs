@@ -1,44 +1,88 @@
-//! Where the time of single executions went, from the rings.
+//! Where the time of single executions went, from the rings and from those that history has kept.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use waitscope::history::{Dimension, Filter};
+use waitscope::history::{Filter, SlowExecution, SlowWait};
 use waitscope::model::{EventName, Execution, Executions, Session, Text, TraceEntry};
-use waitscope::{Nanos, Timestamp};
+use waitscope::{Nanos, SessionId, Timestamp};
 
 use super::nesting::{Nesting, Statement};
 use super::parties::Party;
 use super::parts::Part;
 use super::queries::{Texts, title};
+use super::relations;
 use crate::output::console::Progress;
 use crate::source::Source;
 use crate::when::Span;
 
 /// An execution and its parts, which add up to its elapsed time. The largest is first.
 pub struct Explained<'a> {
-    pub session: &'a Session,
+    pub session: Cow<'a, Session>,
     pub execution: Execution,
     pub parts: Vec<Part>,
     /// What the ring has of a statement that ended with no query id.
     pub statement: Option<Text>,
     /// As much of it as is on record, by the statements inside it. `None` if there are none.
     pub nested: Option<Statement>,
+    /// What history has of it.
+    pub kept: Option<SlowExecution>,
 }
 
 impl<'a> Explained<'a> {
-    fn new(session: &'a Session, execution: Execution, mut parts: Vec<Part>) -> Self {
+    fn new(session: Cow<'a, Session>, execution: Execution, mut parts: Vec<Part>) -> Self {
         parts.push(Part::unseen(EventName::cpu(), None, execution.cpu()));
         if execution.lost_waits > 0 {
             parts.push(Part::lost(Some(execution.lost_waits), execution.lost));
         }
         parts.sort_by_key(|part| Reverse(part.total));
-        Self { session, execution, parts, statement: None, nested: None }
+        Self { session, execution, parts, statement: None, nested: None, kept: None }
+    }
+
+    /// Its session may be long gone, and is only what history says of that.
+    pub fn of_kept(kept: SlowExecution) -> Self {
+        let origin = kept.origin.clone();
+        let session = Session {
+            id: kept.session_id,
+            pid: kept.pid,
+            backend_type: origin.backend_type.unwrap_or_default(),
+            dbid: origin.dbid,
+            datname: origin.datname,
+            userid: origin.userid,
+            usename: origin.usename,
+            application_name: origin.application_name,
+            ..Session::default()
+        };
+        let execution = Execution {
+            id: kept.execution_id,
+            queryid: kept.queryid,
+            started_at: kept.started_at,
+            elapsed: kept.elapsed,
+            outcome: kept.outcome,
+            waited: kept.elapsed - kept.cpu(),
+            waits: kept.waits.iter().fold(0, |sum, wait| sum.saturating_add(wait.calls)),
+            lost_waits: 0,
+            lost: Nanos(0),
+        };
+        let part = |wait: &SlowWait| {
+            let longest =
+                kept.objects.iter().find(|it| it.event == wait.event).and_then(|it| it.object.as_ref());
+            let detail = longest.filter(|it| it.relname().is_some()).map(|it| relations::object(it).into());
+            Part { detail, ..Part::unseen(wait.event.clone(), Some(wait.calls), wait.time) }
+        };
+        let explained = Self::new(Cow::Owned(session), execution, kept.waits.iter().map(part).collect());
+        Self { statement: kept.query.clone(), kept: Some(kept), ..explained }
+    }
+
+    /// What tells it from all others of its cluster. A session's id alone is used again after a restart.
+    pub fn identity(&self) -> (SessionId, u32, u64) {
+        (self.session.id, self.session.pid, self.execution.id)
     }
 
     pub fn text<'b>(&'b self, texts: &'b Texts) -> Option<&'b Text> {
-        self.statement.as_ref().or_else(|| texts.get(self.session, &self.execution))
+        self.statement.as_ref().or_else(|| texts.get(&self.session, &self.execution))
     }
 
     pub fn title(&self, texts: &Texts) -> String {
@@ -68,7 +112,7 @@ impl<'a> Explained<'a> {
         let parts = Vec::from_iter(wait.map(|wait| Part::wait(&wait.event, wait.age, wait.detail.as_ref())));
         let lost_waits = execution.waits.saturating_sub(parts.len() as u64);
         let lost = execution.waited - wait.map_or(Nanos(0), |wait| wait.age);
-        Some(Self::new(session, Execution { lost_waits, lost, ..execution }, parts))
+        Some(Self::new(Cow::Borrowed(session), Execution { lost_waits, lost, ..execution }, parts))
     }
 }
 
@@ -113,29 +157,49 @@ pub fn each<'a>(
         let entry = entry?;
         let nested = nesting.feed(&entry, |_| ()).filter(Statement::has_nested);
         if let Some(execution) = tally.feed(&entry).filter(&wanted) {
-            let explained = Explained::new(session, execution, std::mem::take(&mut tally.parts));
+            let explained =
+                Explained::new(Cow::Borrowed(session), execution, std::mem::take(&mut tally.parts));
             visit(Explained { statement: entry.detail, nested, ..explained });
         }
     }
     Ok(())
 }
 
-/// What executions can be filtered by. One passes a filter by event if it had that event.
-pub const DIMENSIONS: [Dimension; 8] = {
-    use Dimension::*;
-    [Type, Event, Query, Database, User, Application, BackendType, Session]
-};
+/// The slowest executions so far, and how many there were.
+pub struct Slowest<'a> {
+    limit: usize,
+    best: BTreeMap<(Reverse<Nanos>, Timestamp, u64), Explained<'a>>,
+    pub found: u64,
+}
 
-/// The `limit` slowest of the `wanted` executions that pass, slowest first, and how many were wanted. A parallel
-/// worker's time is its leader's, so workers are left out of any list of several sessions.
-pub fn slowest<'a>(
+impl<'a> Slowest<'a> {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, best: BTreeMap::new(), found: 0 }
+    }
+
+    pub fn add(&mut self, one: Explained<'a>) {
+        self.found += 1;
+        self.best.insert((Reverse(one.execution.elapsed), one.execution.started_at, self.found), one);
+        if self.best.len() > self.limit {
+            self.best.pop_last();
+        }
+    }
+
+    /// The slowest first.
+    pub fn into_list(self) -> Vec<Explained<'a>> {
+        self.best.into_values().collect()
+    }
+}
+
+/// Gives `visit` the `wanted` executions in the sessions' rings, or in progress, that pass. One passes a filter by event if
+/// it had that event. A parallel worker's time is its leader's, so workers are left out of any list of several sessions.
+pub fn each_that_passes<'a>(
     source: &Source,
     sessions: &'a [Session],
     filter: &Filter,
-    limit: usize,
     wanted: impl Fn(&Execution) -> bool,
-) -> Result<(Vec<Explained<'a>>, u64)> {
-    let (mut kept, mut found) = (BTreeMap::<(Reverse<Nanos>, Timestamp, u64), _>::new(), 0);
+    mut visit: impl FnMut(Explained<'a>),
+) -> Result<()> {
     let mut progress = Progress::new();
     for (done, session) in sessions.iter().enumerate() {
         progress.show(format_args!("reading session {} of {}", done + 1, sessions.len()));
@@ -144,17 +208,12 @@ pub fn slowest<'a>(
         }
         each(source, session, &wanted, |one| {
             let has_event = one.parts.iter().any(|part| filter.admits_event(&part.event));
-            if !has_event
-                || Party::of_session(session).running(one.execution.queryid).passes(filter) != Some(true)
+            if has_event
+                && Party::of_session(session).running(one.execution.queryid).passes(filter) == Some(true)
             {
-                return;
-            }
-            found += 1;
-            kept.insert((Reverse(one.execution.elapsed), one.execution.started_at, found), one);
-            if kept.len() > limit {
-                kept.pop_last();
+                visit(one);
             }
         })?;
     }
-    Ok((kept.into_values().collect(), found))
+    Ok(())
 }

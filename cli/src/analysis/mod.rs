@@ -10,3 +10,4 @@ pub mod nesting;
 pub mod parties;
 pub mod parts;
 pub mod queries;
+pub mod relations;

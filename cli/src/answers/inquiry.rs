@@ -119,7 +119,7 @@ impl<'a> Inquiry<'a> {
     }
 
     /// What "now" is for a source that is not live, with the window that came of it; and what a file lacks.
-    pub(super) fn about_source(&self, with_window: bool) -> Vec<String> {
+    pub fn about_source(&self, with_window: bool) -> Vec<String> {
         let (info, mut notes) = (&self.info, Vec::new());
         let end = match (self.source.has_segment(), info.running, &info.data_directory) {
             _ if self.source.is_live(info) => return notes,

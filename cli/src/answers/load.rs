@@ -19,6 +19,8 @@ pub struct Line {
     pub calls: Option<u64>,
     /// `CPU*` first, then by name.
     pub classes: Vec<(Text, Nanos)>,
+    /// The scheduler's time on a processor and in the run queue, where that is known.
+    pub kernel: Option<(Nanos, Nanos)>,
 }
 
 impl Line {
@@ -26,16 +28,22 @@ impl Line {
         let mut sum = Self::default();
         for line in lines {
             sum.add_calls(line.calls);
+            sum.add_kernel_time(line.kernel);
             line.classes.iter().for_each(|(class, time)| sum.add_time(class, *time));
         }
         sum
     }
 
-    fn add_calls(&mut self, calls: Option<u64>) {
+    pub(super) fn add_calls(&mut self, calls: Option<u64>) {
         self.calls = calls.map(|calls| calls.saturating_add(self.calls.unwrap_or(0))).or(self.calls);
     }
 
-    fn add_time(&mut self, class: &Text, time: Nanos) {
+    fn add_kernel_time(&mut self, more: Option<(Nanos, Nanos)>) {
+        let (on_cpu, run_queue) = self.kernel.unwrap_or_default();
+        self.kernel = more.map(|more| (on_cpu + more.0, run_queue + more.1)).or(self.kernel);
+    }
+
+    pub(super) fn add_time(&mut self, class: &Text, time: Nanos) {
         self.time += time;
         let order = |class: &Text| (&**class != "CPU*", class.clone());
         match self.classes.binary_search_by_key(&order(class), |(class, _)| order(class)) {
@@ -49,6 +57,8 @@ impl Line {
 #[derive(Clone, Debug, Default)]
 pub struct Ranking {
     pub period: Period,
+    /// The processors that the server could use.
+    pub cores: Option<u32>,
     pub whole: Line,
     pub lines: Vec<Line>,
 }
@@ -58,12 +68,15 @@ impl Ranking {
     fn new(rows: &[LoadRow], by: &[Dimension], limit: usize) -> Self {
         let shows_class = by.contains(&Dimension::Type) || by.contains(&Dimension::Event);
         let mut groups = BTreeMap::<Group, Line>::new();
-        for row in rows.iter().filter(|row| row.time > Nanos(0) || row.calls > Some(0)) {
+        for row in
+            rows.iter().filter(|row| row.time > Nanos(0) || row.calls > Some(0) || row.on_cpu.is_some())
+        {
             let mut group = row.group.clone();
             group.wait_event_type = group.wait_event_type.filter(|_| shows_class);
             group.lost.retain(|dimension| by.contains(dimension));
             let line = groups.entry(group).or_default();
             line.add_calls(row.calls);
+            line.add_kernel_time(row.on_cpu.zip(row.run_queue));
             line.add_time(&row.group.wait_event_type.clone().unwrap_or("<other>".into()), row.time);
         }
         let mut lines = Vec::from_iter(groups.into_iter().map(|(group, line)| Line { group, ..line }));
@@ -71,7 +84,7 @@ impl Ranking {
         let whole = Line::sum(&lines);
         lines.truncate(limit);
         lines.shrink_to_fit();
-        Self { period: rows.first().map(|row| row.period).unwrap_or_default(), whole, lines }
+        Self { period: rows.first().map(|row| row.period).unwrap_or_default(), cores: None, whole, lines }
     }
 }
 
@@ -98,6 +111,7 @@ pub fn ranked(
         rows.push(row);
     }
     rankings.extend((!rows.is_empty()).then(|| Ranking::new(&rows, by, limit)));
+    rankings.iter_mut().for_each(|ranking| ranking.cores = answer.coverage().cores);
     Ok(Answered {
         rows: rankings,
         period: answer.coverage().period,

@@ -5,7 +5,9 @@ pub mod changes;
 mod coverage;
 mod inquiry;
 pub mod load;
+pub mod objects;
 pub mod queries;
+pub mod slow;
 pub mod timeline;
 pub mod waits;
 

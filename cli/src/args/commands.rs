@@ -67,11 +67,14 @@ pub enum Command {
     /// Show who blocked whom
     #[command(after_help = examples!("blockers --since 1h", "blockers --at 03:10", "blockers --last 1d --user app"))]
     Blockers(Blockers),
+    /// Show the waits for locks and for data files by table, index and row
+    #[command(after_help = examples!("objects --last 10m", "objects --at 03:10 --event Lock", "objects --backend-type 'autovacuum worker'"))]
+    Objects(Objects),
     /// List each wait and marker in one session's ring
     #[command(after_help = examples!("trace 4242 --follow", "trace --session 17 --format csv"))]
     Trace(Trace),
-    /// List the slowest executions that the rings hold
-    #[command(after_help = examples!("slow", "slow --over 2s --since 10m"))]
+    /// List the slowest executions
+    #[command(after_help = examples!("slow", "slow --over 2s --since 10m", "slow --over 10ms --application api"))]
     Slow(Slow),
     /// Show where one execution's time went
     #[command(after_help = examples!("explain --pid 4242", "explain --session 17 --execution 3"))]

@@ -118,6 +118,19 @@ pub struct Blockers {
 }
 
 #[derive(Args)]
+pub struct Objects {
+    /// Only so many of the heaviest [a table has 10 relations]
+    #[arg(short = 'n', long, alias = "top", value_name = "N")]
+    pub limit: Option<usize>,
+    #[command(flatten)]
+    pub window: Window,
+    #[command(flatten)]
+    pub filters: Filters,
+    #[command(flatten)]
+    pub layout: Layout,
+}
+
+#[derive(Args)]
 pub struct Trace {
     #[command(flatten)]
     pub session: OneSession,
@@ -148,12 +161,14 @@ pub struct Slow {
 pub struct Explain {
     #[command(flatten)]
     pub session: OneSession,
-    /// The execution, as `slow` and `trace` number it [default: the session's last]
+    /// The execution, as `slow` and `trace` number it [default: the session's last on record]
     #[arg(long, value_name = "N")]
     pub execution: Option<u64>,
     /// Give a row for each event of each statement inside the execution
     #[arg(long)]
     pub nested: bool,
+    #[command(flatten)]
+    pub window: Window,
     #[command(flatten)]
     pub layout: Layout,
 }

@@ -31,11 +31,11 @@ pub fn run(source: &Source, options: &Blockers) -> Result<()> {
 fn draw(entries: &[BlockerEntry]) -> Result<()> {
     let mut out = console::stdout();
     let width = console::width().unwrap_or(usize::MAX);
-    let statement = |indent: &str, query: &Option<Text>| {
+    let statement = |indent: &str, query: Option<&Text>| {
         let room = width.saturating_sub(indent.chars().count()).max(24);
         let line =
             |query: &Text| format!("{indent}{}\n", Ink::Dim.paint(&text::fit(&text::line(query), room)));
-        query.as_ref().filter(|query| !query.is_empty()).map(line).unwrap_or_default()
+        query.filter(|query| !query.is_empty()).map(line).unwrap_or_default()
     };
     for (at, tree) in blocking::trees(entries).iter().enumerate() {
         let gap = if at == 0 { "" } else { "\n" };
@@ -45,7 +45,9 @@ fn draw(entries: &[BlockerEntry]) -> Result<()> {
             human::moment(tree.started_at),
             Ink::Bold.paint(&text::line(&tree.heading()))
         )?;
-        write!(out, "{}", statement("│  ", &tree.root.edge.blocker_query))?;
+        for query in tree.statements() {
+            write!(out, "{}", statement("│  ", Some(query)))?;
+        }
         for branch in &tree.branches {
             let mark = if branch.closes_cycle {
                 format!("  {}", Ink::WARNING.paint("deadlock"))
@@ -53,7 +55,7 @@ fn draw(entries: &[BlockerEntry]) -> Result<()> {
                 String::new()
             };
             writeln!(out, "{}{}{mark}", branch.lead, text::line(&branch.heading()))?;
-            write!(out, "{}", statement(&branch.indent, &branch.entry.edge.query))?;
+            write!(out, "{}", statement(&branch.indent, branch.entry.edge.query.as_ref()))?;
         }
     }
     Ok(out.flush()?)

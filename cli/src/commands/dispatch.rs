@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 use clap::CommandFactory;
 
 use super::{
-    blockers, diff, diff_files, explain, export, history, load, queries, save, sessions, slow, trace, waits,
-    warnings,
+    blockers, diff, diff_files, explain, export, history, load, objects, queries, save, sessions, slow,
+    trace, waits, warnings,
 };
 use crate::args::{Arguments, Command, WrongUsage};
 use crate::output::Layout;
@@ -29,9 +29,10 @@ pub fn run(Arguments { command, place }: Arguments) -> Result<()> {
         Command::Queries(options) => queries::run(&place.open_history()?, &options),
         Command::History(options) => history::run(&place.open_history()?, &options),
         Command::Blockers(options) => blockers::run(&place.open_history()?, &options),
+        Command::Objects(options) => objects::run(&place.open_history()?, &options),
         Command::Trace(options) => trace::run(&place.open()?, &options),
-        Command::Slow(options) => slow::run(&place.open()?, &options),
-        Command::Explain(options) => explain::run(&place.open()?, &options),
+        Command::Slow(options) => slow::run(&place.open_history()?, &options),
+        Command::Explain(options) => explain::run(&place.open_history()?, &options),
         Command::Save(options) => save::run(&place.open_history()?, &options),
         Command::Export(options) => export::run(&place.open_history()?, &options),
         Command::Report(options) => report::run(&place.open_history()?, &options),

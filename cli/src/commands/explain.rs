@@ -2,28 +2,37 @@
 
 use std::cmp::Reverse;
 use std::io::Write;
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use waitscope::Nanos;
-use waitscope::model::{BlockerEntry, Execution, Session, Topic};
+use waitscope::model::{BlockerEntry, Execution, Info, Session, Topic};
 use waitscope::rows::{Field, Type};
 
 use super::explain_nested;
-use super::slow::{execution_columns, execution_values};
+use super::slow::{KEPT_COLUMNS, execution_columns, execution_values, kept_values};
 use crate::analysis::blocking;
 use crate::analysis::executions::{self, Explained};
 use crate::analysis::parts::Part;
 use crate::analysis::queries::Texts;
+use crate::analysis::relations::{self, Relations};
+use crate::answers::{Inquiry, slow};
 use crate::args::Explain;
 use crate::output::console::{self, Ink};
 use crate::output::table::{Cell, Table};
 use crate::output::{field, human};
 use crate::source::warnings::warn;
 use crate::source::{self, Source};
+use crate::when::Span;
+
+/// With no window, history is searched so many hours back, and then further.
+const REACH: [u64; 3] = [1, 48, 24 * 3660];
 
 pub fn run(source: &Source, options: &Explain) -> Result<()> {
     let snapshot = super::look(source, &options.layout)?.snapshot;
-    let found = find(source, options.session.find(&snapshot)?, options.execution)?;
+    let in_ring =
+        options.session.find(&snapshot).and_then(|session| find(source, session, options.execution));
+    let mut found = with_kept(source, options, &snapshot.info, in_ring)?;
     let span = executions::span_of(&found.execution);
     warn(source, &snapshot.info, &[Topic::Traces, Topic::Blockers], span)?;
     let workers = workers_of(&found, source, &snapshot.sessions)?;
@@ -32,7 +41,12 @@ pub fn run(source: &Source, options: &Explain) -> Result<()> {
         return explain_nested::print(&found, &texts, &options.layout);
     }
     if options.layout.is_brief() {
-        return draw(&found, &workers, &source.blockers()?, &texts);
+        let (relations, dbid) = (Relations::of(source)?, found.session.dbid);
+        found
+            .parts
+            .iter_mut()
+            .for_each(|it| it.detail = it.detail.as_ref().map(|it| relations.spell(it, dbid)));
+        return draw(&found, &workers, &source.blockers_around(span)?, &texts);
     }
     let fields = execution_columns().chain([Field::new("worker", Type::Bool)]).chain(field::EVENT).chain([
         field::CALLS,
@@ -41,14 +55,16 @@ pub fn run(source: &Source, options: &Explain) -> Result<()> {
         field::share("share"),
         Field::new("detail", Type::Text),
     ]);
+    let fields = fields.chain(KEPT_COLUMNS);
     let mut printer = options.layout.printer(fields.collect(), &[])?;
     for (worker, parts) in [(false, &found.parts), (true, &workers)] {
         let whole = time_of(parts);
         for Part { event, calls, total, max, detail } in parts.iter().cloned() {
+            let kept = kept_values(&found, &event);
             let named = [worker.into(), event.class.into(), event.name.into()];
             let figures =
                 [calls.into(), total.into(), max.into(), human::ratio(total, whole).into(), detail.into()];
-            printer.push(execution_values(&found, &texts).chain(named).chain(figures))?;
+            printer.push(execution_values(&found, &texts).chain(named).chain(figures).chain(kept))?;
         }
     }
     Ok(printer.flush()?)
@@ -56,6 +72,50 @@ pub fn run(source: &Source, options: &Explain) -> Result<()> {
 
 fn time_of(parts: &[Part]) -> Nanos {
     parts.iter().map(|part| part.total).sum()
+}
+
+/// Adds what history has of an execution. For one that no ring has, that is all there is.
+fn with_kept<'a>(
+    source: &Source,
+    options: &Explain,
+    info: &Info,
+    in_ring: Result<Explained<'a>>,
+) -> Result<Explained<'a>> {
+    let latest = |info: &Info, span: Span, id: Option<u64>| -> Result<_> {
+        let (inquiry, mut latest) =
+            (Inquiry::new(source, info.clone(), span, options.session.filter()?)?, None);
+        let notes = slow::each_kept(&inquiry, |kept| {
+            if id.is_none_or(|id| id == kept.execution_id) {
+                latest = Some(kept);
+            }
+        })?;
+        Ok(latest.ok_or(notes))
+    };
+    let asked = options.window.span(source.now(info))?;
+    let error = match in_ring {
+        Ok(found) if asked.overlaps(executions::span_of(&found.execution)) => {
+            let kept = latest(info, executions::span_of(&found.execution), Some(found.execution.id))?.ok();
+            return Ok(Explained { kept: kept.filter(|kept| kept.pid == found.session.pid), ..found });
+        }
+        Ok(_) => anyhow!("its ring has no such execution in that window"),
+        Err(error) => error,
+    };
+    // History lacks the second that is under way.
+    let mut info = info.clone();
+    if source.is_live(&info) && asked.to >= info.at {
+        std::thread::sleep(Duration::from_nanos(1_100_000_000 - info.at.0.rem_euclid(1_000_000_000) as u64));
+        info = source.info()?;
+    }
+    let further = REACH.map(|hours| Span { from: info.at - Nanos::from_millis(hours * 3_600_000), ..asked });
+    let mut notes = Vec::new();
+    for &span in if options.window.is_given() { std::slice::from_ref(&asked) } else { &further } {
+        match latest(&info, span, options.execution)? {
+            Ok(kept) => return Ok(Explained::of_kept(kept)),
+            Err(losses) => notes = losses,
+        }
+    }
+    super::conclude(&notes)?;
+    bail!("{error}. History has kept no such execution either: see waitscope.keep_slow")
 }
 
 fn find<'a>(source: &Source, session: &'a Session, id: Option<u64>) -> Result<Explained<'a>> {
@@ -112,9 +172,13 @@ fn draw(found: &Explained, workers: &[Part], blockers: &[BlockerEntry], texts: &
     fact("started_at", human::local(execution.started_at, "%F %T%.3f %Z"))?;
     fact("elapsed", human::duration(execution.elapsed))?;
     fact("outcome", execution.outcome.name().into())?;
+    let kernel = found.kept.as_ref().and_then(|kept| human::kernel_time(kept.on_cpu, kept.run_queue));
+    kernel.map(|words| fact("kernel", words)).transpose()?;
     let during = executions::span_of(execution);
     for entry in blockers.iter().filter(|entry| {
-        entry.edge.session_id == session.id && !entry.is_rest && blocking::reaches_into(entry, during)
+        (entry.edge.session_id, entry.edge.pid) == (session.id, session.pid)
+            && !entry.is_rest
+            && blocking::reaches_into(entry, during)
     }) {
         let last = entry.edge.blocker_query.as_ref().map(|query| format!(": {query}")).unwrap_or_default();
         fact("blocked by", format!("{}{last}", blocking::blocker(entry)))?;
@@ -134,12 +198,35 @@ fn draw(found: &Explained, workers: &[Part], blockers: &[BlockerEntry], texts: &
             human::counted(execution.lost_waits, "wait")
         )?;
     }
+    draw_objects(&mut out, found)?;
     explain_nested::draw(&mut out, found, texts)?;
     if !workers.is_empty() {
         writeln!(out)?;
         draw_parts(&mut out, "in parallel workers", workers)?;
     }
     Ok(out.flush()?)
+}
+
+fn draw_objects(out: &mut impl Write, found: &Explained) -> Result<()> {
+    let all = found.kept.iter().flat_map(|kept| &kept.objects);
+    let named = Vec::from_iter(
+        all.filter_map(|it| Some((it, it.object.as_ref().filter(|it| it.relname().is_some())?))),
+    );
+    if named.is_empty() {
+        return Ok(());
+    }
+    writeln!(out)?;
+    let mut table = Table::new(out, ["by relation", "calls", "total", "share", ""]);
+    for (wait, object) in named {
+        table.push([
+            Cell::event(&wait.event),
+            Cell::number(human::count(wait.calls)),
+            Cell::number(human::duration(wait.time)),
+            Cell::number(human::share(wait.time, found.execution.elapsed)),
+            Cell::text(relations::object(object)),
+        ])?;
+    }
+    Ok(table.flush()?)
 }
 
 fn draw_parts(out: &mut impl Write, heading: &str, parts: &[Part]) -> Result<()> {

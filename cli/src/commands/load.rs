@@ -35,15 +35,22 @@ pub fn run(source: &Source, options: &Load) -> Result<()> {
     super::conclude(&answer.notes)
 }
 
-fn draw(Ranking { period, whole, lines }: &Ranking, by: &[Dimension], limit: usize) -> Result<()> {
+fn draw(Ranking { period, cores, whole, lines }: &Ranking, by: &[Dimension], limit: usize) -> Result<()> {
     let (mut out, all) = (console::stdout(), period.active_sessions(whole.time));
     let heading = format!("{}: {} active sessions", human::window(period.window), human::load(all, all));
-    writeln!(out, "{}\n", Ink::Bold.paint(&heading))?;
+    let kernel = whole.kernel.map(|(on_cpu, run_queue)| {
+        format!(
+            "; {}",
+            human::kernel_load([on_cpu, run_queue].map(|time| period.active_sessions(time)), *cores)
+        )
+    });
+    writeln!(out, "{}{}\n", Ink::Bold.paint(&heading), kernel.unwrap_or_default())?;
 
     let (shown, rest) = lines.split_at(limit.min(lines.len()));
     let others = Line::sum(rest);
     let (has_calls, has_query) = (by.contains(&Dimension::Event), by.contains(&Dimension::Query));
     let is_narrow = console::width().is_some_and(|width| width < if has_query { 140 } else { 100 });
+    let has_kernel = whole.kernel.is_some() && !(is_narrow || has_calls || by.contains(&Dimension::Type));
     let mut bars = Bars::new(lines[0].time.max(others.time).seconds(), if is_narrow { 12 } else { 24 });
     let mut figures = |line: &Line| {
         let mut cells = vec![
@@ -52,11 +59,16 @@ fn draw(Ranking { period, whole, lines }: &Ranking, by: &[Dimension], limit: usi
             Cell::number(human::duration(line.time)),
         ];
         cells.extend(has_calls.then(|| Cell::number(line.calls.map(human::count).unwrap_or_default())));
+        if has_kernel {
+            let times = line.kernel.map(|(on_cpu, run_queue)| [on_cpu, run_queue].map(human::duration));
+            cells.extend(times.unwrap_or_default().map(Cell::number));
+        }
         cells.push(bars.draw(line.time.seconds(), &line.classes));
         cells
     };
     let mut headings = vec!["active", "share", "time"];
-    headings.extend(has_calls.then_some("waits").into_iter().chain([""]));
+    headings.extend(has_calls.then_some("waits"));
+    headings.extend(["on CPU", "run queue"].into_iter().filter(|_| has_kernel).chain([""]));
     headings.extend(by.iter().map(|dimension| dimension.name()));
     if has_query {
         headings.insert(headings.len() - 1, "queryid");

@@ -11,6 +11,7 @@ mod history;
 mod history_by;
 mod load;
 mod look;
+mod objects;
 mod queries;
 mod save;
 mod sessions;

@@ -91,7 +91,8 @@ fn summary(totals @ QueryTotals { errors, latency, .. }: &QueryTotals) -> String
         [("p50", 0.5), ("p95", 0.95), ("p99", 0.99), ("max", 1.0)].into_iter().filter_map(|(name, share)| {
             Some(format!("{name} {}", human::duration(latency.as_ref()?.quantile(share)?)))
         });
-    Vec::from_iter(who.into_iter().chain(errors).chain(quantiles)).join(", ")
+    let kernel = human::kernel_time(totals.on_cpu, totals.run_queue);
+    Vec::from_iter(who.into_iter().chain(errors).chain(quantiles).chain(kernel)).join(", ")
 }
 
 fn parts(query: &Query) -> Vec<[Cell; 6]> {

@@ -26,6 +26,7 @@ pub fn run(source: &Source, options: &Save) -> Result<()> {
         snapshot,
         idle_in_transaction,
         queued: source.queued_sessions()?,
+        relations: source.relation_names()?,
         queries: source.query_totals()?,
         history: history::within(source.history()?, span),
         info: source.full_info()?,

@@ -1,57 +1,96 @@
 //! `waitscope slow`.
 
 use anyhow::Result;
-use waitscope::model::{Execution, Topic};
+use waitscope::Nanos;
+use waitscope::history::ObjectName;
+use waitscope::model::{EventName, Execution, Topic};
 use waitscope::rows::{Declared, Field, Row, Type, Value};
 
-use crate::analysis::executions::{self, Explained};
+use crate::analysis::executions::Explained;
+use crate::analysis::parties::Party;
 use crate::analysis::queries::Texts;
-use crate::args::{Slow, WrongUsage};
-use crate::output::console::{self, note};
+use crate::answers::slow;
+use crate::args::Slow;
+use crate::output::console;
 use crate::output::table::{Cell, Table};
 use crate::output::{Format, field, human};
 use crate::source::warnings::warn;
 use crate::source::{self, Source};
 
+/// What --over is by default.
+const USUAL: Nanos = Nanos::from_millis(200);
+
 pub fn run(source: &Source, options: &Slow) -> Result<()> {
-    let (session, filter) = options.filters.split_session()?;
-    filter.only_by(&executions::DIMENSIONS, "executions").map_err(|error| WrongUsage(error.to_string()))?;
-    let snapshot = super::look(source, &options.layout)?.snapshot;
-    let (sessions, span) = (session.among(&snapshot)?, options.window.span(snapshot.info.at)?);
-    warn(source, &snapshot.info, &[Topic::Traces], span)?;
-    let wanted = |execution: &Execution| {
-        execution.elapsed >= options.over && span.overlaps(executions::span_of(execution))
-    };
-    let (slowest, found) = executions::slowest(source, sessions, &filter, options.limit, wanted)?;
+    let (selector, _) = options.filters.split_session()?;
+    let inquiry = super::inquire_quietly(source, &options.window, &options.filters)?;
+    let snapshot = source.snapshot()?;
+    warn(source, &snapshot.info, &[Topic::Traces], inquiry.span)?;
+    let sessions = selector.among(&snapshot);
+    let mut answer =
+        slow::within(&inquiry, sessions.as_ref().map_or(&[], |it| it), options.over, options.limit)?;
+    if answer.rows.is_empty() {
+        // What history keeps below that is far slower than its query's usual.
+        let quicker = slow::within(&inquiry, &[], Nanos(0), options.limit)?;
+        let none = format!("no execution on record took {}", human::duration(options.over));
+        if quicker.rows.is_empty() {
+            sessions?;
+        }
+        if options.layout.is_brief() && options.over == USUAL && !quicker.rows.is_empty() {
+            answer = quicker;
+            answer.notes.push(format!("{none}; these are the quicker ones that history has kept"));
+        } else if options.layout.format == Format::Table && source::why_empty(&snapshot).is_none() {
+            answer.notes.push(format!("{none}; lower --over, or waitscope.keep_slow"));
+        }
+    }
     let texts = Texts::of(source)?;
     if options.layout.is_brief() {
-        draw(&slowest, &texts)?;
+        draw(&answer.rows, &texts)?;
     } else {
-        let fields = execution_columns().chain(field::EVENT).chain([field::share("share")]);
+        let fields =
+            execution_columns().chain(field::EVENT).chain([field::share("share")]).chain(KEPT_COLUMNS);
         let mut printer = options.layout.printer(fields.collect(), &[])?;
-        for one in &slowest {
+        for one in &answer.rows {
             let (most, elapsed) = (&one.parts[0], one.execution.elapsed);
             let cause = [
                 most.event.class.clone().into(),
                 most.event.name.clone().into(),
                 human::ratio(most.total, elapsed).into(),
             ];
-            printer.push(execution_values(one, &texts).chain(cause))?;
+            printer.push(execution_values(one, &texts).chain(cause).chain(kept_values(one, &most.event)))?;
         }
         printer.flush()?;
     }
-    if found > slowest.len() as u64 {
-        note(format_args!(
-            "these are the slowest {} of {}; raise --limit for more",
-            slowest.len(),
-            human::count(found)
-        ));
-    } else if source::why_empty(&snapshot).is_none() && !sessions.iter().any(|session| session.has_ring) {
-        note("there is no ring to read; only waitscope.capture = 'trace' keeps finished executions");
-    } else if found == 0 && options.layout.format == Format::Table {
-        note(format_args!("no execution on record took {}; lower --over", human::duration(options.over)));
-    }
-    Ok(())
+    super::conclude(&[inquiry.about_source(false), answer.notes].concat())
+}
+
+/// The columns of `waitscope_slow` that an execution in a ring does not have. The last two go with an event.
+pub const KEPT_COLUMNS: [Field; 9] = [
+    Field::new("backend_type", Type::Text),
+    Field::new("datname", Type::Text),
+    Field::new("usename", Type::Text),
+    Field::new("application_name", Type::Text),
+    Field::new("client_addr", Type::Text),
+    field::millis("on_cpu_ms"),
+    field::millis("run_queue_ms"),
+    Field::new("relname", Type::Text),
+    Field::new("tuple", Type::Tid),
+];
+
+pub fn kept_values(one: &Explained, event: &EventName) -> [Value; 9] {
+    let kept = one.kept.as_ref();
+    let origin = kept.map_or_else(|| Party::of_session(&one.session).origin, |kept| kept.origin.clone());
+    let object = kept.and_then(|kept| kept.objects.iter().find(|it| it.event == *event)?.object.as_ref());
+    [
+        origin.backend_type.into(),
+        origin.datname.into(),
+        origin.usename.into(),
+        origin.application_name.into(),
+        origin.client_addr.into(),
+        kept.and_then(|kept| kept.on_cpu).into(),
+        kept.and_then(|kept| kept.run_queue).into(),
+        object.and_then(ObjectName::relname).into(),
+        object.and_then(ObjectName::tuple).into(),
+    ]
 }
 
 /// The columns of `waitscope_executions`, with the session before them and the query's text after.

@@ -50,6 +50,17 @@ pub fn load(sessions: f64, scale: f64) -> String {
     format!("{sessions:.decimals$}")
 }
 
+/// `1.90 on CPU and 2.10 in the run queue, with 2 cores`.
+pub fn kernel_load([on_cpu, run_queue]: [f64; 2], cores: Option<u32>) -> String {
+    let cores = cores.map(|cores| format!(", with {}", counted(cores.into(), "core"))).unwrap_or_default();
+    format!("{on_cpu:.2} on CPU and {run_queue:.2} in the run queue{cores}")
+}
+
+/// `1.20 s on CPU, 3.40 s in the run queue`, if that is known.
+pub fn kernel_time(on_cpu: Option<Nanos>, run_queue: Option<Nanos>) -> Option<String> {
+    Some(format!("{} on CPU, {} in the run queue", duration(on_cpu?), duration(run_queue?)))
+}
+
 /// How many there are for each of something: `0.25`, `12.5`, `1,200`.
 pub fn rate(rate: f64) -> String {
     match rate {

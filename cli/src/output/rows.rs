@@ -136,12 +136,18 @@ impl Printer {
                 )
             }
             Sink::Json(out) => {
-                for (column, (Field { name, .. }, value)) in self.fields.iter().zip(values).enumerate() {
-                    write!(out, "{}\"{name}\":{}", if column == 0 { '{' } else { ',' }, json(&value))?;
+                for (column, (field, value)) in self.fields.iter().zip(values).enumerate() {
+                    let json = list(field, &value).unwrap_or_else(|| json(&value));
+                    write!(out, "{}\"{}\":{json}", if column == 0 { '{' } else { ',' }, field.name)?;
                 }
                 writeln!(out, "}}")
             }
-            Sink::Csv(writer) => writer.write_record(values.into_iter().map(csv_field)).map_err(csv_failure),
+            Sink::Csv(writer) => {
+                let fields = self.fields.iter().zip(values);
+                let fields =
+                    fields.map(|(field, value)| list(field, &value).unwrap_or_else(|| csv_field(value)));
+                writer.write_record(fields).map_err(csv_failure)
+            }
         }
     }
 
@@ -197,6 +203,7 @@ fn readable(field: &Field, value: &Value, time_format: &str) -> String {
         Value::Float(share) if field.unit == Some(Unit::Share) => format!("{:.1}%", 100.0 * share),
         Value::Float(number) => format!("{number:.3}"),
         Value::Time(at) => human::local(at, time_format),
+        Value::Text(ref lines) if field.value_type == Type::Lines => lines.replace('\n', "; "),
         Value::Text(ref words) => words.to_string(),
         Value::QueryId(id) => id.to_string(),
         Value::Integer(_) | Value::Counts(_) => json(value),
@@ -215,6 +222,12 @@ fn cell(field: &Field, value: &Value, time_format: &str) -> Cell {
         }
         _ => Cell::text(words),
     }
+}
+
+/// A list of texts, in JSON.
+fn list(field: &Field, value: &Value) -> Option<String> {
+    let (Type::Lines, Value::Text(lines)) = (field.value_type, value) else { return None };
+    Some(format!("[{}]", Vec::from_iter(lines.split('\n').map(text::json)).join(",")))
 }
 
 fn json(value: &Value) -> String {

@@ -7,10 +7,10 @@ use anyhow::Result;
 use waitscope::Nanos;
 use waitscope::histogram::Distribution;
 use waitscope::history::{Filter, QueryTotals, Window};
-use waitscope::model::{BlockerEntry, EventName, Execution, HistoryPoint, Snapshot};
+use waitscope::model::{BlockerEntry, EventName, HistoryPoint, Snapshot};
 
 use super::charts::COLUMNS;
-use crate::analysis::executions::{self, Explained};
+use crate::analysis::executions::Explained;
 use crate::analysis::{events, history};
 use crate::answers::{self, Answered, Inquiry, timeline};
 use crate::output::human;
@@ -34,8 +34,7 @@ pub struct Figures<'a> {
     /// What those two cover, in words, and what the events' durations do if that differs.
     pub period: String,
     pub period_of_durations: Option<Window>,
-    /// `None` if the filter cannot be tried on executions.
-    pub slowest: Option<Vec<Explained<'a>>>,
+    pub slowest: Vec<Explained<'a>>,
     pub blockers: Vec<BlockerEntry>,
     /// What the figures lack.
     pub notes: Vec<String>,
@@ -44,15 +43,12 @@ pub struct Figures<'a> {
 impl<'a> Figures<'a> {
     /// All are of the window and the filter. With neither, events and queries are the totals.
     pub fn new(inquiry: &Inquiry, snapshot: &'a Snapshot) -> Result<Self> {
-        let (source, filter) = (inquiry.source, &inquiry.question.filter);
+        let filter = &inquiry.question.filter;
         let is_long = inquiry.reach().length().seconds() > 4000.0;
         let step = is_long.then(|| timeline::step_for(inquiry, COLUMNS - 1));
         let has_cells = inquiry.is_narrowed() && inquiry.extent.is_some();
         let answer =
             if has_cells { timeline::of_cells(inquiry, step)? } else { timeline::points(inquiry, step)? };
-        let wanted = |execution: &Execution| inquiry.span.overlaps(executions::span_of(execution));
-        let slowest = filter.only_by(&executions::DIMENSIONS, "").ok();
-        let slowest = slowest.map(|()| executions::slowest(source, &snapshot.sessions, filter, ROWS, wanted));
         let blockers = answers::blockers::within(inquiry)?;
         let mut figures = Self {
             points: answer.rows,
@@ -60,7 +56,7 @@ impl<'a> Figures<'a> {
             queries: vec![],
             period: String::new(),
             period_of_durations: None,
-            slowest: slowest.transpose()?.map(|(slowest, _)| slowest),
+            slowest: answers::slow::within(inquiry, &snapshot.sessions, Nanos(0), ROWS)?.rows,
             notes: [answer.notes, if filter.is_empty() { vec![] } else { blockers.notes }].concat(),
             blockers: blockers.rows,
         };

@@ -56,7 +56,7 @@ pub fn run(source: &Source, options: &Report) -> Result<()> {
         load(&figures.points),
         top_events(&figures),
         top_queries(&figures),
-        slowest_executions(info, figures.slowest.as_deref(), &Texts::of(source)?),
+        slowest_executions(info, &figures.slowest, &Texts::of(source)?),
         blocker_trees(&figures.blockers),
         lost(info, &warnings, &figures.notes),
     ];
@@ -205,18 +205,15 @@ fn top_queries(figures: &Figures) -> Markup {
     }
 }
 
-fn slowest_executions(info: &Info, slowest: Option<&[Explained]>, texts: &Texts) -> Markup {
-    let Some(slowest) = slowest else {
-        return html! { p { "None is shown, since executions cannot be filtered by client." } };
-    };
+fn slowest_executions(info: &Info, slowest: &[Explained], texts: &Texts) -> Markup {
     if slowest.is_empty() {
         return html! {
-            p { "None is on record. Only sessions with waitscope.capture = 'trace' keep theirs." }
+            p { "None is on record. History keeps those that reach waitscope.keep_slow." }
         };
     }
     html! {
         p {
-            "Of those that the rings still hold."
+            "Of those that history has kept, and those that the rings still hold."
             @if info.counter(Counter::RingWraps) > 0 { " Raise waitscope.ring_size to see further back." }
         }
         table {
@@ -243,9 +240,9 @@ fn blocker_trees(entries: &[BlockerEntry]) -> Markup {
     let mut trees = blocking::heaviest_trees(entries);
     let all = trees.len();
     trees.truncate(TREES);
-    let query = |indent: &str, query: &Option<Text>| {
+    let query = |indent: &str, queries: &[Text]| {
         html! {
-            @if let Some(query) = query.as_ref().filter(|query| !query.is_empty()) {
+            @for query in queries.iter().filter(|query| !query.is_empty()) {
                 "\n" (indent) span.statement { (statement(query)) }
             }
         }
@@ -258,11 +255,11 @@ fn blocker_trees(entries: &[BlockerEntry]) -> Markup {
         }
         @for tree in trees { div.tree {
             (human::moment(tree.started_at)) "  " b { (text::line(&tree.heading())) }
-            (query("│  ", &tree.root.edge.blocker_query))
+            (query("│  ", tree.statements()))
             @for branch in tree.branches.iter().take(BRANCHES) {
                 "\n" (branch.lead) (text::line(&branch.heading()))
                 @if branch.closes_cycle { "  " span.warn { "deadlock" } }
-                (query(&branch.indent, &branch.entry.edge.query))
+                (query(&branch.indent, branch.entry.edge.query.as_slice()))
             }
             @if tree.branches.len() > BRANCHES {
                 "\n… and " (tree.branches.len() - BRANCHES) " more; `waitscope blockers` draws them all"

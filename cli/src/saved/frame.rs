@@ -31,6 +31,7 @@ pub mod kind {
     pub const IDLE_IN_TRANSACTION: u32 = 9;
     pub const EXCERPT: u32 = 10;
     pub const CELLS: u32 = 11;
+    pub const RELATIONS: u32 = 12;
 }
 
 #[derive(Clone, Copy)]

@@ -11,7 +11,8 @@ use miniz_oxide::inflate::decompress_to_vec_with_limit;
 use waitscope::SessionId;
 use waitscope::history::{QueryTotals, Store};
 use waitscope::model::{
-    BlockerEntry, FullInfo, HistoryPoint, IdleInTransaction, Info, QueuedSession, Snapshot, TraceEntry,
+    BlockerEntry, FullInfo, HistoryPoint, IdleInTransaction, Info, QueuedSession, RelationName, Snapshot,
+    TraceEntry,
 };
 
 use super::excerpt::{Excerpt, ExcerptRecord, Piece};
@@ -119,6 +120,8 @@ pub struct Saved {
     pub queued: Vec<QueuedSession>,
     /// How much of the snapshot's idle waits was inside a transaction.
     pub idle_in_transaction: Vec<IdleInTransaction>,
+    /// What the relations in the sessions' and the traces' locks are called.
+    pub relations: Vec<RelationName>,
     /// Which history it holds. A file of release 1.0 has none but its points.
     pub excerpt: Option<Excerpt>,
     traces: BTreeMap<SessionId, Vec<Block>>,
@@ -139,6 +142,7 @@ impl Saved {
             blockers: vec![],
             queued: vec![],
             idle_in_transaction: vec![],
+            relations: vec![],
             excerpt: None,
             traces: BTreeMap::new(),
             cells: vec![],
@@ -213,6 +217,7 @@ impl Saved {
         let queued = tables.read::<records::QueuedSession>(kind::QUEUED)?;
         let mut idle_in_transaction = tables.read::<records::IdleInTransaction>(kind::IDLE_IN_TRANSACTION)?;
         idle_in_transaction.sort_by(|a, b| a.of.cmp(&b.of));
+        let relations = tables.read::<records::RelationName>(kind::RELATIONS)?;
         let excerpt = tables.read::<ExcerptRecord>(kind::EXCERPT)?.pop();
         let cells = blocks.iter().copied().filter(|block| block.header.kind == kind::CELLS).collect();
         let mut traces = BTreeMap::<_, Vec<_>>::new();
@@ -227,6 +232,7 @@ impl Saved {
             blockers,
             queued,
             idle_in_transaction,
+            relations,
             excerpt,
             traces,
             cells,

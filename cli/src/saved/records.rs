@@ -360,6 +360,10 @@ pub struct QueryTotals {
     errors: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     latency: Option<Durations>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    on_cpu: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    run_queue: Option<u64>,
 }
 
 impl Record for QueryTotals {
@@ -368,13 +372,23 @@ impl Record for QueryTotals {
     fn save(it: &Self::Model) -> Self {
         let (datname, usename) = (it.datname.clone(), it.usename.clone());
         let latency = it.latency.as_deref().map(Durations::of);
-        Self { query: Query::save(&it.query), datname, usename, errors: it.errors, latency }
+        let (on_cpu, run_queue) = (it.on_cpu.to_saved(), it.run_queue.to_saved());
+        Self {
+            query: Query::save(&it.query),
+            datname,
+            usename,
+            errors: it.errors,
+            latency,
+            on_cpu,
+            run_queue,
+        }
     }
 
     fn load(self) -> Result<Self::Model> {
         let mut it = Self::Model::default();
         (it.query, it.errors) = (self.query.load()?, self.errors);
         (it.datname, it.usename) = (self.datname, self.usename);
+        (it.on_cpu, it.run_queue) = (self.on_cpu.map(Nanos), self.run_queue.map(Nanos));
         it.latency = self.latency.map(Durations::distribution).transpose()?.map(Box::new);
         Ok(it)
     }
@@ -384,15 +398,44 @@ impl Record for QueryTotals {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct RelationName {
+    dbid: Option<u32>,
+    datname: Option<Text>,
+    relation: Option<u32>,
+    relname: Option<Text>,
+}
+
+impl Record for RelationName {
+    type Model = model::RelationName;
+
+    fn save(it: &Self::Model) -> Self {
+        Self {
+            dbid: it.dbid,
+            datname: it.datname.clone(),
+            relation: it.relation,
+            relname: it.relname.clone(),
+        }
+    }
+
+    fn load(self) -> Result<Self::Model> {
+        let mut it = Self::Model::default();
+        (it.dbid, it.datname, it.relation, it.relname) =
+            (self.dbid, self.datname, self.relation, self.relname);
+        Ok(it)
+    }
+}
+
 extended_records! {
     FullInfo extends info: Info {
         blocker_lookups_failed: u64, overflow_query_waits: u64, overflow_points: u64, lock_sleeps: u64,
-        warnings: Vec<Warning>,
+        cores: Option<u32>, warnings: Vec<Warning>,
     }
     BlockerEntry extends edge: Blocker {
         tuple: Option<Text>, is_rest: bool, waiters: u64, leader_pid: Option<u32>, blocker_waits: bool,
         blocker_usename: Option<Text>, blocker_backend_type: Option<Text>, blocker_client_addr: Option<Text>,
-        blocker_xact_start: Option<i64>,
+        blocker_xact_start: Option<i64>, datname: Option<Text>, relname: Option<Text>,
+        blocker_statements: Option<Vec<Text>>,
     }
     IdleInTransaction extends of: OfIdleWaits { calls: u64, total: u64 }
     QueuedSession extends session_id: OfSession {

@@ -8,7 +8,8 @@ use miniz_oxide::deflate::compress_to_vec;
 use waitscope::SessionId;
 use waitscope::history::QueryTotals;
 use waitscope::model::{
-    BlockerEntry, FullInfo, HistoryPoint, IdleInTransaction, QueuedSession, Snapshot, TraceEntry,
+    BlockerEntry, FullInfo, HistoryPoint, IdleInTransaction, QueuedSession, RelationName, Snapshot,
+    TraceEntry,
 };
 
 use super::excerpt::{Excerpt, ExcerptRecord, Piece};
@@ -34,6 +35,7 @@ pub struct Tables {
     pub blockers: Vec<BlockerEntry>,
     pub queued: Vec<QueuedSession>,
     pub idle_in_transaction: Vec<IdleInTransaction>,
+    pub relations: Vec<RelationName>,
     pub excerpt: Option<Excerpt>,
     /// The window of history, as the library writes it.
     pub cells: Vec<u8>,
@@ -82,6 +84,7 @@ impl<W: Write> Writer<W> {
         self.table::<records::BlockerEntry>(kind::BLOCKERS, &tables.blockers)?;
         self.table::<records::QueuedSession>(kind::QUEUED, &tables.queued)?;
         self.table::<records::IdleInTransaction>(kind::IDLE_IN_TRANSACTION, &tables.idle_in_transaction)?;
+        self.table::<records::RelationName>(kind::RELATIONS, &tables.relations)?;
         self.put(&self.checksum.clone().finalize().to_le_bytes())
     }
 

@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 use waitscope::history::{QueryTotals, Store, Window};
 use waitscope::load::Reading;
 use waitscope::model::{
-    BlockerEntry, FullInfo, HistoryPoint, Info, Query, QueuedSession, Session, Snapshot, TraceEntry, Warning,
+    BlockerEntry, FullInfo, HistoryPoint, Info, Query, QueuedSession, RelationName, Session, Snapshot,
+    TraceEntry, Warning,
 };
 use waitscope::{Error, Nanos, Overview, Reader, Timestamp};
 
@@ -105,6 +106,13 @@ impl Source {
         })
     }
 
+    pub fn relation_names(&self) -> Result<Vec<RelationName>> {
+        Ok(match self {
+            Self::Segment(reader) => reader.relation_names()?,
+            Self::Saved(saved) => saved.relations.clone(),
+        })
+    }
+
     /// A session's ring, oldest first. `None` if it has none, or has gone since the snapshot.
     pub fn trace(&self, session: &Session) -> Result<Option<Entries<'_>>> {
         if !session.has_ring {
@@ -168,7 +176,7 @@ impl Source {
         ensure!(
             self.has_segment(),
             "there is only history here, with no sessions, totals or traces. `load`, `history`, `queries`, `waits`, \
-             `blockers` and `diff` read it, for a window"
+             `objects`, `slow`, `blockers` and `diff` read it, for a window"
         );
         Ok(())
     }

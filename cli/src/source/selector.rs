@@ -3,6 +3,7 @@
 use anyhow::{Result, anyhow};
 use clap::Args;
 use waitscope::SessionId;
+use waitscope::history::Filter;
 use waitscope::model::{Session, Snapshot};
 
 use super::advice::why_empty;
@@ -56,6 +57,14 @@ pub struct OneSession {
 }
 
 impl OneSession {
+    /// The same, for history.
+    pub fn filter(&self) -> Result<Filter> {
+        let mut filter = Filter::default();
+        self.pid.or(self.process).map(|pid| filter.add("pid", &pid.to_string())).transpose()?;
+        self.session.map(|id| filter.add("session", &id.to_string())).transpose()?;
+        Ok(filter)
+    }
+
     pub fn find<'a>(&self, snapshot: &'a Snapshot) -> Result<&'a Session> {
         let found = Selector { pid: self.pid.or(self.process), session: self.session }.find(snapshot)?;
         found.ok_or_else(|| anyhow!("name a session with --pid or --session"))

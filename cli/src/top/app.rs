@@ -8,6 +8,7 @@ use waitscope::load::{Change, Reading, Work};
 use waitscope::model::{HistoryPoint, Info, Topic, Warning};
 use waitscope::{Nanos, SessionId};
 
+use super::kernel;
 use super::locks::Locks;
 use super::view::{Sort, View};
 use crate::analysis::history;
@@ -39,6 +40,8 @@ pub struct App {
     pub texts: Texts,
     pub locks: Locks,
     pub warnings: Vec<Warning>,
+    /// The scheduler's figures and the cores, in words.
+    pub kernel: Option<String>,
     /// Whether the latest reading can change: it is neither of a saved file nor of a dead server.
     pub is_live: bool,
     pub points: Vec<HistoryPoint>,
@@ -63,6 +66,7 @@ impl App {
         }
         let warnings = recent_warnings(source, &latest.overview.snapshot.info)?;
         let mut app = Self {
+            kernel: kernel::read(source)?,
             watcher,
             warnings,
             earlier: None,
@@ -86,7 +90,10 @@ impl App {
     pub fn refresh(&mut self) {
         let read = self.watcher.read().and_then(|(overview, source)| {
             self.warnings = recent_warnings(source, &overview.snapshot.info)?;
-            Ok((source.is_live(&overview.snapshot.info), source.reading(overview)?, Locks::read(source)?))
+            let read =
+                (source.is_live(&overview.snapshot.info), source.reading(overview)?, Locks::read(source)?);
+            self.kernel = kernel::read(source)?;
+            Ok(read)
         });
         let (is_live, reading, locks) = match read {
             Ok(read) => read,

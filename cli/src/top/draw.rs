@@ -122,6 +122,7 @@ fn status_line(app: &App) -> Line<'static> {
             .iter()
             .filter(|session| session.state == SessionState::Live);
         spans.push(format!("; {} collecting", live.count()).into());
+        spans.extend(app.kernel.as_ref().map(|kernel| format!("; {kernel}").into()));
     }
     spans.into()
 }
@@ -319,7 +320,11 @@ fn draw_sessions(frame: &mut Frame, area: Rect, app: &App) {
 
 fn draw_session(frame: &mut Frame, area: Rect, app: &App, session: &Session) {
     let wait = session.wait.as_ref().map(|wait| {
-        let detail = wait.detail.as_ref().map(|detail| format!(", {detail}")).unwrap_or_default();
+        let detail = wait
+            .detail
+            .as_ref()
+            .map(|detail| format!(", {}", app.locks.relations.spell(detail, session.dbid)));
+        let detail = detail.unwrap_or_default();
         let by = app.locks.blocked_by(session.id).map(|by| format!(", blocked by {by}")).unwrap_or_default();
         format!("{} for {}{detail}{by}", human::event(&wait.event), human::duration(wait.age))
     });

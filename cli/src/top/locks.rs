@@ -7,6 +7,7 @@ use waitscope::SessionId;
 use waitscope::model::{QueuedSession, Text};
 
 use crate::analysis::blocking;
+use crate::analysis::relations::Relations;
 use crate::source::Source;
 
 /// A session that blocks others and does not wait itself. It need not collect.
@@ -20,6 +21,7 @@ pub struct Root {
 #[derive(Default)]
 pub struct Locks {
     pub queued: Vec<QueuedSession>,
+    pub relations: Relations,
     /// The one with the most waiting first.
     pub roots: Vec<Root>,
     /// Theirs, and those of the roots that the log has no room for.
@@ -40,7 +42,7 @@ impl Locks {
         let mut roots: Vec<_> = blocking::trees(&entries).iter().map(root).collect();
         roots.sort_by_key(|root| std::cmp::Reverse(root.waiting));
         let pids = roots.iter().map(|root| root.pid).chain(queued.iter().map(|session| session.root_pid));
-        Ok(Self { root_pids: pids.flatten().collect(), queued, roots })
+        Ok(Self { root_pids: pids.flatten().collect(), queued, relations: Relations::of(source)?, roots })
     }
 
     pub fn is_root(&self, pid: u32) -> bool {

@@ -3,6 +3,7 @@
 mod app;
 mod chart;
 mod draw;
+mod kernel;
 mod locks;
 mod view;
 

@@ -6,6 +6,7 @@ use super::coverage::Coverage;
 use super::texts::{Blank, Texts};
 use super::window::Window;
 use crate::Result;
+use crate::format::plain::nonzero;
 use crate::history::Store;
 use crate::history::model::{Interval, Names};
 use crate::history::read::scan::{Scan, Wanted};
@@ -77,6 +78,12 @@ impl<R> Answer<R> {
         })
     }
 
+    /// For one that reads beyond its window, and leaves out what it finds there.
+    pub(super) fn asked_for(mut self, window: Window) -> Self {
+        self.coverage.asked = window;
+        self
+    }
+
     /// What the rows cover. It is complete once the last has been read.
     pub fn coverage(&self) -> &Coverage {
         &self.coverage
@@ -105,6 +112,7 @@ impl<R> Answer<R> {
                 self.made.push(row);
             } else if let Some(interval) = self.intervals.next() {
                 self.coverage.add(Window::of(&interval), interval.watched);
+                self.coverage.cores = nonzero(interval.cores.into());
                 self.summing.add(interval, &mut self.coverage)?;
             } else if self.stage == Stage::Scanning {
                 return self.read_batch();

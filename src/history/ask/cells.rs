@@ -40,6 +40,10 @@ pub struct CellRow {
     pub errors: u64,
     /// The time that was spent.
     pub time: Nanos,
+    /// For `CPU*`, the scheduler's time on a processor, where that is known.
+    pub on_cpu: Option<Nanos>,
+    /// Its time in the run queue, likewise.
+    pub run_queue: Option<Nanos>,
 }
 
 impl Question {
@@ -86,7 +90,7 @@ impl Summing<CellRow> for Cells {
     }
 
     fn next_row(&mut self) -> Option<CellRow> {
-        let Cell { event, query, origin, session, calls, errors, time } = self.cells.next()?;
+        let Cell { event, query, origin, session, calls, errors, time, kernel } = self.cells.next()?;
         let is_kept = |(work, _): &&(Work, _)| !matches!(work, Work::Query(key) if key.other);
         let query = self.names.queries.get(query as usize).filter(is_kept);
         Some(CellRow {
@@ -100,6 +104,8 @@ impl Summing<CellRow> for Cells {
             calls,
             errors,
             time,
+            on_cpu: kernel.known().map(|it| it.on_cpu),
+            run_queue: kernel.known().map(|it| it.run_queue),
         })
     }
 

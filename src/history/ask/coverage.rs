@@ -26,6 +26,8 @@ pub struct Coverage {
     pub total: Nanos,
     /// Time in `<other>` that the filter could not see into. It is in no row, though some of it may belong there.
     pub unseen: Nanos,
+    /// The processors that the host could use at the end of the period, if that is known.
+    pub cores: Option<u32>,
 }
 
 impl Coverage {

@@ -10,6 +10,7 @@ use crate::Result;
 use crate::history::model::{Cell, Names, Origin, Work};
 use crate::load::QueryKey;
 use crate::model::EventName;
+use crate::scheduler::KernelTime;
 use crate::units::{Nanos, SessionId};
 
 /// With more memory than this in labels, or more groups than are allowed, the lightest go to `<other>`.
@@ -64,11 +65,13 @@ pub(super) struct Sums {
     pub waits: u64,
     pub executions: u64,
     pub errors: u64,
+    pub kernel: KernelTime,
 }
 
 impl Sums {
     fn add(&mut self, more: Self) {
         self.time += more.time;
+        self.kernel += more.kernel;
         self.waits = self.waits.saturating_add(more.waits);
         self.executions = self.executions.saturating_add(more.executions);
         self.errors = self.errors.saturating_add(more.errors);
@@ -130,7 +133,7 @@ impl Groups {
         let (waits, executions, errors) =
             if is_cpu { (0, cell.calls, cell.errors) } else { (cell.calls, 0, 0) };
         let key = Key { event, job, origin, session: self.session_ids.at(cell.session) };
-        (key, Sums { time: cell.time, waits, executions, errors })
+        (key, Sums { time: cell.time, waits, executions, errors, kernel: cell.kernel })
     }
 
     pub fn add(&mut self, key: Key, sums: Sums) -> Result<()> {

@@ -64,7 +64,7 @@ pub struct LoadRow {
     pub time: Nanos,
     /// The waits that finished. `None` for a group that is only `CPU*`.
     pub calls: Option<u64>,
-    /// The scheduler's time on a processor, where that is known. It overlaps the waits.
+    /// The scheduler's time on a processor, where that is known. It overlaps the waits, and goes with `CPU*`.
     pub on_cpu: Option<Nanos>,
     /// Its time in the run queue, likewise.
     pub run_queue: Option<Nanos>,
@@ -248,7 +248,8 @@ impl Summing<LoadRow> for Load {
         let calls = (!is_cpu).then_some(sums.waits);
         let (Sums { time, executions, .. }, group) = (sums, self.group(key));
         let key = self.groups.jobs.get(key.job).map(|(_, &key)| key).unwrap_or_default();
-        Some(LoadRow { period, group, time, calls, executions, key, ..LoadRow::default() })
+        let (on_cpu, run_queue) = sums.kernel.known().map(|it| (it.on_cpu, it.run_queue)).unzip();
+        Some(LoadRow { period, group, time, calls, on_cpu, run_queue, executions, key })
     }
 
     fn blank<'a>(&self, row: &'a mut LoadRow) -> Option<Blank<'a>> {

@@ -1,7 +1,7 @@
 //! Asking history: a [`Question`] goes to a [`Store`](super::Store), and its [`Answer`] is rows and what they cover.
 //!
 //! ```text
-//! scan ─ sieve ─ groups ─ load, queries, waits, cells ─ texts ─ answer
+//! scan ─ sieve ─ groups ─ load, queries, waits, cells, objects, slow ─ texts ─ answer
 //! ```
 //!
 //! Batches stream through. Names are looked at once for each batch, and cells are summed by numbers alone.
@@ -16,10 +16,12 @@ mod groups;
 mod histograms;
 mod labels;
 mod load;
+mod objects;
 mod queries;
 mod question;
 mod save;
 mod sieve;
+mod slow;
 mod steps;
 #[cfg(all(test, not(loom)))]
 mod tests;
@@ -35,7 +37,9 @@ pub use coverage::Coverage;
 pub use dimension::Dimension;
 pub use filter::Filter;
 pub use load::{Group, LoadRow};
+pub use objects::{ObjectName, ObjectRow};
 pub use queries::QueryTotals;
 pub use question::Question;
+pub use slow::{SlowExecution, SlowWait};
 pub use waits::WindowTotals;
 pub use window::{Period, Window};

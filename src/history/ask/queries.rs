@@ -59,8 +59,18 @@ pub struct QueryTotals {
 
 /// The totals since the last reset.
 impl From<QueryDetails> for QueryTotals {
-    fn from(QueryDetails { query, datname, usename, latency, errors }: QueryDetails) -> Self {
-        Self { query, datname, usename, errors, latency: latency.map(Box::new), ..Self::default() }
+    fn from(details: QueryDetails) -> Self {
+        let QueryDetails { query, datname, usename, latency, errors, on_cpu, run_queue } = details;
+        Self {
+            query,
+            datname,
+            usename,
+            errors,
+            on_cpu,
+            run_queue,
+            latency: latency.map(Box::new),
+            ..Self::default()
+        }
     }
 }
 
@@ -244,6 +254,10 @@ fn add_event(row: &mut QueryTotals, event: EventName, sums: Sums) {
     let query = &mut row.query;
     query.executions = query.executions.saturating_add(sums.executions);
     row.errors = Some(sums.errors.saturating_add(row.errors.unwrap_or(0)));
+    if let Some(kernel) = sums.kernel.known() {
+        row.on_cpu = Some(row.on_cpu.unwrap_or_default() + kernel.on_cpu);
+        row.run_queue = Some(row.run_queue.unwrap_or_default() + kernel.run_queue);
+    }
     if event.is_cpu() {
         return query.cpu += sums.time;
     }

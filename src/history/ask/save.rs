@@ -39,6 +39,8 @@ impl Question {
         for cells in [&mut interval.cells, &mut interval.small_queries] {
             cells.retain(|cell| sieve.verdict(cell) == Verdict::Passes);
         }
+        interval.objects.retain(|cell| sieve.verdict_on_object(cell) == Verdict::Passes);
+        interval.slow.retain(|slow| sieve.admits_slow(slow));
         let has_events = !self.filters_by(|it| !Dimension::OF_WAITS.contains(&it));
         interval.event_latencies.retain(|it| {
             has_events && sieve.events.at(it.event).max(sieve.origins.at(it.origin)) == Verdict::Passes

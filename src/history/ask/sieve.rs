@@ -6,7 +6,8 @@ use super::coverage::Coverage;
 use super::dimension::Dimension;
 use super::question::Question;
 use crate::Result;
-use crate::history::model::{Cell, Interval, Names, OTHER, Place, Work};
+use crate::history::model::{Cell, Interval, Names, OTHER, ObjectCell, Place, Slow, Work};
+use crate::model::EventName;
 use crate::units::Nanos;
 
 /// Something for each place in a list of names, and for [`OTHER`].
@@ -61,6 +62,7 @@ pub(super) struct Sieve {
     pub queries: ByPlace<Verdict>,
     pub origins: ByPlace<Verdict>,
     pub sessions: ByPlace<Verdict>,
+    admits_cpu: bool,
 }
 
 impl Sieve {
@@ -74,6 +76,7 @@ impl Sieve {
         // Time with no origin may be anyone's, so not even its amount is told.
         let lost_origin = lost(Dimension::is_of_origin).max(Verdict::of(question.may_show(None)));
         Ok(Self {
+            admits_cpu: filter.admits_event(&EventName::cpu()),
             events: ByPlace::of(
                 &names.events,
                 lost(|it| matches!(it, Dimension::Type | Dimension::Event)),
@@ -98,6 +101,18 @@ impl Sieve {
         let who = self.origins.at(cell.origin).max(self.sessions.at(cell.session));
         self.events.at(cell.event).max(self.queries.at(cell.query)).max(who)
     }
+
+    pub fn verdict_on_object(&self, &ObjectCell { event, query, origin, .. }: &ObjectCell) -> Verdict {
+        self.verdict(&Cell { event, query, origin, session: OTHER, ..Cell::default() })
+    }
+
+    /// An execution passes a filter by event if it had that event. Each has `CPU*`.
+    pub fn admits_slow(&self, slow: &Slow) -> bool {
+        let who = self.origins.at(slow.origin).max(self.sessions.at(slow.session));
+        who.max(self.queries.at(slow.query)) == Verdict::Passes
+            && (self.admits_cpu
+                || slow.parts.iter().any(|part| self.events.at(part.event) == Verdict::Passes))
+    }
 }
 
 /// Of the cells that `counts`, replaces those that have lost their query with the small queries, which have lost their
@@ -110,20 +125,29 @@ pub(super) fn prefer_queries(interval: &mut Interval, counts: impl Fn(&Cell) -> 
     }
     let mut rest = HashMap::<Place, Cell>::default();
     for cell in cells.extract_if(.., |cell| cell.query == OTHER && counts(cell)) {
-        let sum = rest.entry(cell.event).or_insert(Cell { calls: 0, errors: 0, time: Nanos(0), ..cell });
+        let sum = rest.entry(cell.event).or_insert(Cell {
+            calls: 0,
+            errors: 0,
+            time: Nanos(0),
+            kernel: Default::default(),
+            ..cell
+        });
         sum.calls = sum.calls.saturating_add(cell.calls);
         sum.errors = sum.errors.saturating_add(cell.errors);
         sum.time += cell.time;
+        sum.kernel += cell.kernel;
     }
     for listed in &*small_queries {
         rest.entry(listed.event).and_modify(|sum| {
             sum.calls = sum.calls.saturating_sub(listed.calls);
             sum.errors = sum.errors.saturating_sub(listed.errors);
-            sum.time = sum.time - listed.time;
+            (sum.time, sum.kernel) = (sum.time - listed.time, sum.kernel - listed.kernel);
         });
     }
     cells.try_reserve(small_queries.len() + rest.len())?;
     cells.append(small_queries);
-    cells.extend(rest.into_values().filter(|sum| sum.time.0 != 0 || sum.calls != 0));
+    cells.extend(
+        rest.into_values().filter(|sum| sum.time.0 != 0 || sum.calls != 0 || sum.kernel.known().is_some()),
+    );
     Ok(())
 }

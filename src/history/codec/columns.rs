@@ -54,6 +54,10 @@ pub enum Table {
     Texts = 10,
     LateNames = 11,
     Incidents = 12,
+    Objects = 13,
+    ObjectCells = 14,
+    Slow = 15,
+    SlowParts = 16,
 }
 
 impl Table {

@@ -48,6 +48,9 @@ pub fn encode_incidents(run: u64, incidents: &[Incident]) -> Block {
             draft.string(entry.blocker_backend_type.as_ref()),
             draft.string(entry.blocker_client_addr.as_ref()),
             entry.blocker_xact_start.unwrap_or_default().0 as u64,
+            draft.string(entry.datname.as_ref()),
+            draft.string(entry.relname.as_ref()),
+            draft.string(entry.blocker_statements.as_ref().map(|lines| lines.join("\n").into()).as_ref()),
         ]
     };
     let rows: Vec<_> = incidents.iter().map(row).collect();
@@ -65,7 +68,7 @@ pub fn encode_incidents(run: u64, incidents: &[Incident]) -> Block {
 pub fn decode_incidents(payload: &[u8]) -> Decoded<Vec<Incident>> {
     let payload = Payload::parse(payload)?;
     let strings = payload.strings()?;
-    let incident = |row: [u64; 27]| {
+    let incident = |row: [u64; 30]| {
         let mut fields = row.into_iter();
         let mut next = || fields.next().unwrap_or(0);
         let (position, [is_rest, blocker_waits, has_session, has_xact_start]) = (next(), to_flags(next()));
@@ -101,6 +104,9 @@ pub fn decode_incidents(payload: &[u8]) -> Decoded<Vec<Incident>> {
             blocker_backend_type: strings.get(next()),
             blocker_client_addr: strings.get(next()),
             blocker_xact_start: has_xact_start.then_some(Timestamp(next() as i64)),
+            datname: strings.get(next()),
+            relname: strings.get(next()),
+            blocker_statements: strings.get(next()).map(|lines| BlockerEntry::statements_in(&lines)),
         };
         (position, entry)
     };

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use super::block::{Block, Kind, Span};
 use super::columns::{Damage, Decoded, Draft, Payload, Table, from_flags, to_flags};
-use super::names;
+use super::names::{self, place, stored};
 use super::series::{self, CellFigures, Figures, Key, LatencyFigures};
-use crate::history::model::{Cell, EventLatency, Interval, Names, OTHER, Place, QueryLatency};
+use super::slow;
+use crate::history::model::{Cell, EventLatency, Interval, Names, ObjectCell, QueryLatency};
 use crate::units::{Nanos, Timestamp};
 
 const MAX_INTERVALS: usize = 1024;
@@ -25,22 +26,19 @@ pub enum Lists {
     Cells,
     EventLatencies,
     QueryLatencies,
+    Objects,
+    Slow,
     All,
-}
-
-fn stored(place: Place) -> u64 {
-    place.wrapping_add(1).into()
-}
-
-fn place<T>(stored: u64, list: &[T]) -> Decoded<Place> {
-    (stored <= list.len() as u64).then(|| (stored as Place).checked_sub(1).unwrap_or(OTHER)).ok_or(Damage)
 }
 
 /// Whether one block can hold these. A cell brings at most one name to each list.
 pub fn has_room_for<'a>(intervals: impl Iterator<Item = &'a Interval> + Clone) -> bool {
     let all = |count: fn(&Interval) -> usize| intervals.clone().map(count).sum::<usize>();
     all(|_| 1) <= MAX_INTERVALS
-        && all(|it| it.cells.len() + it.small_queries.len()) <= names::MAX_NAMES - 2 * LatencyFigures::MOST
+        && all(|it| it.cells.len() + it.small_queries.len() + it.objects.len() + it.slow.len())
+            <= names::MAX_NAMES - 2 * LatencyFigures::MOST
+        && all(|it| it.slow.len()) <= slow::MOST
+        && all(|it| it.slow.iter().map(|slow| slow.parts.len()).sum()) <= slow::MOST_PARTS
         && all(|it| it.event_latencies.len()) <= LatencyFigures::MOST
         && all(|it| it.query_latencies.len()) <= LatencyFigures::MOST
 }
@@ -62,6 +60,7 @@ pub fn encode_intervals(kind: Kind, run: u64, Stretch { names, intervals }: &Str
             length.wrapping_sub(interval.watched.0),
             from(span.first, middle),
             from(middle, span.last),
+            interval.cores.into(),
         ]
     };
     draft.put_rows(Table::Intervals, &intervals.iter().map(row).collect::<Vec<_>>());
@@ -79,6 +78,19 @@ pub fn encode_intervals(kind: Kind, run: u64, Stretch { names, intervals }: &Str
     let queries =
         listed(intervals, |it| &it.query_latencies, |it| ([stored(it.query), 0, 0, 0], &it.executions));
     series::put::<_, LatencyFigures>(&mut draft, Table::QueryLatencies, queries);
+    let objects = listed(
+        intervals,
+        |it| &it.objects,
+        |it| ([it.origin, it.query, it.object, it.event].map(stored), it),
+    );
+    let figures = Vec::from_iter(objects.iter().map(|(.., it)| Cell {
+        calls: it.calls,
+        time: it.time,
+        ..Cell::default()
+    }));
+    let objects = objects.iter().zip(&figures).map(|(&(key, at, _), figures)| (key, at, figures));
+    series::put::<_, CellFigures>(&mut draft, Table::ObjectCells, objects.collect());
+    slow::put(&mut draft, intervals);
     Block::new(kind, run, whole, &draft.finish())
 }
 
@@ -99,7 +111,8 @@ pub fn decode_intervals(block: &Block, lists: Lists) -> Decoded<Stretch> {
 /// The same, but intervals that have none of these seconds are left empty.
 pub fn decode_within(block: &Block, lists: Lists, numbers: &Range<u64>) -> Decoded<Stretch> {
     let payload = Payload::parse(block.payload())?;
-    let names = names::take(&payload)?;
+    let (strings, is_wanted) = (payload.strings()?, |list| lists == list || lists == Lists::All);
+    let names = names::take(&payload, &strings, is_wanted(Lists::Objects) || is_wanted(Lists::Slow))?;
     let mut intervals = times(&payload, &block.head.span)?;
 
     let cell = |[origin, session, query, event]: Key| {
@@ -111,8 +124,7 @@ pub fn decode_within(block: &Block, lists: Lists, numbers: &Range<u64>) -> Decod
             ..Cell::default()
         })
     };
-    let filled = |key, Cell { calls, errors, time, .. }| Cell { calls, errors, time, ..key };
-    let is_wanted = |list| lists == list || lists == Lists::All;
+    let filled = |key, Cell { calls, errors, time, kernel, .. }| Cell { calls, errors, time, kernel, ..key };
     if is_wanted(Lists::Cells) {
         series::take::<_, CellFigures, _>(&payload, Table::Cells, cell, |key, at, figures| {
             push(&mut intervals, at, numbers, |it| &mut it.cells, filled(key, figures))
@@ -148,6 +160,31 @@ pub fn decode_within(block: &Block, lists: Lists, numbers: &Range<u64>) -> Decod
             },
         )?;
     }
+    if is_wanted(Lists::Objects) {
+        let key = |[origin, query, object, event]: Key| {
+            let Cell { event, query, origin, .. } = cell([origin, 0, query, event])?;
+            Ok(ObjectCell {
+                event,
+                query,
+                origin,
+                object: place(object, &names.objects)?,
+                ..ObjectCell::default()
+            })
+        };
+        series::take::<_, CellFigures, _>(
+            &payload,
+            Table::ObjectCells,
+            key,
+            |key, at, Cell { calls, time, .. }| {
+                push(&mut intervals, at, numbers, |it| &mut it.objects, ObjectCell { calls, time, ..key })
+            },
+        )?;
+    }
+    if is_wanted(Lists::Slow) {
+        slow::take(&payload, (&names, &strings), |at, it| {
+            push(&mut intervals, at, numbers, |it| &mut it.slow, it)
+        })?;
+    }
     Ok(Stretch { names, intervals })
 }
 
@@ -171,9 +208,17 @@ fn times(payload: &Payload, whole: &Span) -> Decoded<Vec<(Span, Interval)>> {
     let (mut number, mut before) = (whole.numbers.start, whole.first);
     let after = |start: Timestamp, length: u64| Timestamp(start.0.wrapping_add(length as i64));
     let mut intervals = Vec::new();
-    for [seconds, gap, length, unwatched, early, late] in payload.rows(Table::Intervals, MAX_INTERVALS)? {
+    for [seconds, gap, length, unwatched, early, late, cores] in
+        payload.rows(Table::Intervals, MAX_INTERVALS)?
+    {
         let (start, watched) = (after(before, gap), Nanos(length.wrapping_sub(unwatched)));
-        let interval = Interval { start, end: after(start, length), watched, ..Interval::default() };
+        let interval = Interval {
+            start,
+            end: after(start, length),
+            watched,
+            cores: cores as u32,
+            ..Interval::default()
+        };
         let numbers = number..number.checked_add(seconds).ok_or(Damage)?;
         let middle = interval.middle();
         let span = Span { numbers, first: after(middle, early.wrapping_neg()), last: after(middle, late) };

@@ -1,11 +1,12 @@
 //! The dictionary of a block of intervals, and the blocks that hold texts and late names.
 
 use super::columns::{
-    Damage, Decoded, Draft, Payload, Table, from_flags, from_optional, to_flags, to_optional,
+    Damage, Decoded, Draft, Payload, Strings, Table, from_flags, from_optional, to_flags, to_optional,
 };
-use crate::history::model::{ExecutionName, Names, Origin, Work};
+use crate::format::plain::nonzero;
+use crate::history::model::{ExecutionName, NamedObject, Names, OTHER, Origin, Place, Work};
 use crate::load::QueryKey;
-use crate::model::{EventName, Text};
+use crate::model::{EventName, Object, RelationKey, RelationName, Text};
 use crate::units::{SessionId, Timestamp};
 
 /// The most rows in each of these tables.
@@ -30,6 +31,15 @@ fn to_execution(started_at: u64, pid: u64) -> ExecutionName {
     ExecutionName { started_at: Timestamp(started_at as i64), pid: pid as u32 }
 }
 
+/// A place, as a column holds it.
+pub fn stored(place: Place) -> u64 {
+    place.wrapping_add(1).into()
+}
+
+pub fn place<T>(stored: u64, list: &[T]) -> Decoded<Place> {
+    (stored <= list.len() as u64).then(|| (stored as Place).checked_sub(1).unwrap_or(OTHER)).ok_or(Damage)
+}
+
 pub fn put(draft: &mut Draft, names: &Names) {
     let event = |event: &EventName| [&event.class, &event.name].map(|text| draft.string(Some(text)));
     let events: Vec<_> = names.events.iter().map(event).collect();
@@ -52,14 +62,28 @@ pub fn put(draft: &mut Draft, names: &Names) {
         Work::Query(key) => from_key(key),
     };
     let sessions: Vec<_> = names.sessions.iter().map(|&(id, pid)| [id.0, pid.into()]).collect();
+    let object = |(Object { key, page, row }, name): &NamedObject| {
+        let name = name.as_ref();
+        [
+            key.dbid.into(),
+            key.tablespace.into(),
+            key.number.into(),
+            from_optional(*page),
+            from_optional(*row),
+            from_optional(name.map(|name| name.relation.unwrap_or(0))),
+            draft.string(name.and_then(|name| name.datname.as_ref())),
+            draft.string(name.and_then(|name| name.relname.as_ref())),
+        ]
+    };
+    let objects: Vec<_> = names.objects.iter().map(object).collect();
+    draft.put_rows(Table::Objects, &objects);
     draft.put_rows(Table::Events, &events);
     draft.put_rows(Table::Queries, &names.queries.iter().map(query).collect::<Vec<_>>());
     draft.put_rows(Table::Origins, &origins);
     draft.put_rows(Table::Sessions, &sessions);
 }
 
-pub fn take(payload: &Payload) -> Decoded<Names> {
-    let strings = payload.strings()?;
+pub fn take(payload: &Payload, strings: &Strings, with_objects: bool) -> Decoded<Names> {
     let event =
         |[class, name]: [u64; 2]| Some(EventName { class: strings.get(class)?, name: strings.get(name)? });
     let query = |row: [u64; 4]| match row[0] {
@@ -82,12 +106,24 @@ pub fn take(payload: &Payload) -> Decoded<Names> {
         }
     };
     let session = |[id, pid]: [u64; 2]| (SessionId(id), pid as u32);
+    let object = |[dbid, tablespace, number, page, row, relation, datname, relname]: [u64; 8]| {
+        let key = RelationKey { dbid: dbid as u32, tablespace: tablespace as u32, number: number as u32 };
+        let name = to_optional(relation).map(|relation| RelationName {
+            dbid: nonzero(key.dbid.into()),
+            datname: strings.get(datname),
+            relation: nonzero(relation.into()),
+            relname: strings.get(relname),
+        });
+        (Object { key, page: to_optional(page), row: to_optional(row) }, name)
+    };
+    let objects = if with_objects { payload.rows(Table::Objects, MAX_NAMES)? } else { Vec::new() };
     let events = payload.rows(Table::Events, MAX_NAMES)?.into_iter().map(event);
     Ok(Names {
         events: events.collect::<Option<_>>().ok_or(Damage)?,
         queries: payload.rows(Table::Queries, MAX_NAMES)?.into_iter().map(query).collect(),
         origins: payload.rows(Table::Origins, MAX_NAMES)?.into_iter().map(origin).collect(),
         sessions: payload.rows(Table::Sessions, MAX_NAMES)?.into_iter().map(session).collect(),
+        objects: objects.into_iter().map(object).collect(),
     })
 }
 

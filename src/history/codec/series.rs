@@ -4,12 +4,16 @@
 use super::columns::{Column, Damage, Decoded, Draft, Numbers, Payload, Table, ensure_room};
 use crate::histogram::{BUCKETS, Distribution, lower_edge};
 use crate::history::model::Cell;
+use crate::scheduler::KernelTime;
 use crate::units::Nanos;
 
 /// The columns after those of the series' rows.
 const INTERVAL: usize = 16;
 const UNIT: usize = 17;
 const FIGURES: usize = 18;
+
+/// The scheduler's figures in a cell are whole milliseconds.
+pub const KERNEL_UNIT: u64 = 1_000_000;
 
 pub type Key = [u64; 4];
 
@@ -55,6 +59,7 @@ pub trait Figures<const COLUMNS: usize>: Default {
 pub struct CellFigures {
     time: Average,
     calls: Average,
+    kernel: [Average; 2],
 }
 
 impl CellFigures {
@@ -64,9 +69,18 @@ impl CellFigures {
         let (Some(time), Some(usual_calls)) = (self.time.0, self.calls.0) else { return 0 };
         time.wrapping_mul(calls.wrapping_add(1)) / usual_calls.saturating_add(16)
     }
+
+    /// And more time takes more of a processor.
+    #[inline]
+    fn likely_kernel_time(&self, time: u64) -> [u64; 2] {
+        self.kernel.map(|usual| match usual.0.unwrap_or(0) {
+            0 => 0,
+            usual => usual.wrapping_mul(time) / self.time.0.unwrap_or(0).saturating_add(16),
+        })
+    }
 }
 
-impl Figures<3> for CellFigures {
+impl Figures<5> for CellFigures {
     type Value = Cell;
     const MOST: usize = 1 << 19;
 
@@ -74,7 +88,11 @@ impl Figures<3> for CellFigures {
         [cell.time; 2]
     }
 
-    fn put(&mut self, [time, calls, errors]: &mut [Column; 3], cell: &Cell, unit: u64) {
+    fn put(&mut self, [time, calls, errors, on_cpu, run_queue]: &mut [Column; 5], cell: &Cell, unit: u64) {
+        let likely = self.likely_kernel_time(cell.time.0 / unit);
+        let kernel = [cell.kernel.on_cpu, cell.kernel.run_queue].map(|time| time.0 / KERNEL_UNIT);
+        on_cpu.push_near(self.kernel[0].learn(kernel[0]), likely[0]);
+        run_queue.push_near(self.kernel[1].learn(kernel[1]), likely[1]);
         time.push_near(cell.time.0 / unit, self.likely_time(cell.calls));
         self.time.learn(cell.time.0 / unit);
         self.calls.put(calls, cell.calls, 0);
@@ -82,11 +100,16 @@ impl Figures<3> for CellFigures {
     }
 
     #[inline]
-    fn take(&mut self, [time, calls, errors]: &mut [Numbers; 3], unit: u64) -> Cell {
+    fn take(&mut self, [time, calls, errors, on_cpu, run_queue]: &mut [Numbers; 5], unit: u64) -> Cell {
         let calls = calls.take_near(self.calls.guess().unwrap_or(0));
-        let time = self.time.learn(time.take_near(self.likely_time(calls)));
-        let (time, calls) = (Nanos(time.wrapping_mul(unit)), self.calls.learn(calls));
-        Cell { time, calls, errors: errors.take(), ..Cell::default() }
+        let time = time.take_near(self.likely_time(calls));
+        let likely = self.likely_kernel_time(time);
+        let kernel = KernelTime {
+            on_cpu: Nanos(self.kernel[0].learn(on_cpu.take_near(likely[0])).wrapping_mul(KERNEL_UNIT)),
+            run_queue: Nanos(self.kernel[1].learn(run_queue.take_near(likely[1])).wrapping_mul(KERNEL_UNIT)),
+        };
+        let (time, calls) = (Nanos(self.time.learn(time).wrapping_mul(unit)), self.calls.learn(calls));
+        Cell { time, calls, errors: errors.take(), kernel, ..Cell::default() }
     }
 }
 

@@ -36,6 +36,7 @@ pub struct Catalog {
     /// By kind and run.
     pub shelves: Vec<Shelf>,
     pub unreadable: Option<Text>,
+    pub segments: Vec<Arc<Segment>>,
     /// The pieces of a saved window that are no blocks.
     saved_holes: usize,
     damaged: RefCell<BTreeSet<Entry>>,
@@ -83,7 +84,14 @@ impl Catalog {
             shelves.extend(Shelf::all_of(&source, index.unwrap_or_default().heads));
         }
         shelves.sort_by_key(|shelf| (shelf.kind, shelf.run));
-        Self { shelves, unreadable, saved_holes, damaged: RefCell::default(), _held }
+        Self {
+            shelves,
+            unreadable,
+            segments: sources.segments.clone(),
+            saved_holes,
+            damaged: RefCell::default(),
+            _held,
+        }
     }
 
     pub fn head(&self, (shelf, place): Entry) -> &Head {

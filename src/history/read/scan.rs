@@ -12,10 +12,11 @@ use crate::Result;
 use crate::headroom::ensure_for;
 use crate::history::codec::block::{Kind, Span};
 use crate::history::codec::{Lists, ROW_BYTES, Stretch, decode_within};
-use crate::history::dictionary::{LateNames, name_late};
+use crate::history::dictionary::{LateNames, name_late, name_objects};
 use crate::history::model::{Batch, DAY, HOUR, Interval, MINUTE, Names, SECOND, Work};
 use crate::load::QueryKey;
 use crate::model::Text;
+use crate::segment::relations::Relations;
 use crate::units::{Nanos, Timestamp};
 
 #[derive(Clone, Debug)]
@@ -26,7 +27,7 @@ pub struct Wanted {
     pub step: Option<Nanos>,
     /// Where steps count from.
     pub origin: Timestamp,
-    /// Seconds from the disk have no latencies. If those are wanted, whole minutes stand in for such seconds, even
+    /// Seconds from the disk have only cells. If more is wanted, whole minutes stand in for such seconds, even
     /// where they reach beyond the window. Only with a step of a second are they given without.
     pub lists: Lists,
 }
@@ -76,6 +77,8 @@ pub struct Scan {
     /// The next is the last.
     tasks: Vec<Task>,
     late_names: Option<LateNames>,
+    /// One for each of the catalog's segments, once any is needed.
+    relations: Vec<Relations>,
     coverage: Coverage,
 }
 
@@ -97,7 +100,7 @@ impl Scan {
             unreadable: catalog.unreadable.clone(),
             ..Coverage::default()
         };
-        Self { catalog, wanted, tasks, late_names: None, coverage }
+        Self { catalog, wanted, tasks, late_names: None, relations: Vec::new(), coverage }
     }
 
     pub fn coverage(&self) -> Coverage {
@@ -116,8 +119,9 @@ impl Scan {
                 Task::Find { tier, run, numbers } => self.plan(tier, run, numbers),
                 Task::Read { tier, entry, numbers } => self.read(tier, entry, numbers)?,
                 Task::Give { kind, run, names, intervals } => {
-                    let Names { events, queries, origins, sessions } = &*names;
-                    ensure_for((events.len() + queries.len() + origins.len() + sessions.len()) * ROW_BYTES)?;
+                    let Names { events, queries, origins, sessions, objects } = &*names;
+                    let rows = events.len() + queries.len() + origins.len() + sessions.len() + objects.len();
+                    ensure_for(rows * ROW_BYTES)?;
                     let stretch = Stretch { names: Arc::unwrap_or_clone(names), intervals };
                     return self.complete(Part { kind, run, stretch }).map(Some);
                 }
@@ -237,6 +241,11 @@ impl Scan {
                 None => self.catalog.late_names(&self.wanted.window)?,
             };
             name_late(names, self.late_names.insert(late_names));
+        }
+        if names.objects.iter().any(|(_, name)| name.is_none()) {
+            let segments = &self.catalog.segments;
+            self.relations.extend(segments[self.relations.len()..].iter().map(|it| Relations::of(it)));
+            segments.iter().zip(&self.relations).any(|(segment, known)| name_objects(names, segment, known));
         }
         let coverage = &mut self.coverage;
         coverage.lacks_latencies |= part.kind == Kind::Seconds;

@@ -121,7 +121,15 @@ impl Store {
             newest.extend(entries.map(|(position, entry)| ((segment.creation.segment_id, position), entry)));
         }
         let mut incidents = Catalog::of(&self.0).incidents(window)?;
-        incidents.extend(newest);
+        for (key, mut entry) in newest {
+            // The segment has less room for names and statements than for entries.
+            if let Some(saved) = incidents.remove(&key) {
+                (entry.datname, entry.relname) =
+                    (saved.datname.or(entry.datname), saved.relname.or(entry.relname));
+                entry.blocker_statements = entry.blocker_statements.or(saved.blocker_statements);
+            }
+            incidents.insert(key, entry);
+        }
         Ok(incidents)
     }
 

@@ -3,26 +3,30 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::pack::Pack;
 use crate::Result;
 use crate::format::tables::Table;
 use crate::history::codec::block::{Block, Kind, Span};
 use crate::history::codec::{Incident, Lists, Stretch, decode_intervals, decode_late_names, decode_texts};
-use crate::history::codec::{encode_incidents, encode_late_names, encode_texts};
-use crate::history::dictionary::LateNames;
+use crate::history::codec::{encode_incidents, encode_intervals, encode_late_names, encode_texts};
+use crate::history::dictionary::{LateNames, name_objects};
 use crate::history::log;
 use crate::history::model::{HOUR, MINUTE, SECOND, Work};
 use crate::load::QueryKey;
 use crate::model::Text;
 use crate::reader::blockers::read_from;
 use crate::segment::Segment;
+use crate::segment::relations::Relations;
 use crate::units::{Nanos, Timestamp};
 
 const ROWS_IN_A_BLOCK: usize = 1024;
 /// Once a file of texts has so many, it takes only those of each minute's heaviest queries.
 const TEXTS_IN_A_FILE: usize = 20_000;
 const HEAVIEST_QUERIES: usize = 10;
+/// How long a minute waits for the names of its last second's objects.
+const NAMING: Duration = Duration::from_millis(1500);
 
 pub struct Follower {
     pub segment: Arc<Segment>,
@@ -30,10 +34,13 @@ pub struct Follower {
     pub position: u64,
     /// The first position in the blocker log that may yet change.
     pub first_blocker: u64,
-    /// Where that log ended when it was last read, and how long each entry from `first_blocker` on had lasted
-    /// and whether it still did.
+    /// Where that log ended when it was last read, and how long each entry from `first_blocker` on had lasted,
+    /// whether it still did, and whether it had names.
     blockers_end: u64,
-    stages: HashMap<u64, (Nanos, bool)>,
+    stages: HashMap<u64, (Nanos, bool, bool)>,
+    relations: Relations,
+    /// A minute that waits for names, and since when.
+    unnamed: Option<(Block, Instant)>,
     /// What has been read since the last minute.
     blocks: Vec<Block>,
     seconds: Pack,
@@ -50,6 +57,8 @@ impl Follower {
             first_blocker: saving.blockers.get(),
             blockers_end: saving.blockers.get(),
             stages: HashMap::new(),
+            relations: Relations::default(),
+            unnamed: None,
             blocks: Vec::new(),
             seconds: Pack::new(Kind::Seconds, segment.creation.segment_id),
             texts: BTreeMap::new(),
@@ -58,8 +67,27 @@ impl Follower {
         }
     }
 
-    /// Reads on until a minute ends, and returns its sum.
-    pub fn next_minute(&mut self) -> Option<Block> {
+    /// Reads on until a minute ends, and returns its sum. If it `may_wait`, not while some names may be on their way.
+    pub fn next_minute(&mut self, may_wait: bool) -> Option<Block> {
+        let (minute, since) = self.unnamed.take().or_else(|| Some((self.read_on()?, Instant::now())))?;
+        let (minute, is_named) = self.with_names(minute);
+        let is_recent = Timestamp::now().since(minute.head.span.last) < Nanos(MINUTE as u64);
+        if !is_named && may_wait && is_recent && since.elapsed() < NAMING {
+            self.unnamed = Some((minute, since));
+            return None;
+        }
+        Some(minute)
+    }
+
+    /// Also says whether all its objects have one.
+    pub fn with_names(&mut self, minute: Block) -> (Block, bool) {
+        let Ok(mut stretch) = decode_intervals(&minute, Lists::All) else { return (minute, true) };
+        self.relations.catch_up(&self.segment);
+        let is_named = name_objects(&mut stretch.names, &self.segment, &self.relations);
+        (encode_intervals(Kind::RecentMinute, minute.head.run, &stretch), is_named)
+    }
+
+    fn read_on(&mut self) -> Option<Block> {
         let segment = self.segment.clone();
         for (position, head) in log::heads(&segment, self.position) {
             self.position = log::after(position, &head);
@@ -132,7 +160,8 @@ impl Follower {
         let end = |(_, entry): &Incident| entry.edge.started_at + entry.edge.duration;
         let may_change = |it: &&Incident| it.1.edge.ongoing || now.since(end(it)) < Nanos(MINUTE as u64);
         self.first_blocker = incidents.iter().find(may_change).map_or(self.blockers_end, |it| it.0);
-        let stage = |(_, entry): &Incident| (entry.edge.duration, entry.edge.ongoing);
+        let stage =
+            |(_, entry): &Incident| (entry.edge.duration, entry.edge.ongoing, entry.datname.is_some());
         let saved =
             std::mem::replace(&mut self.stages, incidents.iter().map(|it| (it.0, stage(it))).collect());
         incidents.retain(|it| saved.get(&it.0) != Some(&stage(it)));

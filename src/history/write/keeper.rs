@@ -133,17 +133,17 @@ impl Thread {
                 Ok(Message::Look) | Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,
             }
-            has_more = self.failed_at.is_none_or(|at| at.elapsed() >= RETRY_AFTER) && self.attempt(true);
+            has_more = self.failed_at.is_none_or(|at| at.elapsed() >= RETRY_AFTER) && self.attempt(false);
         }
-        while self.attempt(false) {}
+        while self.attempt(true) {}
     }
 
     /// Takes a step, tells the segment how that went, and says whether there may be more to do.
-    fn attempt(&mut self, may_tidy: bool) -> bool {
+    fn attempt(&mut self, is_closing: bool) -> bool {
         let segment = self.segment.clone();
         let (busy_since, start) = (&segment.header().saving.0.busy_since, segment.clock.now());
         busy_since.set(start.0);
-        let outcome = catch_unwind(AssertUnwindSafe(|| self.step(may_tidy)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.step(is_closing)));
         let outcome = outcome.unwrap_or_else(|_| Err(io::ErrorKind::Other.into()));
         if segment.clock.scale.between(start, segment.clock.now()) > MONITOR_SILENCE {
             segment.later_counter(LaterCounter::DiskOutages).add_since(1, Some(start));
@@ -154,7 +154,7 @@ impl Thread {
         outcome.unwrap_or(false)
     }
 
-    fn step(&mut self, may_tidy: bool) -> io::Result<bool> {
+    fn step(&mut self, is_closing: bool) -> io::Result<bool> {
         let mut saver = match self.saver.take() {
             Some(saver) => saver,
             None => Saver::open(self.segment.clone(), &self.directory)?,
@@ -166,11 +166,12 @@ impl Thread {
         };
         let now = if clock.believes(wall, steady) { wall } else { Timestamp(0) };
         // Tidying comes first, since on a full disk it is what may let the rest succeed.
-        let is_due = may_tidy && self.tidied_at.is_none_or(|at| at.elapsed() >= TIDY_EVERY);
+        let is_due = !is_closing && self.tidied_at.is_none_or(|at| at.elapsed() >= TIDY_EVERY);
         let tidied = if is_due { saver.tidy(&self.limits, now) } else { Ok(false) };
         if is_due && matches!(tidied, Ok(false)) {
             self.tidied_at = Some(Instant::now());
         }
+        saver.may_wait = !is_closing;
         let has_saved = saver.save_minute(&self.limits, now)?;
         self.saver = Some(saver);
         Ok(tidied? || has_saved)

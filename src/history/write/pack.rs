@@ -8,9 +8,9 @@ use crate::history::sum::Sum;
 use crate::history::thin::{Room, thin};
 
 /// These decide what history takes on disk. `docs/history-format.md` has them too.
-const SECOND_ROOM: Room = Room { cells: 180, queries: 10, query_latencies: 0 };
-const MINUTE_ROOM: Room = Room { cells: 840, queries: 1000, query_latencies: 200 };
-const SUM_ROOM: Room = Room { cells: 3000, queries: 2000, query_latencies: 500 };
+const SECOND_ROOM: Room = Room { cells: 180, queries: 10, query_latencies: 0, objects: 0, slow: 0 };
+const MINUTE_ROOM: Room = Room { cells: 840, queries: 1000, query_latencies: 200, objects: 96, slow: 32 };
+const SUM_ROOM: Room = Room { cells: 3000, queries: 2000, query_latencies: 500, objects: 512, slow: 256 };
 
 fn follows(before: &Span, next: &Span, period: i64) -> bool {
     before.numbers.end == next.numbers.start
@@ -36,6 +36,7 @@ impl Pack {
             if self.kind == Kind::Seconds { (SECOND_ROOM, MINUTE) } else { (MINUTE_ROOM, HOUR) };
         if self.kind == Kind::Seconds {
             (interval.event_latencies, interval.query_latencies) = Default::default();
+            (interval.objects, interval.slow) = Default::default();
         }
         let mut own = Dictionary::default();
         thin(names, &mut interval, room, &mut own);

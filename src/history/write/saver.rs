@@ -38,6 +38,8 @@ pub struct Saver {
     inherited: Option<Follower>,
     /// The queries whose texts are in the current file of texts.
     filed: HashSet<QueryKey>,
+    /// Whether a minute may wait a moment for its objects' names.
+    pub may_wait: bool,
 }
 
 impl Saver {
@@ -52,7 +54,13 @@ impl Saver {
         let names = files.list()?;
         let inherited = previous.filter(|it| log::next_second(it) > seconds_saved(&files, &names, it));
         let inherited = inherited.map(|segment| Follower::new(Arc::new(segment)));
-        Ok(Self { files, follower: Follower::new(segment), inherited, filed: HashSet::new() })
+        Ok(Self {
+            files,
+            follower: Follower::new(segment),
+            inherited,
+            filed: HashSet::new(),
+            may_wait: false,
+        })
     }
 
     fn is_off(&self, limits: &Limits) -> bool {
@@ -67,13 +75,16 @@ impl Saver {
         headroom::ensure_for(MINUTE_BYTES)?;
         let is_own = self.inherited.is_none();
         let follower = self.inherited.as_mut().unwrap_or(&mut self.follower);
-        let whole = follower.next_minute();
+        let whole = follower.next_minute(self.may_wait && is_own);
         let is_whole = whole.is_some();
         if is_own && !is_whole && !follower.has_many_incidents() {
             return Ok(false);
         }
         let mut blocks = follower.take_incidents(now)?;
-        let cut_short = || OpenMinute::recover(&follower.segment).close(&follower.segment);
+        let cut_short = || {
+            let minute = OpenMinute::recover(&follower.segment).close(&follower.segment)?;
+            Some(follower.with_names(minute).0)
+        };
         if let Some(minute) = if is_own { whole } else { whole.or_else(cut_short) } {
             if self.files.file_for(Kind::Texts, minute.head.run, minute.head.span.last).is_none() {
                 self.filed.clear();

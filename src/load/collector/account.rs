@@ -8,15 +8,18 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::balance::{Amount, Balances, Unnamed};
+use super::causes::Causes;
 use super::sample::Seen;
 use super::sheet::{Gain, Sheet, Task};
 use crate::format::key::EventKey;
 use crate::format::lane::{LANES, LONG};
-use crate::format::reports::{End, LaneReport, Part, PartId, Report, Standing, Waits, Who};
+use crate::format::reports::{End, KernelShare, LaneReport, Part, PartId, Report, Standing, Waits, Who};
 use crate::format::slot::QueryKey;
 use crate::histogram::Distribution;
 use crate::history::model::ExecutionName;
 use crate::model::{Activity, Outcome, SessionState};
+use crate::reader::names::Names;
+use crate::scheduler::{KernelTime, Schedstat};
 use crate::segment::{Claim, Segment};
 use crate::units::{Nanos, SessionId, Ticks};
 
@@ -26,6 +29,9 @@ const UNDECIDED: Nanos = Nanos::from_millis(100);
 const DOUBTS: u8 = 2;
 /// Gains that wait for their origin. Any more lose their query, unless they are long.
 const MOST_GAINS: usize = 8192;
+
+/// The scheduler is asked about a session once it has had so much `CPU*` outside statements.
+const BUSY: Nanos = Nanos::from_millis(5);
 
 /// Which of a monitor's readings one is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,6 +80,10 @@ pub struct Account {
     left_version: Option<u64>,
     lanes: [Option<Box<LaneReport>>; LANES],
     gains: HashMap<(Task, EventKey), Gain>,
+    causes: Causes,
+    /// The scheduler's figures that have gone into history, and the `CPU*` outside statements since they last grew.
+    kernel: KernelTime,
+    unread_cpu: Nanos,
 }
 
 impl Account {
@@ -97,7 +107,11 @@ impl Account {
 
     fn give_waits(&mut self, task: Task, key: EventKey, amount: Amount) {
         self.waits.give(key, amount);
-        self.add(task, key, Gain { calls: amount.calls as u64, errors: 0, time: Nanos(amount.time as u64) });
+        self.add(
+            task,
+            key,
+            Gain { calls: amount.calls as u64, time: Nanos(amount.time as u64), ..Gain::default() },
+        );
     }
 
     /// For waits that no report has claimed.
@@ -120,8 +134,31 @@ impl Account {
 
     /// Gives `task` the `CPU*` that no report has claimed, up to a moment.
     fn give_cpu_until(&mut self, task: Task, unwaited: Nanos, cpu: Nanos) {
+        self.unread_cpu += cpu - self.cpu;
         self.give_cpu(task, Gain { time: cpu - self.cpu, ..Gain::default() });
         self.unwaited = self.unwaited.max(unwaited);
+    }
+
+    /// Gives `task` up to `amount` of what the scheduler's figures have grown by, and the rest to no statement.
+    fn give_kernel_time(&mut self, task: Task, amount: KernelTime, so_far: KernelTime) {
+        let new = so_far - self.kernel;
+        (self.kernel, self.unread_cpu) = (self.kernel + new, Nanos(0));
+        self.add(task, EventKey::CPU, Gain { kernel: new.min(amount), ..Gain::default() });
+        self.add(self.rest(), EventKey::CPU, Gain { kernel: new - amount, ..Gain::default() });
+    }
+
+    /// Asks the scheduler about a session whose work goes on, and so has not been reported.
+    fn read_kernel_time(&mut self, claim: &Claim<'_>, pid: u32) -> Option<()> {
+        let offset = claim.body.kernel_offset.read()?.known()?;
+        let so_far = Schedstat::of_process(pid)?.read()? - offset;
+        let is_same = claim.slot.life.is_held() && claim.body.kernel_offset.read()? == offset;
+        (is_same && claim.slot.is_still(claim.id))
+            .then(|| self.give_kernel_time(self.in_progress(), so_far, so_far))
+    }
+
+    /// Whose the work in progress is, as far as it has had an advance.
+    fn in_progress(&self) -> Task {
+        self.advanced.map_or(self.rest(), |advanced| advanced.task)
     }
 
     /// Puts the gains on the sheet, now that their origin is known, or will never be.
@@ -129,6 +166,7 @@ impl Account {
         // A change of its identity may be among the lost reports.
         let is_sure = self.doubts != DOUBTS || version.is_some() && version == self.read_version;
         sheet.add_all(id, who, is_sure, std::mem::take(&mut self.gains).into_iter());
+        sheet.add_causes(id, who, is_sure, std::mem::take(&mut self.causes.found));
     }
 
     /// For a session that is gone, even if the report of that was lost.
@@ -137,7 +175,7 @@ impl Account {
         self.settle(id, seen.as_ref().map(|seen| (seen.pid, &seen.who)), None, sheet);
     }
 
-    pub fn take(&mut self, id: SessionId, report: Report<'_>, sheet: &mut Sheet) {
+    pub fn take(&mut self, id: SessionId, report: Report<'_>, names: &Names, sheet: &mut Sheet) {
         self.is_square = false;
         match report {
             _ if self.is_closed => {}
@@ -147,6 +185,20 @@ impl Account {
                 self.give_cpu_until(self.rest(), unwaited, cpu);
                 self.left_version = Some(version);
                 self.settle(id, Some((pid, &who)), Some(version), sheet);
+            }
+            Report::File(tally, turn) => self.causes.take_file(&tally, turn),
+            Report::Lock(query, wait) => {
+                let task = match (query, self.in_progress()) {
+                    (Some(QueryKey { queryid: 0, .. }), unnamed @ Task::Unnamed(_)) => unnamed,
+                    _ => query.map_or(Task::Background, Task::Query),
+                };
+                self.causes.take_lock(task, &wait, names);
+            }
+            Report::Kernel(KernelShare { query, amount, so_far }) => {
+                self.give_kernel_time(query.map_or(Task::Background, Task::Query), amount, so_far)
+            }
+            Report::Kept(kept, files, statement, waits) => {
+                self.causes.take_kept(kept, &files, statement.text(), waits.map(|(it, _)| it).collect())
             }
             Report::Zeroing(full_reset, cells) => self.waits.zero(full_reset, amounts(cells)),
             Report::End(end, cells) => {
@@ -183,7 +235,12 @@ impl Account {
         let is_execution = part.query.is_some() && part.outcome.is_execution();
         self.give_cpu(
             task,
-            Gain { calls: is_execution.into(), errors: (part.outcome == Outcome::Error).into(), time: cpu },
+            Gain {
+                calls: is_execution.into(),
+                errors: (part.outcome == Outcome::Error).into(),
+                time: cpu,
+                ..Gain::default()
+            },
         );
         if is_execution {
             sheet.latency(task).record(elapsed);
@@ -216,7 +273,7 @@ impl Account {
             }
             let (errors, time) =
                 (gained(&mut then.errors, now.errors), Nanos(gained(&mut then.cpu.0, now.cpu.0)));
-            self.give_cpu(task, Gain { calls: executions.calls(), errors, time });
+            self.give_cpu(task, Gain { calls: executions.calls(), errors, time, ..Gain::default() });
             // That bounds the lane's longest by the buckets that have grown.
             sheet.latency(task).merge(&executions.since(&Distribution::default()));
         }
@@ -240,7 +297,7 @@ impl Account {
     /// Takes a reading that was made at `now`, after all reports from before it. The first and the last hold no time back.
     pub fn take_reading(
         &mut self,
-        segment: &Segment,
+        (segment, names): (&Segment, &Names),
         seen: Arc<Seen>,
         now: Ticks,
         turn: Turn,
@@ -258,6 +315,7 @@ impl Account {
         }
         if !is_same {
             seen.lanes.iter().for_each(|lane| self.take_lane(lane, sheet));
+            seen.files.iter().for_each(|(tally, turn)| self.causes.take_file(tally, *turn));
         }
         // If it has become somebody else or zeroed its cells since, the reading is older than the account.
         if self.waits.is_outdated(seen.vitals.sample.ledger.full_reset)
@@ -286,6 +344,22 @@ impl Account {
             vitals.unwaited - if turn != Turn::Usual { Nanos(0) } else { undecided(segment, &seen) }
         };
         self.give_cpu_until(self.rest(), unwaited, vitals.cpu - (vitals.unwaited - unwaited).min(vitals.cpu));
+        if let Some((wait, subject)) =
+            seen.lock.filter(|_| self.advanced.is_some() && vitals.state == SessionState::Live)
+        {
+            let age = segment.clock.scale.between(wait.start, wait.end.unwrap_or(now));
+            self.causes.advance_lock(
+                self.in_progress(),
+                (wait.descriptor.event(), &subject),
+                wait.start,
+                age,
+                names,
+            );
+        }
+        let is_at_work = !is_same && (self.in_progress() != self.rest() || self.unread_cpu >= BUSY);
+        if seen.is_collecting && (is_at_work || turn != Turn::Usual) {
+            claim.and_then(|claim| self.read_kernel_time(&claim, seen.pid));
+        }
         self.settle(seen.id, Some((seen.pid, &seen.who)), Some(seen.version), sheet);
         (self.is_square, self.is_behind, self.is_written_off) = (true, false, false);
         self.read_version = Some(seen.version);

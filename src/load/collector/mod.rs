@@ -5,10 +5,12 @@
 //! | `sample` | Reads all sessions and the totals |
 //! | `drain` | Reads the journal |
 //! | `account`, `balance` | Works out what one session has gained, and for which query |
+//! | `causes` | The same by object, and its kept executions |
 //! | `sheet` | Sums the gains by origin, and names them |
 
 mod account;
 mod balance;
+mod causes;
 mod drain;
 mod sample;
 mod sheet;
@@ -80,7 +82,7 @@ impl Collector {
             self.doubt_all();
         }
         let drained = self.drain.run(journal, until, now, |id, report| {
-            account(&mut self.accounts, id, self.has_lost).take(id, report, &mut self.sheet);
+            account(&mut self.accounts, id, self.has_lost).take(id, report, &self.names, &mut self.sheet);
         });
         if drained.is_overrun {
             self.doubt_all();
@@ -128,7 +130,7 @@ impl Collector {
         self.accounts.values_mut().for_each(|account| account.absences += 1);
         for seen in sessions {
             let account = account(&mut self.accounts, seen.id, self.has_lost);
-            account.take_reading(segment, seen, now, turn, &mut self.sheet);
+            account.take_reading((segment, &self.names), seen, now, turn, &mut self.sheet);
         }
         for (id, mut account) in self.accounts.extract_if(|_, account| account.absences >= ABSENCES) {
             account.close(id, &mut self.sheet);
@@ -145,7 +147,8 @@ impl Collector {
                 if let Some((_, load)) = collected.load.as_ref().filter(|_| has_lost) {
                     sheet.make_up(load);
                 }
-                let interval = Interval { start, end: at, watched, ..Interval::default() };
+                let cores = segment.header().cores.get() as u32;
+                let interval = Interval { start, end: at, watched, cores, ..Interval::default() };
                 let finished = sample.finished_since(&last);
                 collected.batch =
                     sheet.into_batch(segment, (&self.names, &mut self.texts), interval, finished);

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::format::files::FileTally;
 use crate::format::key::EventKey;
 use crate::format::lane::{LANES, Lane, LaneState};
+use crate::format::record::Subject;
 use crate::format::reports::{LaneReport, Who};
 use crate::format::slot::Progress;
-use crate::format::stats::FullReset;
+use crate::format::stats::{FullReset, Wait};
 use crate::format::tables::Table;
 use crate::histogram::Distribution;
 use crate::load::sums::Sums;
@@ -41,6 +43,10 @@ pub struct Seen {
     /// Those that have changed since it was last seen.
     pub lanes: Vec<LaneReport>,
     marks: Marks,
+    /// Each with its turn.
+    pub files: Vec<(FileTally, u64)>,
+    /// Its unfinished wait, if that has a subject.
+    pub lock: Option<(Wait, Subject)>,
 }
 
 /// The state and the activity of each lane that was read whole. While these stay, it need not be read again.
@@ -70,6 +76,11 @@ impl Seen {
         let (lanes, marks) = read_lanes(segment.lanes_in_use(claim), earlier, &progress);
         // Each lane that was copied has been followed by a fence.
         let marks = if body.progress.version() == steps { marks } else { Marks::default() };
+        let files = segment.file_tallies(claim).into_iter();
+        let files =
+            files.flat_map(|it| it.turns().filter_map(move |turn| Some((it.read(turn)?, turn)))).collect();
+        let lock =
+            claim.subject_wait().filter(|(wait, _)| !wait.is_finished).map(|(wait, it)| (wait, it.subject));
         let (version, identity) = body.identity.read_versioned().ok_or(Error::Busy)?;
         Ok(Self {
             id: claim.id,
@@ -86,6 +97,8 @@ impl Seen {
             backend_type: identity.backend_type.text(),
             lanes,
             marks,
+            files,
+            lock,
         })
     }
 

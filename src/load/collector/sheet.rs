@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 
 use foldhash::HashMap;
 
+use super::causes::{Found, KeptExecution, OWN_DATABASE};
 use crate::format::key::EventKey;
 use crate::format::lane::LONG;
 use crate::format::plain::{Label, nonzero};
@@ -12,12 +13,15 @@ use crate::format::reports::Who;
 use crate::format::slot::QueryKey;
 use crate::histogram::Distribution;
 use crate::history::model::{
-    Batch, Cell, EventLatency, ExecutionName, Interval, Names, OTHER, Origin, Place, QueryLatency, Work,
+    Batch, Cell, EventLatency, ExecutionName, Interval, Names, OTHER, ObjectCell, Origin, Place,
+    QueryLatency, Slow, SlowPart, Work,
 };
+use crate::history::thin_causes::keep_fairly;
 use crate::load::sums::Sums;
-use crate::model::{EventName, Text};
+use crate::model::{EventName, Object, RelationKey, Text};
+use crate::scheduler::KernelTime;
 use crate::segment::Segment;
-use crate::units::{Nanos, SessionId};
+use crate::units::{Nanos, SessionId, WaitEvent};
 use crate::{load, reader};
 
 /// Past so many cells, a new one that is short loses its session. Past twice as many it loses its origin too, and
@@ -26,6 +30,8 @@ const MOST_CELLS: usize = 1 << 15;
 /// Past so many queries a new one is `<other>`, and past so many origins a new one loses its application, and then its
 /// client too. A long gain keeps them all.
 const MOST_NAMES: usize = 1 << 13;
+
+const MOST_KEPT: usize = 1024;
 
 /// What some time was spent for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,6 +47,7 @@ pub struct Gain {
     pub calls: u64,
     pub errors: u64,
     pub time: Nanos,
+    pub kernel: KernelTime,
 }
 
 impl AddAssign for Gain {
@@ -48,6 +55,7 @@ impl AddAssign for Gain {
         (self.calls, self.errors) =
             (self.calls.wrapping_add(more.calls), self.errors.wrapping_add(more.errors));
         self.time += more.time;
+        self.kernel += more.kernel;
     }
 }
 
@@ -94,6 +102,10 @@ pub struct Sheet {
     sessions: Places<(SessionId, u32)>,
     /// By event, task, origin and session.
     cells: HashMap<(EventKey, Place, Place, Place), Gain>,
+    /// By event, task, origin and object.
+    objects: HashMap<(WaitEvent, Place, Place, Option<Object>), Gain>,
+    /// Each with its task, origin and session.
+    kept: Vec<(KeptExecution, [Place; 3])>,
     latencies: HashMap<Place, Box<Distribution>>,
     statements: HashMap<Task, Text>,
     late_names: Vec<(ExecutionName, load::QueryKey)>,
@@ -104,6 +116,13 @@ pub type Texts = HashMap<QueryKey, Text>;
 
 fn most_names(time: Nanos) -> usize {
     if time >= LONG { usize::MAX } else { MOST_NAMES }
+}
+
+fn role_of(task: Task, who: &Who) -> u32 {
+    match task {
+        Task::Query(query) => nonzero(query.database_and_role & 0xFFFF_FFFF).unwrap_or(who.userid),
+        _ => who.userid,
+    }
 }
 
 impl Sheet {
@@ -138,12 +157,7 @@ impl Sheet {
             let pressure = if gain.time >= LONG { 0 } else { self.cells.len() / MOST_CELLS };
             let (mut origin, mut session) = (OTHER, OTHER);
             if let Some((pid, who)) = who {
-                let role = match task {
-                    Task::Query(query) => {
-                        nonzero(query.database_and_role & 0xFFFF_FFFF).unwrap_or(who.userid)
-                    }
-                    _ => who.userid,
-                };
+                let role = role_of(task, who);
                 origin = match last_origin {
                     Some((of, place)) if of == role && gain.time < LONG => place,
                     _ => self.origin(who, is_sure, role, gain.time),
@@ -160,6 +174,44 @@ impl Sheet {
         }
     }
 
+    /// The same for its objects and its kept executions.
+    pub fn add_causes(&mut self, id: SessionId, who: Option<(u32, &Who)>, is_sure: bool, found: Found) {
+        let in_own_database = |object: Object| match object.key.dbid {
+            OWN_DATABASE => Object {
+                key: RelationKey { dbid: who.map_or(0, |(_, who)| who.dbid), ..object.key },
+                ..object
+            },
+            _ => object,
+        };
+        let mut origins = HashMap::default();
+        let mut places = |sheet: &mut Self, task, time| {
+            let origin = who.map_or(OTHER, |(_, who)| {
+                *origins
+                    .entry(role_of(task, who))
+                    .or_insert_with_key(|&role| sheet.origin(who, is_sure, role, time))
+            });
+            (sheet.task(task, time), origin)
+        };
+        for ((task, event, object), gain) in found.objects {
+            let ((task, origin), object) = (places(self, task, gain.time), object.map(in_own_database));
+            let cell = match self.objects.len() / MOST_CELLS {
+                0 => (event, task, origin, object),
+                1 => (event, OTHER, origin, object.map(|object| object.key.into())),
+                _ => (event, OTHER, OTHER, None),
+            };
+            *self.objects.entry(cell).or_default() += gain;
+        }
+        for mut execution in found.kept {
+            execution.objects.iter_mut().for_each(|(_, object, _)| *object = in_own_database(*object));
+            let (task, origin) = places(self, Task::Query(execution.kept.query), LONG);
+            let session = who.map_or(OTHER, |(pid, _)| self.sessions.of((id, pid)));
+            self.kept.push((execution, [task, origin, session]));
+        }
+        if self.kept.len() > 2 * MOST_KEPT {
+            keep_fairly(&mut self.kept, MOST_KEPT, |(it, _)| (it.kept.query, it.kept.elapsed, &mut it.more));
+        }
+    }
+
     /// Makes up for what no account knows of, so that an event has at least this much.
     pub fn make_up(&mut self, load: &Sums<EventKey>) {
         let waits = load.waits.0.iter().map(|(&event, &(calls, time))| (event, calls, time));
@@ -167,7 +219,8 @@ impl Sheet {
         self.cells.iter().for_each(|(cell, &gain)| *sums.entry(cell.0).or_default() += gain);
         for (event, calls, time) in waits.chain([(EventKey::CPU, 0, load.cpu)]) {
             let has = sums.get(&event).copied().unwrap_or_default();
-            let lack = Gain { calls: calls.saturating_sub(has.calls), errors: 0, time: time - has.time };
+            let lack =
+                Gain { calls: calls.saturating_sub(has.calls), time: time - has.time, ..Gain::default() };
             if lack != Gain::default() {
                 *self.cells.entry((event, OTHER, OTHER, OTHER)).or_default() += lack;
             }
@@ -209,9 +262,44 @@ impl Sheet {
         let mut origins = Places::default();
         let places: Vec<_> =
             self.origins.into_list().map(|actor| origins.of(origin(segment, &actor, &tasks))).collect();
-        for ((key, query, origin, session), Gain { calls, errors, time }) in self.cells {
-            let origin = places.get(origin as usize).copied().unwrap_or(OTHER);
-            interval.cells.push(Cell { event: event(key), query, origin, session, calls, errors, time });
+        let place = |origin: Place| places.get(origin as usize).copied().unwrap_or(OTHER);
+        for ((key, query, origin, session), Gain { calls, errors, time, kernel }) in self.cells {
+            let (event, origin) = (event(key), place(origin));
+            interval.cells.push(Cell { event, query, origin, session, calls, errors, time, kernel });
+        }
+        let (mut objects, epoch) = (Places::default(), segment.epoch());
+        let key_of = |event| EventKey::new(event, false, epoch);
+        for ((wait, query, origin, object), Gain { calls, time, .. }) in self.objects {
+            let (event, object) = (event(key_of(wait)), object.map_or(OTHER, |it| objects.of(it)));
+            interval.objects.push(ObjectCell { event, query, origin: place(origin), object, calls, time });
+        }
+        for (KeptExecution { kept, statement, waits, objects: own, more }, [query, origin, session]) in
+            self.kept
+        {
+            let waits = waits.iter().map(|it| (EventKey(it.key), OTHER, it.calls, it.time));
+            let own =
+                own.iter().map(|&(wait, object, it)| (key_of(wait), objects.of(object), it.calls, it.time));
+            let parts = waits.chain(own).map(|(key, object, calls, time)| SlowPart {
+                event: event(key),
+                object,
+                calls,
+                time,
+            });
+            // The wait for a processor before it began is in the reading too.
+            let run_queue = kept.kernel.run_queue.min(kept.elapsed - kept.kernel.on_cpu);
+            interval.slow.push(Slow {
+                query,
+                origin: place(origin),
+                session,
+                execution: kept.execution,
+                started_at: segment.time_of(kept.start),
+                elapsed: kept.elapsed,
+                outcome: kept.outcome,
+                kernel: KernelTime { run_queue, ..kept.kernel },
+                more,
+                statement,
+                parts: parts.collect(),
+            });
         }
         for (backend_type, key, waits) in finished {
             let origin = origins.of(Origin { backend_type: backend_type.clone(), ..Origin::default() });
@@ -243,6 +331,7 @@ impl Sheet {
             events: events.into_list().collect(),
             origins: origins.into_list().collect(),
             sessions: self.sessions.into_list().collect(),
+            objects: objects.into_list().map(|object| (object, None)).collect(),
         };
         Batch { names, intervals: vec![interval], late_names: self.late_names }
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::host::{Description, Process, ProcessId};
+use super::transactions::Transactions;
 use super::waiters::{Edge, Waiter, Waiters};
 use crate::format::blockers::{BlockerRow, Blocking, BlockingDetails, Party};
 use crate::format::plain::{Label, Plain, ShortStatement};
@@ -23,6 +24,9 @@ pub struct Round<'a> {
     pub waiters: &'a Waiters,
     describe: &'a mut dyn FnMut(&Process) -> Description,
     described: BTreeMap<ProcessId, (SessionId, Description)>,
+    transactions: &'a mut Transactions,
+    /// Where each blocker's statements are.
+    listed: BTreeMap<u32, Option<u64>>,
 }
 
 impl<'a> Round<'a> {
@@ -30,8 +34,9 @@ impl<'a> Round<'a> {
         segment: &'a Segment,
         waiters: &'a Waiters,
         describe: &'a mut dyn FnMut(&Process) -> Description,
+        transactions: &'a mut Transactions,
     ) -> Self {
-        Self { segment, waiters, describe, described: BTreeMap::new() }
+        Self { segment, waiters, describe, described: BTreeMap::new(), transactions, listed: BTreeMap::new() }
     }
 
     /// The latest time at which an entry that is still true is known to have been.
@@ -54,6 +59,14 @@ impl<'a> Round<'a> {
             said.usename = or(identity.usename, said.usename);
             said.backend_type = or(identity.backend_type, said.backend_type);
             (claim.id, said)
+        })
+    }
+
+    fn statements_of(&mut self, blocker: &Process, said: &Description) -> Option<u64> {
+        *self.listed.entry(blocker.pid).or_insert_with(|| {
+            let claim = self.segment.session_of_pid(blocker.pid).filter(|_| said.xact_start.0 != 0)?;
+            claim.body.identity.read().filter(|identity| identity.hides_text == 0)?;
+            self.transactions.position_for(self.segment, &claim, &said.query)
         })
     }
 
@@ -111,6 +124,9 @@ impl<'a> Round<'a> {
             blocker_client_addr: said.client_addr,
             blocker_state: said.state,
             blocker_query: said.query,
+            statements_plus_one: edge
+                .and_then(|it| self.statements_of(&it.blocker, &said))
+                .map_or(0, |at| at + 1),
         }
     }
 }
@@ -161,7 +177,9 @@ impl OpenEntry {
     fn update(&mut self, segment: &Segment, now: Ticks, mut latest: BlockingDetails) {
         latest.position_plus_one = self.details.position_plus_one;
         latest.flags &= self.details.flags | !BlockingDetails::BLOCKER_WAITS;
-        let doing = |details: &BlockingDetails| (details.blocker_state, details.blocker_query);
+        let doing = |details: &BlockingDetails| {
+            (details.blocker_state, details.blocker_query, details.statements_plus_one)
+        };
         if doing(&latest) != doing(&self.details) {
             self.state_since = now;
         }

@@ -5,12 +5,13 @@
 //! 3. `incidents` arranges the waits under their roots, and chooses those that get entries of their own.
 //! 4. `entries` opens, updates and closes the entries.
 //!
-//! `questions` is step 2 for a host that can only be asked about one waiter at a time.
+//! `transactions` says for step 4 what a blocker has run. `questions` is step 2 for a host that can only be asked about one waiter at a time.
 
 mod entries;
 pub mod host;
 mod incidents;
 mod questions;
+mod transactions;
 mod waiters;
 mod watcher;
 

@@ -7,9 +7,11 @@ use super::entries::{Entries, Round};
 use super::host::{Blockers, Description, LockManager, Lookup, Process, ProcessId};
 use super::incidents::Incidents;
 use super::questions::Questions;
-use super::waiters::Waiters;
+use super::transactions::Transactions;
+use super::waiters::{Waiter, Waiters};
 use crate::format::plain::ShortStatement;
-use crate::model::{Counter, LaterCounter};
+use crate::model::{Counter, LaterCounter, RelationKey};
+use crate::reader::names::Names;
 use crate::segment::Segment;
 use crate::units::Nanos;
 
@@ -28,12 +30,14 @@ pub struct Watcher {
     /// Without one, the host is asked `questions`.
     pub lock_manager: Option<Box<dyn LockManager>>,
     questions: Questions,
+    transactions: Transactions,
+    names: Names,
 }
 
 impl Watcher {
     pub fn new(segment: Arc<Segment>) -> Self {
-        let (waiters, incidents, entries, questions) = Default::default();
-        Self { segment, waiters, incidents, entries, lock_manager: None, questions }
+        let (waiters, incidents, entries, questions, transactions, names) = Default::default();
+        Self { segment, waiters, incidents, entries, lock_manager: None, questions, transactions, names }
     }
 
     /// Records the waits that have lasted for `after`, or whose execution's have, and says when to look again. With
@@ -56,6 +60,23 @@ impl Watcher {
             (self.waiters, self.incidents, self.entries) = Default::default();
         }
         Some(self.shortest_sleep().max(if is_done { soonest } else { Nanos(0) }))
+    }
+
+    /// The relations that the last round's entries need names for, each with its waiter's database.
+    pub fn relations(&mut self) -> BTreeSet<(RelationKey, u32)> {
+        let mut locks = BTreeSet::new();
+        let waiters =
+            self.waiters.all().filter(|it| it.answer.as_ref().is_some_and(|it| it.at == self.waiters.now));
+        let firsts =
+            Vec::from_iter(waiters.filter(|it| locks.insert((it.subject.packed_fields, it.member.dbid))));
+        if !firsts.is_empty() && self.names.is_outdated(&self.segment) {
+            self.names = Names::of(&self.segment);
+        }
+        let keys = |&waiter: &&Waiter| {
+            let own = RelationKey { dbid: waiter.member.dbid, ..RelationKey::default() };
+            [(self.names.object(&waiter.subject, own.dbid).key, own.dbid), (own, own.dbid)]
+        };
+        firsts.iter().flat_map(keys).collect()
     }
 
     fn shortest_sleep(&self) -> Nanos {
@@ -100,12 +121,12 @@ impl Watcher {
     }
 
     fn record(&mut self) {
-        let Self { segment, waiters, incidents, entries, lock_manager, questions } = self;
+        let Self { segment, waiters, incidents, entries, lock_manager, questions, transactions, .. } = self;
         let mut describe = |process: &Process| match lock_manager {
             Some(manager) => manager.describe(process),
             None => questions.describe(process),
         };
-        incidents.record(&mut Round::new(segment, waiters, &mut describe), entries);
+        incidents.record(&mut Round::new(segment, waiters, &mut describe, transactions), entries);
     }
 
     /// For a host with no lock manager, the process to ask about next.

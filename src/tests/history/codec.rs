@@ -5,7 +5,8 @@ use crate::histogram::{BUCKETS, Distribution};
 use crate::history::codec::block::{Block, HEADER_BYTES, Span};
 use crate::history::codec::*;
 use crate::load::QueryKey;
-use crate::model::{Blocker, BlockerEntry, Text};
+use crate::model::{Blocker, BlockerEntry, Object, Outcome, RelationKey, RelationName, Text};
+use crate::scheduler::KernelTime;
 use crate::units::SessionId;
 
 /// Of any width, and often at an edge.
@@ -54,7 +55,18 @@ fn names(random: &mut Rng) -> Names {
         lost_application: it.bool(),
         lost_client: it.bool(),
     };
+    let object = |it: &mut Rng| {
+        let key = RelationKey { dbid: half(it), tablespace: half(it), number: half(it) };
+        let name = some(it, |it| RelationName {
+            dbid: Some(key.dbid).filter(|&dbid| dbid != 0),
+            datname: some(it, text),
+            relation: some(it, |it| half(it).max(1)),
+            relname: some(it, text),
+        });
+        (Object { key, page: some(it, half), row: some(it, half) }, name)
+    };
     Names {
+        objects: list(random, 4, object),
         events: list(random, 4, |it| EventName { class: text(it), name: text(it) }),
         queries: list(random, 4, |it| (work(it), None)),
         origins: list(random, 3, origin),
@@ -66,6 +78,8 @@ fn stretch(random: &mut Rng) -> Stretch {
     let (names, unit, mut next) = (names(random), [1, 1000][random.usize(..2)], random.u64(..1 << 60));
     let place = |it: &mut Rng, count: usize| (it.usize(..=count) as Place).wrapping_sub(1);
     let time = |it: &mut Rng| Nanos(number(it) / unit * unit);
+    let whole = |it: &mut Rng, unit: u64| Nanos(number(it) / unit * unit);
+    let kernel = |it: &mut Rng, unit| KernelTime { on_cpu: whole(it, unit), run_queue: whole(it, unit) };
     let cell = |it: &mut Rng| Cell {
         event: place(it, names.events.len()),
         query: place(it, names.queries.len()),
@@ -74,6 +88,31 @@ fn stretch(random: &mut Rng) -> Stretch {
         calls: number(it),
         errors: number(it),
         time: time(it),
+        kernel: kernel(it, KERNEL_UNIT),
+    };
+    let object = |it: &mut Rng| {
+        let Cell { event, query, origin, calls, time, .. } = cell(it);
+        ObjectCell { event, query, origin, object: place(it, names.objects.len()), calls, time }
+    };
+    let slow = |it: &mut Rng| {
+        let Cell { query, origin, session, .. } = cell(it);
+        let part = |it: &mut Rng| {
+            let ObjectCell { event, object, calls, .. } = object(it);
+            SlowPart { event, object, calls, time: whole(it, 1000) }
+        };
+        Slow {
+            query,
+            origin,
+            session,
+            execution: number(it),
+            started_at: Timestamp(number(it) as i64 / 1000 * 1000),
+            elapsed: whole(it, 1000),
+            outcome: Outcome::ALL[it.usize(..Outcome::ALL.len())],
+            kernel: kernel(it, 1000),
+            more: number(it),
+            statement: some(it, text),
+            parts: list(it, 4, part),
+        }
     };
     let latencies = |it: &mut Rng| {
         let mut buckets = [0; BUCKETS];
@@ -86,8 +125,11 @@ fn stretch(random: &mut Rng) -> Stretch {
             start,
             end: start + Nanos(it.u64(..1 << 42)),
             watched: Nanos(number(it)),
+            cores: half(it),
             cells: list(it, 60, cell),
             small_queries: list(it, 5, cell),
+            objects: list(it, 20, object),
+            slow: list(it, 3, slow),
             event_latencies: list(it, 3, |it| EventLatency {
                 event: place(it, names.events.len()),
                 origin: place(it, names.origins.len()),
@@ -113,6 +155,7 @@ fn ordered(mut stretch: Stretch) -> Stretch {
         interval.cells.sort_by_key(|it| (it.event, it.query, it.origin, it.session));
         interval.small_queries.sort_by_key(|it| (it.event, it.query, it.origin, it.session));
         interval.event_latencies.sort_by_key(|it| (it.event, it.origin, it.is_idle, it.is_in_transaction));
+        interval.objects.sort_by_key(|it| (it.event, it.query, it.origin, it.object));
         interval.query_latencies.sort_by_key(|it| it.query);
     }
     stretch
@@ -172,6 +215,9 @@ fn incidents_come_back_as_they_were() {
             blocker_backend_type: some(it, text),
             blocker_client_addr: some(it, text),
             blocker_xact_start: some(it, |it| Timestamp(number(it) as i64)),
+            datname: some(it, text),
+            relname: some(it, text),
+            blocker_statements: some(it, |it| BlockerEntry::statements_in(&text(it))),
         };
         (number(it), entry)
     };

@@ -34,6 +34,7 @@ fn write(server: &Server) {
         ],
         origins: vec![origin.clone(), Origin { backend_type: origin.backend_type, ..Origin::default() }],
         sessions: vec![(SessionId(3), 4711)],
+        objects: Vec::new(),
     };
     let once = |millis| {
         let mut once = Distribution::default();
@@ -44,7 +45,7 @@ fn write(server: &Server) {
     for second in 3480..3660 {
         let cell = |event, millis, errors| {
             let (query, time) = (Place::from(second == 3599), Nanos::from_millis(millis));
-            Cell { event, query, origin: 0, session: 0, calls: 1, errors, time }
+            Cell { event, query, origin: 0, session: 0, calls: 1, errors, time, ..Cell::default() }
         };
         let waits =
             EventLatency { event: 1, origin: 1, is_idle: false, is_in_transaction: false, waits: once(500) };

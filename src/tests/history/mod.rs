@@ -85,8 +85,15 @@ impl Server {
 /// An interval that can be found in any sum: its one call is of an event that has its number for a name.
 fn marked(number: i64, start: Timestamp, length: Nanos) -> Batch {
     let event = EventName { class: "Mark".into(), name: number.to_string().into() };
-    let cell =
-        Cell { event: 0, query: OTHER, origin: OTHER, session: OTHER, calls: 1, errors: 0, time: length };
+    let cell = Cell {
+        event: 0,
+        query: OTHER,
+        origin: OTHER,
+        session: OTHER,
+        calls: 1,
+        time: length,
+        ..Cell::default()
+    };
     let interval =
         Interval { start, end: start + length, watched: length, cells: vec![cell], ..Interval::default() };
     Batch {

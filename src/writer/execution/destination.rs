@@ -6,6 +6,7 @@
 //! Then only a long one sleeps; a short one goes to the "other" row.
 
 use super::Writer;
+use super::kept::Threshold;
 use super::lanes::{Generation, OwnLanes};
 use crate::format::lane::{Lane, Purpose};
 use crate::format::plain::Label;
@@ -37,6 +38,8 @@ enum State {
 #[derive(Default)]
 pub(super) struct Destination {
     state: State,
+    /// With a lane: an execution that takes this long is not simply added to it.
+    limit: Nanos,
     lanes: OwnLanes,
     /// A role that is not the session's, and what the host calls it.
     other_role: (u32, Label),
@@ -75,6 +78,21 @@ impl Destination {
         if let State::Laned(lane) = self.state { Some(lane) } else { None }
     }
 
+    #[inline(always)]
+    pub fn limit(&self) -> Nanos {
+        self.limit
+    }
+
+    #[inline(always)]
+    pub fn threshold(&self) -> Threshold {
+        self.lanes.threshold
+    }
+
+    pub fn set_threshold(&mut self, threshold: Threshold) {
+        self.limit = Nanos(0);
+        self.lanes.set_threshold(threshold);
+    }
+
     /// Counts a short execution toward a lane for its query.
     pub fn count(&mut self, query: &QueryKey) {
         self.lanes.count(query);
@@ -83,7 +101,7 @@ impl Destination {
     #[inline(always)]
     pub fn use_lane(&mut self, query: &QueryKey, has_text: bool) -> bool {
         let held = self.lanes.ready(query, has_text);
-        held.map(|held| self.state = State::Laned(held.lane)).is_some()
+        held.map(|held| (self.state, self.limit) = (State::Laned(held.lane), held.limit())).is_some()
     }
 }
 

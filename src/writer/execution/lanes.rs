@@ -4,11 +4,12 @@
 //! the lock. Another is given up only once it has rested through a whole round of those executions, so queries that
 //! outnumber the lanes do not keep displacing each other.
 
-use crate::format::lane::{LANES, Lane, Lanes, Purpose};
+use super::kept::Threshold;
+use crate::format::lane::{LANES, Lane, Purpose};
 use crate::format::published::Published;
 use crate::format::slot::QueryKey;
 use crate::format::stats::FullReset;
-use crate::format::tables::FoldedQueries;
+use crate::format::tables::{FoldedQueries, OwnTotals};
 use crate::segment::query_row::{EXECUTION_WEIGHT, QueryRow};
 use crate::segment::{Claim, Segment};
 use crate::sync::sized;
@@ -53,6 +54,21 @@ pub struct Held {
     has_text: bool,
     /// The executions until it is next weighed.
     countdown: i32,
+    /// What [`Threshold::limit_of`] gave then, rounded down.
+    limit: u16,
+}
+
+const LIMIT_SHIFT: u32 = 8;
+
+impl Held {
+    #[inline(always)]
+    pub fn limit(&self) -> Nanos {
+        Nanos(u64::from(self.limit) << LIMIT_SHIFT)
+    }
+}
+
+fn limit_of(threshold: Threshold, segment: &Segment, lane: &Lane) -> u16 {
+    (threshold.limit_of(segment, lane).0 >> LIMIT_SHIFT) as u16
 }
 
 #[repr(C)]
@@ -60,6 +76,7 @@ pub struct OwnLanes {
     held: [Option<Held>; LANES],
     /// The lane that was last found at each hash.
     hints: [u8; HASHES],
+    pub threshold: Threshold,
     /// The executions of this round, and of each hash in it.
     round: u32,
     counts: [u8; HASHES],
@@ -71,8 +88,8 @@ pub struct OwnLanes {
 
 impl Default for OwnLanes {
     fn default() -> Self {
-        let (held, round, activity, weighed) = Default::default();
-        Self { held, hints: [0; HASHES], round, counts: [0; HASHES], activity, weighed }
+        let (held, threshold, round, activity, weighed) = Default::default();
+        Self { held, hints: [0; HASHES], threshold, round, counts: [0; HASHES], activity, weighed }
     }
 }
 
@@ -93,6 +110,12 @@ impl OwnLanes {
         let held = self.get_mut(self.hints[hash(query)]).filter(|held| held.query == *query)?;
         held.countdown -= 1;
         (held.countdown >= 0 && held.generation.is_current() && (held.has_text || !has_text)).then_some(held)
+    }
+
+    /// Each lane follows it from its next execution on.
+    pub fn set_threshold(&mut self, threshold: Threshold) {
+        self.threshold = threshold;
+        self.held.iter_mut().flatten().for_each(|held| held.countdown = 0);
     }
 
     /// For the query that was last found ready.
@@ -147,15 +170,15 @@ impl OwnLanes {
     ) {
         self.counts[hash(&purpose.query)] = 0;
         let turn = claim.body.lanes_taken.get() + 1;
-        let Some(Lanes(lanes)) = segment.store.tail(claim.index) else { return };
+        let Some(OwnTotals { lanes, .. }) = segment.store.tail(claim.index) else { return };
         let unused = Some(turn as usize - 1).filter(|&number| number < LANES);
         let Some(number) = unused.or_else(|| self.fold_one(segment, claim, lanes)) else { return };
         let lane = &lanes[number];
         lane.open(turn, purpose);
         // LANE: a reader that counts the lane sees it open.
         claim.body.lanes_taken.release(turn);
-        self.held[number] =
-            Some(Held { query: purpose.query, lane, generation, has_text, countdown: PRICE.into() });
+        let (countdown, limit) = (PRICE.into(), limit_of(self.threshold, segment, lane));
+        self.held[number] = Some(Held { query: purpose.query, lane, generation, has_text, countdown, limit });
         self.hints[hash(&purpose.query)] = number as u8;
         (self.activity[number], self.weighed[number]) = ([u64::MAX; 2], Nanos(0));
     }
@@ -177,7 +200,9 @@ impl OwnLanes {
 
     /// Adds to the weight of a lane's row, which keeps that from eviction. Safe in a hook.
     fn weigh(&mut self, segment: &Segment, number: u8) {
+        let threshold = self.threshold;
         let Some(held) = self.get_mut(number) else { return };
+        held.limit = limit_of(threshold, segment, held.lane);
         let (sums, row) = (&held.lane.sums, held.lane.purpose.row.get());
         let executions = sums.buckets.iter().fold(0u64, |sum, count| sum.wrapping_add(count.get()));
         held.countdown = executions.clamp(PRICE.into(), MOST_UNWEIGHED) as i32;

@@ -6,7 +6,10 @@
 
 mod charge;
 mod destination;
+mod kept;
+mod kernel;
 pub mod lanes;
+mod locks;
 mod nested;
 mod nested_text;
 pub mod phase;
@@ -17,6 +20,8 @@ mod statement;
 use std::mem::offset_of;
 
 use destination::Destination;
+use kernel::Kernel;
+use locks::UnnamedLocks;
 use nested::NAMED_DEPTH;
 use nested_text::NestedTexts;
 use phase::{Input, Phase, Step};
@@ -27,6 +32,7 @@ use super::context::{Belonging, waitscope_statement};
 use crate::format::lane::LONG;
 use crate::format::record::{EndedExecution, Record};
 use crate::format::slot::{Progress, QueryKey};
+use crate::format::transaction::Transaction;
 use crate::model::{Activity, Outcome, TraceKind};
 use crate::units::{Nanos, Ticks, WaitEvent};
 
@@ -34,6 +40,10 @@ use crate::units::{Nanos, Ticks, WaitEvent};
 const HAS_STATEMENT: u8 = 1;
 /// An offer to trace ran out during the execution. The ring still gets its end, so that it can be listed.
 const OWES_END: u8 = 2;
+/// Some of its lock waits are not reported yet, for want of its query.
+const HAS_UNNAMED_LOCKS: u8 = 4;
+/// The scheduler's figures were read during it.
+const OWES_KERNEL_TIME: u8 = 8;
 
 /// What is known of the idle time after the latest execution.
 #[repr(u8)]
@@ -47,15 +57,15 @@ enum Idleness {
     Begun,
 }
 
-/// What every statement touches comes first. The host reads the first two fields, as a `waitscope_statement`.
+/// What every statement touches comes first. The host reads the first three fields, as a `waitscope_statement`.
 #[repr(C)]
-#[derive(Default)]
 pub struct Tracker {
     pub phase: Phase,
     /// The execution's, or between executions the latest one's.
     pub query: QueryKey,
+    transaction: &'static Transaction,
     idleness: Idleness,
-    /// What the end of the execution in progress has to see to: [`HAS_STATEMENT`] and [`OWES_END`].
+    /// What the end of the execution in progress has to see to: a set of the bits above.
     duties: u8,
     /// There is an execution, it has a sound destination and no nested statement, and the clock is the counter.
     /// It may be false though all that holds.
@@ -68,7 +78,9 @@ pub struct Tracker {
     boundary: Ticks,
     depth: usize,
     slow: Option<Box<Slow>>,
+    kernel: Kernel,
     destination: Destination,
+    unnamed_locks: UnnamedLocks,
     nested: [u64; NAMED_DEPTH],
     nested_texts: NestedTexts,
 }
@@ -77,9 +89,32 @@ const _: () = {
     assert!(offset_of!(Tracker, phase) == offset_of!(waitscope_statement, phase));
     assert!(offset_of!(Tracker, query.queryid) == offset_of!(waitscope_statement, queryid));
     assert!(offset_of!(Tracker, query.database_and_role) == offset_of!(waitscope_statement, userid));
+    assert!(offset_of!(Tracker, transaction) == offset_of!(waitscope_statement, transaction));
 };
 
 impl Tracker {
+    pub(super) fn new(transaction: &'static Transaction) -> Self {
+        Self {
+            phase: Phase::Off,
+            query: QueryKey::default(),
+            transaction,
+            idleness: Idleness::Unknown,
+            duties: 0,
+            is_tidy: false,
+            execution: 0,
+            last_execution: 0,
+            start: Ticks(0),
+            boundary: Ticks(0),
+            depth: 0,
+            slow: None,
+            kernel: Kernel::default(),
+            destination: Destination::default(),
+            unnamed_locks: UnnamedLocks::default(),
+            nested: [0; NAMED_DEPTH],
+            nested_texts: NestedTexts::default(),
+        }
+    }
+
     #[inline(always)]
     pub(super) fn execution(&self) -> u64 {
         self.execution
@@ -216,6 +251,7 @@ impl Writer {
         }
         (tracker.execution, tracker.start) = (tracker.last_execution, start);
         (tracker.idleness, tracker.depth) = (Idleness::Unknown, 0);
+        tracker.transaction.begin_execution();
         if MAY_TRACE {
             self.trace(|execution| Record::marker(execution, TraceKind::ExecutionStart, start));
         }
@@ -223,7 +259,8 @@ impl Writer {
 
     /// `start` is 0 between executions.
     #[inline(always)]
-    fn publish_progress(&self, start: Ticks) {
+    fn publish_progress(&mut self, start: Ticks) {
+        self.files.forget();
         let tracker = &self.tracker;
         let (calls_before, waited_before) = self.tallies.before();
         self.claim.body.progress.publish(&Progress {
@@ -246,7 +283,7 @@ impl Writer {
     fn close_execution(&mut self) {
         let outcome = self.tracker.phase.outcome();
         let elapsed = self.clock().scale.between(self.tracker.start, self.tracker.boundary);
-        if self.tracker.needs_care() {
+        if self.tracker.needs_care() || elapsed >= self.tracker.destination.threshold().least() {
             self.close_with_care(elapsed, outcome);
         } else {
             self.charge_execution(elapsed, outcome);
@@ -258,12 +295,19 @@ impl Writer {
     fn close_with_care(&mut self, elapsed: Nanos, outcome: Outcome) {
         let is_slow = self.tracker.slow.as_ref().is_some_and(|slow| elapsed >= slow.threshold);
         let duties = std::mem::take(&mut self.tracker.duties);
+        if duties & HAS_UNNAMED_LOCKS != 0 {
+            self.report_unnamed_locks();
+        }
         let is_owed = duties & OWES_END != 0 && self.ring.is_none() && self.hold_ring();
         let statement = (duties & HAS_STATEMENT != 0).then(|| self.take_statement()).flatten();
         if is_slow {
             self.keep_slow_details(statement);
         }
+        self.keep_if_slow(elapsed, outcome, statement.as_ref());
         let ended = self.charge_execution(elapsed, outcome);
+        if duties & OWES_KERNEL_TIME != 0 {
+            self.pass_on_kernel_time();
+        }
         if is_owed {
             self.let_go_of_ring();
         }
@@ -278,6 +322,7 @@ impl Writer {
             Some(lane) if elapsed < LONG => self.charge_lane::<true>(lane, elapsed, outcome),
             _ => self.charge_row(elapsed, outcome),
         };
+        self.tracker.kernel.spend_unless_read(elapsed - waits.1, &self.tracker.query);
         self.finish_execution::<true>(elapsed, waits, outcome)
     }
 
@@ -297,6 +342,8 @@ impl Writer {
             ring.push(totals);
             ring.push(end);
         }
+        let query = [queryid, self.tracker.query.database_and_role];
+        self.tracker.transaction.end_execution(query, outcome.is_execution());
         (self.tracker.execution, self.tracker.is_tidy) = (0, false);
         match waits {
             0 => self.claim.body.progress.in_place().start.release(0),
@@ -344,6 +391,9 @@ impl Writer {
     #[inline(always)]
     fn name(&mut self, query: QueryKey, has_text: bool) -> bool {
         self.tracker.query = query;
+        if self.tracker.duties & HAS_UNNAMED_LOCKS != 0 {
+            self.report_unnamed_locks();
+        }
         self.publish_progress(self.tracker.start);
         self.place_query(query, has_text)
     }
@@ -387,6 +437,7 @@ impl Writer {
                 self.secure_destination();
             }
             self.tracker.boundary = self.clock().now();
+            self.read_kernel_time();
         }
         self.step(Input::Complete(outcome));
     }
@@ -402,6 +453,9 @@ impl Writer {
         } else {
             self.settle();
             self.tracker.boundary = self.clock().now();
+            if phase.has_execution() {
+                self.read_kernel_time();
+            }
         }
         self.tracker.idleness = Idleness::Unknown;
         self.step(Input::End);

@@ -6,7 +6,6 @@
 use super::Writer;
 use super::phase::{Input, Phase};
 use crate::clock::counter;
-use crate::format::lane::LONG;
 use crate::format::slot::QueryKey;
 use crate::model::{Activity, Outcome};
 use crate::units::WaitEvent;
@@ -48,13 +47,17 @@ impl Writer {
     /// leaves the writer whole in between.
     #[inline(always)]
     pub fn complete_tidily(&mut self, outcome: Outcome) -> bool {
-        let is_tidy = self.tracker.is_tidy && self.is_settled();
-        if is_tidy {
-            self.tracker.boundary = counter();
-            // Every phase that has an execution leads the same way.
-            self.tracker.phase = Phase::Running.after(Input::Complete(outcome)).phase();
+        if !(self.tracker.is_tidy && self.is_settled()) {
+            return false;
         }
-        is_tidy
+        let now = counter();
+        if self.tracker.kernel.is_due(self.tracker.start, now) {
+            return false;
+        }
+        self.tracker.boundary = now;
+        // Every phase that has an execution leads the same way.
+        self.tracker.phase = Phase::Running.after(Input::Complete(outcome)).phase();
+        true
     }
 
     /// As [`Writer::end_execution`]. Unless `idle` is 0, the next wait for that event is of `activity`, if no
@@ -91,11 +94,12 @@ impl Writer {
         let Some(lane) = tracker.destination.lane().filter(|_| is_plain) else { return false };
         let now = counter();
         let elapsed = self.clock().scale.between(tracker.start, now);
-        if elapsed >= LONG {
+        if elapsed >= tracker.destination.limit() {
             return false;
         }
         self.tracker.boundary = now;
         let waits = self.charge_lane::<MAY_HAVE_WAITED>(lane, elapsed, Outcome::Ok);
+        self.tracker.kernel.spend(elapsed - waits.1, &self.tracker.query);
         self.finish_execution::<MAY_TRACE>(elapsed, waits, Outcome::Ok);
         self.tracker.phase = Phase::Succeeded.after(Input::End).phase();
         true

@@ -64,12 +64,13 @@ fn names() -> Names {
         queries: queries.map(|work| (work, None)).collect(),
         origins: (0..ORIGINS).map(origin).collect(),
         sessions: (0..2 * ORIGINS).map(|place| (SessionId(u64::from(place) + 1), 1000 + place)).collect(),
+        objects: Vec::new(),
     }
 }
 
 fn cell(event: u32, query: u32, calls: u64, millis: u64) -> Cell {
     let origin = query % ROLES;
-    Cell { event, query, origin, session: origin, calls, errors: 0, time: Nanos::from_millis(millis) }
+    Cell { event, query, origin, session: origin, calls, time: Nanos::from_millis(millis), ..Cell::default() }
 }
 
 fn interval(since: i64, until: i64, cells: Vec<Cell>) -> Interval {

@@ -12,6 +12,8 @@ fn random_history(random: &mut Rng) -> (Store, Vec<Cell>) {
         cells: [24, 80, 200, 10_000][random.usize(..4)],
         queries: random.usize(..40),
         query_latencies: 9,
+        objects: 0,
+        slow: 0,
     };
     let (mut made, mut truth) = (Made::default(), Vec::new());
     for second in 0..6 {
