@@ -1050,7 +1050,7 @@ typedef struct waitscope_segment_config {
    */
   const char *data_directory;
   /**
-   * The limit for the whole file, from 1 MiB to 64 GiB. The default is 256 MiB or 216 KiB for each of
+   * The limit for the whole file, from 1 MiB to 64 GiB. The default is 256 MiB or 224 KiB for each of
    * `max_processes`, whichever is more, but at most a quarter of the directory's free space.
    */
   uint64_t max_bytes;

@@ -96,4 +96,4 @@ def test_the_default_limit_grows_with_max_connections_within_a_quarter_of_the_fr
     cluster = make_cluster(max_connections=3000, max_locks_per_transaction=10)
     free = shutil.disk_usage(cluster.segment_dir).free
     limit = cluster.value("SELECT max_memory_bytes FROM waitscope_info")
-    assert limit == pytest.approx(min(3000 * 216 * 1024, free / 4), rel=0.1)
+    assert limit == pytest.approx(min(3000 * 224 * 1024, free / 4), rel=0.1)

@@ -26,15 +26,13 @@ def headlines(lab: Lab, counts: Counts) -> Table:
     table, select = lab.headlines(), [SELECT_ONLY] * len(STOCK_SERVERS)
     shares = list(map(counts.share, OFF, UNLOADED, select))
     table.add("Prepared `SELECT` at off, instructions", *judged(shares, PERCENT, "0.5%", 0.5))
-    for name, ours, limit in (("stats", STATS, 650.0), ("trace", TRACE, 850.0)):
-        added = list(map(counts.added, ours, UNLOADED, select))
-        table.add(f"Prepared `SELECT` at {name}, instructions", *judged(added, WHOLE, f"{limit:g}", limit))
-    for label, workload, limit in (
-        ("Prepared `SELECT`", SELECT_ONLY, 0.5),
-        ("TPC-B", TRANSFERS, 0.6),
-        ("500 queries in rotation", ROTATION, 1),
+    for label, ours, workload, limit in (
+        ("Prepared `SELECT`", STATS, SELECT_ONLY, 0.5),
+        ("The same at trace", TRACE, SELECT_ONLY, 0.63),
+        ("TPC-B", STATS, TRANSFERS, 0.6),
+        ("500 queries in rotation", STATS, ROTATION, 1),
     ):
-        ratios = [counts.ratio(*each, workload) for each in zip(STATS, PEER, UNLOADED, strict=True)]
+        ratios = [counts.ratio(*each, workload) for each in zip(ours, PEER, UNLOADED, strict=True)]
         table.add(
             f"{label}, times pg_stat_statements' instructions", *judged(ratios, RATIO, f"{limit:g}", limit)
         )
@@ -50,7 +48,7 @@ def details(lab: Lab, counts: Counts) -> Table:
     """All that the headline figures are measured against."""
     table = Table("statement", "Instructions", ["Instructions", "With", *lab.versions()])
     for label, workload, compared in (
-        ("Prepared `SELECT`", SELECT_ONLY, (IDS, PEER)),
+        ("Prepared `SELECT`", SELECT_ONLY, (IDS, STATS, TRACE, PEER)),
         ("The same in the simple protocol", SIMPLE_SELECT, (IDS, OFF, STATS, TRACE, PEER)),
         ("A TPC-B transaction", TRANSFERS, (STATS, PEER)),
         ("One of 500 queries in rotation", ROTATION, (STATS, PEER)),

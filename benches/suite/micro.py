@@ -132,6 +132,7 @@ def calls(lab: Lab, program: Program) -> Iterator[Table]:
         ("Between the floor's hooks", "floor hooks", None),
         ("Between our hooks, at stats", "stats hooks", None),
         ("Wrapped, outside a wait", "outside", 0.2),
+        ("Wrapped, at stats, on a file that is no relation's", "no relation", 1.5),
         ("Wrapped, at stats", "stats", 1.5),
         ("Wrapped, at trace", "trace", 1.5),
     ):
@@ -151,6 +152,8 @@ def calls(lab: Lab, program: Program) -> Iterator[Table]:
         "1.5",
         within(low, high, 1.5),
     )
+    added = counts["stats"] - counts["no relation"]
+    table.add("Knowing that read's relation, instructions", f"{added:+.0f}", "the same", "25", verdict(added <= 25))
     yield table
 
 

@@ -49,7 +49,7 @@ pub struct waitscope_segment_config {
     /// segment. Of its earlier segments one is kept as the previous generation, and the rest are removed
     /// unless they cannot be read.
     pub data_directory: *const c_char,
-    /// The limit for the whole file, from 1 MiB to 64 GiB. The default is 256 MiB or 216 KiB for each of
+    /// The limit for the whole file, from 1 MiB to 64 GiB. The default is 256 MiB or 224 KiB for each of
     /// `max_processes`, whichever is more, but at most a quarter of the directory's free space.
     pub max_bytes: u64,
     /// The size of each ring, from 8 KiB to 32 MiB. A record takes 32 bytes. The default is 1 MiB.
