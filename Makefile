@@ -4,28 +4,44 @@ PG_CONFIG ?= pg_config
 PREFIX ?= /usr/local
 LIBDIR ?= lib
 DESTDIR ?=
-# The servers that tests run on. `scripts/server.py --help` lists them.
-SERVERS ?= stock hooked
+# The servers that `test-more` adds to the distribution's. `scripts/server.py --help` lists them.
+SERVERS ?= hooked 14 16 17 18
 # The end-to-end tests mostly wait, so there are more of them at once than cores.
 JOBS ?= $(shell expr $$(nproc) + 1)
 
-E2E = scripts/e2e.sh $(addprefix --server ,$(SERVERS))
+VERSION = $(shell sed -n '/^version *= *"/{s/.*"\(.*\)".*/\1/p;q}' Cargo.toml)
 PLACES = --pg-config '$(PG_CONFIG)' --prefix '$(PREFIX)' --libdir '$(LIBDIR)' --destdir '$(DESTDIR)'
 WITH_TOOLS = PATH="$$(scripts/deps.sh --bin):$$PATH"
 
-.PHONY: build demo test test-all test-rust test-c test-asan test-e2e header freeze lint install uninstall bench count stress fuzz deb clean
+.PHONY: all build install uninstall installcheck dist deb demo demo-ui clean
+.PHONY: test test-all test-more test-rust test-c test-asan test-e2e header freeze lint bench count stress fuzz
 .NOTPARALLEL:
 
-build: deps-build
-	scripts/build.py stock
+all build: deps-build
+	scripts/install.py build $(PLACES)
+
+install uninstall:
+	scripts/install.py $@ $(PLACES)
+
+installcheck:
+	scripts/installcheck.sh '$(PG_CONFIG)'
+
+dist:
+	mkdir -p build
+	git archive --format zip --prefix waitscope-$(VERSION)/ --output build/waitscope-$(VERSION).zip HEAD
 
 demo: deps-build
 	@scripts/demo.sh
 
-test: test-rust test-c test-asan test-e2e
+demo-ui: deps-build
+	@scripts/demo.sh --ui $(ARGS)
 
-test-all:
-	$(MAKE) test SERVERS="14 15 16 17 18 hooked"
+test: test-rust test-c test-e2e
+
+test-all: test test-more
+
+test-more: test-asan
+	scripts/e2e.sh --after stock $(addprefix --server ,$(SERVERS)) -n $(JOBS)
 
 test-rust: deps-test
 	cargo test --workspace
@@ -42,7 +58,7 @@ test-asan: deps-test
 	scripts/e2e.sh --server stock-asan tests/test_sanitizers.py tests/test_lock_waits.py -k 'report or row'
 
 test-e2e: deps-test
-	$(E2E) -n $(JOBS)
+	scripts/e2e.sh -n $(JOBS)
 
 header: deps-build
 	cp "$$(cargo check -p waitscope --message-format json | grep -o '"out_dir":"[^"]*/waitscope-[^"]*' | cut -d'"' -f4)/waitscope.h" include/
@@ -53,26 +69,26 @@ freeze: deps-test
 lint: deps-lint
 	scripts/lint.sh
 
-install uninstall: deps-build
-	scripts/install.py $@ $(PLACES)
-
 bench: deps-bench
 	$(WITH_TOOLS) PYTHONPATH=scripts:tests benches/run.py $(ARGS)
 
 count: deps-bench
 	$(WITH_TOOLS) PYTHONPATH=scripts:tests benches/count.py $(ARGS)
 
-stress: deps-test
+stress: deps-test deps-packaging
 	WAITSCOPE_MORE_LEAPS=1 RUSTFLAGS="--cfg loom" cargo test --profile loom --package waitscope --lib loom --target-dir target/loom
-	scripts/mutate.py
+	mkdir -p build/stress
+	scripts/mutate.py --summary build/stress/mutations.json
 	scripts/build.py library library-asan
 	meson test -C build/library --no-rebuild --verbose --setup stress --suite stress
 	meson test -C build/library-asan --no-rebuild --print-errorlogs
-	scripts/e2e.sh $(foreach server,$(SERVERS),--server $(server)-asan) -n $(JOBS) $(ARGS)
-	$(E2E) -m stress $(ARGS)
+	scripts/e2e.sh --server stock-asan --server hooked-asan -n $(JOBS) --junit-xml build/stress/sanitized.xml
+	scripts/e2e.sh --server stock --server hooked -m stress -n 4 -o junit_family=xunit1 --junit-xml build/stress/long.xml
+	scripts/safety_figures.py stress
 
 fuzz: deps-build
 	fuzz/run.sh $(ARGS)
+	scripts/safety_figures.py fuzz
 
 deb: deps-build
 	packaging/build-deb.sh

@@ -27,8 +27,8 @@ from suite import (
     worker,
 )
 from suite.lab import Lab
-from suite.tables import HEADLINES, Table, write_into
 from tooling.shell import CHECKOUT, ToolError, run_main, say
+from tooling.tables import HEADLINES, Table, write_into
 
 PAGE = CHECKOUT / "docs/performance.md"
 HEADLINE_PARTS: dict[str, Callable[[Lab], Iterator[Table]]] = {

@@ -33,6 +33,7 @@ static void segment_is_refused(void *handle) {
     REFUSED(waitscope_segment_count_cpu(handle, getpid(), false));
     REFUSED(waitscope_segment_find_session(handle, getpid(), out));
     REFUSED(waitscope_segment_mark_served(handle));
+    REFUSED(waitscope_segment_name_relations(handle, NULL, 0));
     REFUSED(waitscope_segment_notice(handle, 0, sizeof room, out));
     REFUSED(waitscope_segment_next_warning(handle, sizeof room, out));
     REFUSED(waitscope_segment_set_lack(handle, WAITSCOPE_LACKS_NOTHING));
@@ -59,11 +60,13 @@ static void writer_is_refused(void *handle) {
     REFUSED(waitscope_execution_identify(handle, 1, 1, 1, true));
     REFUSED(waitscope_execution_look_up_nested(handle, 1));
     REFUSED(waitscope_execution_mark(handle, WAITSCOPE_RECORD_COMMIT));
+    REFUSED(waitscope_execution_keep_slow(handle, 0));
     REFUSED(waitscope_execution_set_slow_threshold(handle, 0));
     REFUSED(waitscope_execution_take_slow(handle, 1, out, out));
     REFUSED(waitscope_hooks_set_writer(handle));
     REFUSED(waitscope_writer_begin(handle, READ));
     REFUSED(waitscope_writer_close(handle));
+    REFUSED(waitscope_writer_count_kernel_time(handle));
     REFUSED(waitscope_writer_end(handle));
     REFUSED(waitscope_writer_pause(handle));
     REFUSED(waitscope_writer_resume(handle, READ));
@@ -102,6 +105,7 @@ static void cursor_is_refused(void *handle) {
 static void monitor_is_refused(void *handle) {
     REFUSED(waitscope_monitor_close(handle));
     REFUSED(waitscope_monitor_keep_history(handle, NULL));
+    REFUSED(waitscope_monitor_next_relations(handle, 1, out, out, out));
     REFUSED(waitscope_monitor_next_waiter(handle, out));
     REFUSED(waitscope_monitor_report(handle, NULL, NULL, 0));
     REFUSED(waitscope_monitor_set_lock_manager(handle, NULL));

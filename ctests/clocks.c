@@ -7,15 +7,17 @@
 static void check_against_the_kernel(void) {
     waitscope_writer *writer = open_writer("worker", WAITSCOPE_LEVEL_STATS);
     int64_t least = 0, most = 0;
+    /* The counter's scale is the raw clock's, from which time synchronisation may slew the other by several percent. */
+    clockid_t clock = strcmp(text("clock", FROM(INFO)), "monotonic") == 0 ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_RAW;
 
     for (int wait = 0; wait < 3; wait++) {
-        most -= true_time();
+        most -= true_time_by(clock);
         OK(waitscope_writer_begin(writer, READ));
-        least -= true_time();
+        least -= true_time_by(clock);
         usleep(20000);
-        least += true_time();
+        least += true_time_by(clock);
         OK(waitscope_writer_end(writer));
-        most += true_time();
+        most += true_time_by(clock);
     }
     CHECK_BETWEEN(sum("total_ms", FROM(WAITS)), least - least / 1000, most + most / 1000);
 }

@@ -107,11 +107,11 @@ static void check_that_nothing_has_leaked(void) {
     for (int slot = 0; slot < SLOTS; slot++)
         open_writer("successor", WAITSCOPE_LEVEL_TRACE);
     GIVES(FULL, try_open_writer("successor", &one_more));
-    printf("%" PRId64 " waits, %" PRId64 " sessions died, %" PRId64 " gave up on the lock\n", total_calls(),
-           info("sessions_died"), info("lock_timeouts"));
 }
 
-static void at_random_moments(void (*strike)(struct lane *)) {
+static void at_random_moments(const char *what, void (*strike)(struct lane *)) {
+    int rounds = is_long_form ? 1000 : 60;
+
     const char *given = getenv("SEED");
 
     seed = given ? strtoull(given, NULL, 10) : seed;
@@ -123,11 +123,12 @@ static void at_random_moments(void (*strike)(struct lane *)) {
         snprintf(lanes[at].name, sizeof lanes[at].name, "%d", at);
         start(&lanes[at]);
     }
-    for (int round = 0; round < (is_long_form ? 1000 : 60); round++) {
+    for (int round = 0; round < rounds; round++) {
         look_on_for_a_while();
         strike(&lanes[next_random(&seed) % LANES]);
     }
     check_that_nothing_has_leaked();
+    printf("figures: Writers %s at random: %d times, in %" PRId64 " waits\n", what, rounds, total_calls());
 }
 
 static void kill_and_replace(struct lane *lane) {
@@ -148,13 +149,13 @@ static void stop_for_a_while(struct lane *lane) {
 }
 
 static void totals_stay_exact_and_nothing_leaks_when_writers_are_killed(void) {
-    at_random_moments(kill_and_replace);
+    at_random_moments("killed", kill_and_replace);
 }
 
 static void readers_and_writers_carry_on_when_a_writer_is_stopped(void) {
     /* Deadlines for the lock are by the wall clock. So the quick form gives up after 20 ms, not 1 s. */
     shift_wall_clock(is_long_form ? 0 : -980 * MS);
-    at_random_moments(stop_for_a_while);
+    at_random_moments("stopped", stop_for_a_while);
 }
 
 MAIN(TEST(totals_stay_exact_and_nothing_leaks_when_writers_are_killed),

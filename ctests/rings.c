@@ -186,8 +186,8 @@ static void one_hundred_and_fifty_readers_of_a_small_ring_see_no_torn_record(voi
         join(readers[number]);
     CHECK_EQUAL(tally->read + tally->lost, READERS * written);
     CHECK(tally->lost > 0);
-    printf("%" PRIu64 " records written, %" PRIu64 " read, %" PRIu64 " lost\n",
-           written, tally->read, tally->lost);
+    printf("figures: %d readers of one small ring: %" PRIu64 " records written, %" PRIu64 " read and %" PRIu64 " lost\n",
+           READERS, written, tally->read, tally->lost);
 }
 
 static void a_lapped_reader_is_told_how_much_it_lost(void) {

@@ -43,5 +43,5 @@ for target in "${targets[@]}"; do
     cargo fuzz run --sanitizer none --target-dir "$work/build" --codegen-units 16 \
         "$target" "$work/corpus/$target" -- \
         -max_total_time="$seconds" -timeout=10 -rss_limit_mb=512 -len_control=20 \
-        -artifact_prefix="$work/failures/$target/" -print_final_stats=1
+        -artifact_prefix="$work/failures/$target/" -print_final_stats=1 2>&1 | tee "$work/$target.log"
 done

@@ -45,11 +45,11 @@ groups:
           description: Run `waitscope waits --event walsync --histogram --interval 1m` on that host, and check its disk.
 
       - alert: PostgresCrashed
-        expr: increase(waitscope_crash_restarts_total[15m]) > 0
+        expr: increase(waitscope_crash_restarts_total[15m]) > 0 or time() - waitscope_unclean_stop_timestamp_seconds < 15 * 60
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }}: the server restarted after a crash"
-          description: Run `waitscope save crash.waitscope` on that host, before the dead sessions' traces are reused.
+          summary: "{{ $labels.instance }}: the server crashed, or stopped without shutting down"
+          description: Run `waitscope save crash.waitscope` on that host, before the dead sessions' traces are reused. If it has been started again since, add `--previous`.
 
       # Ordinary running gives no warning.
       - alert: WaitscopeFiguresIncomplete

@@ -10,7 +10,7 @@ scripts/deps.sh stock debian
 version=$(sed -n '/^version *= *"/{s/.*"\(.*\)".*/\1/p;q}' Cargo.toml)-1
 architecture=$(dpkg --print-architecture)
 libdir=lib/$(dpkg-architecture --query DEB_HOST_MULTIARCH)
-maintainer="${DEBFULLNAME:-The waitscope authors} <${DEBEMAIL:-$(id -un)@localhost}>"
+maintainer="${DEBFULLNAME:-The waitscope authors} <${DEBEMAIL:-waitscope@example.org}>"
 output=$PWD/build/deb
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -27,6 +27,16 @@ take() {
     done
 }
 
+document() {
+    local folder=$work/$1/usr/share/doc/$1 crate=waitscope changes
+    [[ $1 != waitscope ]] || crate=waitscope-cli
+    mkdir -p "$folder"
+    { cat LICENSE; printf '\nThe notices of the Rust crates that are linked in are in crates.gz.\n'; } >"$folder/copyright"
+    PYTHONPATH=scripts packaging/notices.py "$crate" | gzip -9n >"$folder/crates.gz"
+    changes=$(<packaging/changelog)
+    gzip -9n >"$folder/changelog.Debian.gz" <<<"${changes//@MAINTAINER@/"$maintainer"}"
+}
+
 # finish PACKAGE SECTION DEPENDS SUMMARY
 finish() {
     local package=$1 section=$2 depends=$3 summary=$4 root=$work/$1 programs libraries=
@@ -38,9 +48,10 @@ finish() {
     fi
     find "$root" -type f \( -name '*.so*' -o -name '*.a' \) -exec chmod 644 {} +
     depends=$(printf '%s\n' "${libraries#shlibs:Depends=}" "$depends" | sed '/^$/d' | paste -sd , | sed 's/, */, /g')
-    install -D -m 644 LICENSE "$root/usr/share/doc/$package/copyright"
+    document "$package"
     cat >"$root/DEBIAN/control" <<CONTROL
 Package: $package
+Source: waitscope
 Version: $version
 Architecture: $architecture
 Maintainer: $maintainer
@@ -52,6 +63,7 @@ Description: $summary
  waitscope times every wait of every PostgreSQL process, and keeps the record
  in shared memory that can be read when the server cannot answer.
 CONTROL
+    (cd "$root" && find . -type f ! -path './DEBIAN/*' -printf '%P\0' | xargs -0 md5sum >DEBIAN/md5sums)
     dpkg-deb --root-owner-group --build "$root" "$output" >/dev/null
     echo "built $output/${package}_${version}_$architecture.deb"
 }
@@ -75,7 +87,14 @@ take libwaitscope-dev usr/include "usr/$libdir"
 finish libwaitscope-dev libdevel "libwaitscope1 (= $version)" "library that times a process's waits - development files"
 
 take waitscope usr/bin
-install -D -m 644 -t "$work/waitscope/usr/lib/systemd/system" packaging/waitscope-serve@.service
+program=$work/waitscope/usr/bin/waitscope share=$work/waitscope/usr/share
+mkdir -p "$share"/{man/man1,bash-completion/completions,zsh/vendor-completions,fish/vendor_completions.d}
+"$program" manual-pages "$share/man/man1"
+gzip -9n "$share"/man/man1/*
+"$program" completions bash >"$share/bash-completion/completions/waitscope"
+"$program" completions zsh >"$share/zsh/vendor-completions/_waitscope"
+"$program" completions fish >"$share/fish/vendor_completions.d/waitscope.fish"
+install -D -m 644 -t "$work/waitscope/lib/systemd/system" packaging/waitscope-serve@.service
 install -D -m 644 -t "$work/waitscope/usr/share/waitscope" packaging/alerts.yml packaging/grafana-dashboard.json
 mkdir -p "$work/waitscope/usr/share/doc/waitscope"
 # The manual, and what it links to.

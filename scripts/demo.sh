@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs pgbench on a throw-away cluster of the distribution's PostgreSQL, and prints what it waited for.
+# Stages an incident on a throw-away cluster of the distribution's PostgreSQL, and prints its diagnosis.
+# With --ui [OPTION...], it leaves it open in the explorer instead, until Ctrl-C.
 set -euo pipefail
 
 cd "$(dirname "$0")/.."
@@ -19,6 +20,7 @@ as_server() {
 }
 
 clean_up() {
+    [[ -z ${shop:-} ]] || kill "$shop" 2>/dev/null || true
     if [[ -e $data/postmaster.pid ]]; then
         as_server "$bin/pg_ctl" stop --silent --pgdata "$data" --mode fast || true
     fi
@@ -46,15 +48,35 @@ if ! as_server "$bin/pg_ctl" start --silent --pgdata "$data" --log "$work/cluste
     exit 1
 fi
 
-echo "Running pgbench with 8 clients for 5 seconds"
-export PGHOST=$work/cluster PGUSER=postgres
-"$bin/pgbench" --initialize --scale 2 2>"$work/pgbench.log" || { cat "$work/pgbench.log" >&2; exit 1; }
-"$bin/pgbench" --no-vacuum --client 8 --time 5 | grep '^tps'
+export PGHOST=$work/cluster PGUSER=postgres PGDATA=$data PATH=$work/usr/local/bin:$bin:$PATH
+pgbench --initialize --scale 2 2>"$work/pgbench.log" || { cat "$work/pgbench.log" >&2; exit 1; }
+psql --no-psqlrc --quiet --command 'CREATE ROLE shop LOGIN SUPERUSER; CREATE ROLE ann LOGIN SUPERUSER'
+
+echo "Staging an incident: while a shop is busy, someone leaves a transaction open for 4 seconds"
+PGAPPNAME=checkout pgbench --username shop --no-vacuum --client 8 --rate 150 --time 3600 postgres >/dev/null &
+shop=$!
+sleep 4
+PGAPPNAME=price-fix psql --username ann --no-psqlrc --quiet --output /dev/null postgres <<'SQL'
+BEGIN;
+UPDATE pgbench_branches SET filler = 'sale' WHERE bid = 1;
+SELECT count(*) FROM pgbench_tellers;
+\! sleep 4
+COMMIT;
+SQL
+sleep 4
 
 # show LINES ARGUMENT...
 show() {
-    printf '\n$ waitscope %s | head -n %s\n' "${*:2}" "$1"
-    PGDATA=$data "$work/usr/local/bin/waitscope" "${@:2}" | sed -n "1,$1p"
+    printf '\n$ waitscope %s\n' "${*:2}"
+    waitscope "${@:2}" | sed -n "1,$1p"
 }
-show 9 waits --no-idle
-show 14 queries --limit 3
+
+if [[ ${1:-} == --ui ]]; then
+    echo "Open this address, and drag over the spike:"
+    waitscope ui "${@:2}"
+else
+    echo "It is over, and they have gone. What happened?"
+    show 20 history --last 12s --by type
+    show 7 objects --last 12s --limit 1
+    show 8 blockers --last 12s --limit 1
+fi

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Install or uninstall: the extension in a server's tree, and the library and command line under a prefix.
+"""Build, install or uninstall: the extension in a server's tree, and the rest under a prefix.
 
 It builds as the user who runs it, and uses sudo only to write where that user cannot.
 """
@@ -7,12 +7,13 @@ It builds as the user who runs it, and uses sudo only to write where that user c
 import argparse
 import json
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
 
 from tooling import builds
-from tooling.shell import ToolError, locked, output, run, run_main, say
+from tooling.shell import ToolError, install_dependencies, locked, output, run, run_main, say
 
 
 def is_writable(path: Path) -> bool:
@@ -30,8 +31,20 @@ def privilege_for(paths: list[Path]) -> list[str]:
     return ["sudo"]
 
 
+def build(name: str, options: list[str], _: Path) -> None:
+    with builds.built(name, options) as folder:
+        say(f"built in {folder}. Now run: make install")
+
+
 def install(name: str, options: list[str], destdir: Path) -> None:
-    with builds.built(name, options) as folder, tempfile.TemporaryDirectory() as scratch:
+    # Root seldom has Rust, and must not leave files of its own in a user's build.
+    is_anothers = "SUDO_USER" in os.environ and builds.is_configured(builds.folder_of(name), options)
+    if not is_anothers:
+        install_dependencies("build")
+    with (
+        builds.built(name, options, rebuild=not is_anothers) as folder,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         builds.install_under(folder, Path(scratch))
         staged = sorted(path for path in Path(scratch).rglob("*") if not path.is_dir())
         places = {path: destdir / path.relative_to(scratch) for path in staged}
@@ -63,7 +76,7 @@ def uninstall(name: str, options: list[str], destdir: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("action", choices=("install", "uninstall"))
+    parser.add_argument("action", choices=("build", "install", "uninstall"))
     parser.add_argument("--pg-config", default="pg_config")
     parser.add_argument("--prefix", default="/usr/local")
     parser.add_argument("--libdir", default="lib", help="relative to the prefix")
@@ -73,13 +86,16 @@ def main() -> None:
     found = shutil.which(os.path.expanduser(arguments.pg_config))
     if not found:
         raise ToolError(f"cannot run {arguments.pg_config}. Set PG_CONFIG to your server's pg_config.")
+    version = output(found, "--version")
+    if not re.match(r"PostgreSQL 1[4-8](?!\d)", version):
+        raise ToolError(f"{found} is for {version}. This release supports PostgreSQL 14 to 18 only.")
     prefix = Path(arguments.prefix).expanduser().absolute()
     # A newer compiler's new warning must not stop a user's installation.
     options = builds.options_for(Path(found).absolute(), prefix, arguments.libdir)
     options += ["-Dtests=disabled", "-Dwerror=false"]
     # Debian's /usr/bin/pg_config follows the newest server, so the build is named for what it reports.
     name = builds.folder_of(output(found, "--bindir", "--version")).name + "-install"
-    action = install if arguments.action == "install" else uninstall
+    action = {"build": build, "install": install, "uninstall": uninstall}[arguments.action]
     action(name, options, Path(arguments.destdir or "/").expanduser().absolute())
 
 

@@ -6,6 +6,7 @@ it is excused below. The copy is built once, with a switch at each place; the en
 """
 
 import argparse
+import json
 import os
 import re
 import shutil
@@ -190,7 +191,9 @@ def check_fences(models: Tests, sites: list[str]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only the places whose names match this")
-    pattern = parser.parse_args().pattern
+    parser.add_argument("--summary", type=Path, help="a file for the counts, in JSON")
+    arguments = parser.parse_args()
+    pattern = arguments.pattern
     with tempfile.TemporaryDirectory(prefix="waitscope-mutate-") as folder:
         tree = Path(folder)
         sites = copy_tree(tree)
@@ -208,6 +211,10 @@ def main() -> None:
         sys.exit(
             f"waitscope: no test needs these; add a model, excuse them or remove them: {', '.join(missed)}"
         )
+    if arguments.summary:
+        excused = sum(site.startswith(tuple(EXCUSED)) for site in sites)
+        counts = {"models": len(models.names("loom")), "caught": len(sites) - excused, "excused": excused}
+        arguments.summary.write_text(json.dumps(counts))
 
 
 if __name__ == "__main__":

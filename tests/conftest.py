@@ -27,6 +27,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="NAME",
         help="a server of scripts/server.py, or the path of a pg_config; may be repeated (default: stock)",
     )
+    parser.addoption(
+        "--after", metavar="NAME", help="leave out all that a run on this server alone has tested"
+    )
     parser.addoption("--no-build", action="store_true", help="test the last build, without rebuilding")
 
 
@@ -46,7 +49,8 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     folder.chmod(0o755)
     config.add_cleanup(lambda: shutil.rmtree(folder))
 
-    names = dict.fromkeys(config.getoption("server") or ["stock"])
+    earlier = [config.getoption("after")] if config.getoption("after") else []
+    names = dict.fromkeys(earlier + (config.getoption("server") or ["stock"]))
     rebuild = not config.getoption("no_build")
     try:
         with ThreadPoolExecutor(2) as pool:
@@ -82,6 +86,8 @@ def matches(
 
 def applies(item: pytest.Item) -> bool:
     own = item.callspec.params.get("server") if hasattr(item, "callspec") else None
+    if item.config.getoption("after") and own in (None, item.config.stash[SERVERS][0]):
+        return False
     if own is None:
         return True
     marks = list(item.iter_markers("only"))

@@ -9,6 +9,8 @@ import pytest
 from harness import CHECKOUT, run
 from tooling import servers, source
 
+pytestmark = [pytest.mark.only(source="hooks"), pytest.mark.one_server, pytest.mark.usefixtures("server")]
+
 HEADER = "src/include/utils/wait_event.h"
 IMPLEMENTATION = "src/backend/utils/activity/wait_event.c"
 
@@ -26,7 +28,7 @@ def times(tree):
 
 
 @pytest.fixture(scope="module")
-def released(tmp_path_factory):
+def released(server, tmp_path_factory):
     """The files of the real source that speak of waits, and one that does not."""
     folder = tmp_path_factory.mktemp("source")
     source.unpack(servers.default_source("hooked"), folder / "whole")

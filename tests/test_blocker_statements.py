@@ -59,7 +59,9 @@ def test_long_ones_are_cut_so_that_all_fit(cluster, connect):
         holder.execute(statement)
     found = statements(cluster, holder)
     assert found[:2] == ran[:2] and len(found) == len(ran)
-    assert all(line.endswith("...") and ran[2].startswith(line[:-3]) and len(line) > 300 for line in found[2:])
+    assert all(
+        line.endswith("...") and ran[2].startswith(line[:-3]) and len(line) > 300 for line in found[2:]
+    )
 
 
 def test_the_statement_that_is_running_comes_last(cluster, connect):
@@ -70,7 +72,10 @@ def test_the_statement_that_is_running_comes_last(cluster, connect):
     waiting = block(cluster, waiter, "UPDATE stock SET n = 1")
     (row,) = cluster.cli("blockers", "--pid", waiter.pid)
     assert row["blocker_statements"] == ["BEGIN", LOCK, "SELECT pg_sleep(?)"]
-    assert f"│  BEGIN\n│  {LOCK}\n│  SELECT pg_sleep(?)\n" in cluster.cli_raw("blockers", "--pid", waiter.pid).stdout
+    assert (
+        f"│  BEGIN\n│  {LOCK}\n│  SELECT pg_sleep(?)\n"
+        in cluster.cli_raw("blockers", "--pid", waiter.pid).stdout
+    )
     holder.cancel()
     wait_until(sleeping.done)
     waiting.result()

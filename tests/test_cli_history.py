@@ -60,7 +60,7 @@ def test_blockers_draws_the_tree_while_it_lasts_and_at_a_time_after(cluster):
         return (
             rf"[-\d]+ [:\d]+  pid {chain.holder.pid} \(forgotten\), idle in transaction; "
             r"postgres, in a transaction since [-\d :]+\n"
-            r"│  SELECT count\(\*\) FROM orders\n"
+            r"│  BEGIN\n│  SELECT count\(\*\) FROM orders\n"
             rf"└─ pid {chain.alter.pid} {verb} .* for .*AccessExclusiveLock.*\n"
             r"   ALTER TABLE orders .*\n"
             rf"   └─ pid {chain.reader.pid} {verb} .* for .*AccessShareLock.*\n"

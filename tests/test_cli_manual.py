@@ -16,6 +16,7 @@ from terminal import Terminal
 pytestmark = pytest.mark.one_server
 
 PAGE = (CHECKOUT / "docs/cli.md").read_text()
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def commands(product):
@@ -67,6 +68,7 @@ def test_every_example_runs(make_cluster, product, tmp_path):
     texts = [
         PAGE,
         (CHECKOUT / "docs/saved-files.md").read_text(),
+        (CHECKOUT / "docs/explorer.md").read_text(),
         product.run("--help").stdout,
         *helps(product).values(),
     ]
@@ -82,6 +84,15 @@ def test_every_example_runs(make_cluster, product, tmp_path):
         if example.startswith("waitscope top"):
             with Terminal(*shlex.split(example), **env) as terminal:
                 terminal.wait_for("q quit")
+        elif example.startswith("waitscope ui"):
+            words = shlex.split(re.sub(r"--listen \S+", "", example))
+            with (
+                subprocess.Popen(words, cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True) as server,
+                contextlib.ExitStack() as end,
+            ):
+                end.callback(server.kill)
+                with DIRECT.open(server.stdout.readline()) as answer:
+                    assert "Active sessions" in answer.read().decode()
         elif example.startswith("waitscope serve"):
             # A test may listen only on a free port of loopback.
             words = [*shlex.split(re.sub(r"--listen \S+", "", example)), "--listen", "127.0.0.1:0"]
@@ -90,9 +101,7 @@ def test_every_example_runs(make_cluster, product, tmp_path):
                 contextlib.ExitStack() as end,
             ):
                 end.callback(server.kill)
-                with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                    server.stderr.readline().split()[-1]
-                ) as answer:
+                with DIRECT.open(server.stderr.readline().split()[-1]) as answer:
                     names = re.findall(r"^# TYPE (\w+)", answer.read().decode(), re.MULTILINE)
             assert names
             assert [name for name in names if f"`{name}`" not in PAGE] == []

@@ -108,9 +108,9 @@ def test_load_is_what_the_clients_waited_and_has_one_sum_however_it_is_grouped(d
 
 
 def test_the_table_of_load_has_its_period_shares_and_bars_by_class(day):
-    heading, _, columns, *lines, _, legend = day.run("load --by app,db -n 2", **IN_UTC).stdout.splitlines()
+    heading, _, _, columns, *lines, _, legend = day.run("load --by app,db -n 2", **IN_UTC).stdout.splitlines()
     assert heading.startswith(f"{day.first.since:%F %T} to ")
-    assert columns.split() == ["active", "share", "time", "application", "database"]
+    assert re.sub("  +", ",", columns.strip()) == "active,share,time,on CPU,run queue,application,database"
     assert re.search(r" #+ +batch +postgres$", lines[0])
     assert re.search(r" t+ +api +shop$", "\n".join(lines[:2]), re.MULTILINE) or FORMULA in lines[1]
     assert re.search(r"\(\d+ more\)$", lines[2])
@@ -149,7 +149,7 @@ def test_each_filter_keeps_exactly_its_own_group(day):
         ("waits --user ann", "load --user"),
         ("waits --pid 1 --last 1m", "load --pid"),
         ("waits --interval 1s --last 1m", "cannot be used with"),
-        ("slow --client local", "cannot be filtered by client"),
+        ("objects --pid 1", "not kept by session"),
         ("export --format folded --last 1m", "only --format parquet"),
         ("export --format perfetto --user ann", "only --format parquet"),
         ("diff a b --user ann", "cannot be used with"),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.cluster import slew
 from mounts import mounted
 
 pytestmark = pytest.mark.one_server
@@ -24,7 +25,7 @@ def assert_times_a_sleep(cluster, clock):
         """SELECT min(started_at) AS started_at, sum(duration_ms) AS ms
            FROM waitscope_trace(waitscope_session_id()) WHERE wait_event = 'PgSleep'"""
     )
-    slack = timedelta(milliseconds=1)
+    slack = timedelta(milliseconds=1) + slew() * (after - before)
     slept = timedelta(milliseconds=sleeps["ms"])
     assert timedelta(milliseconds=150) <= slept <= after - before + slack
     assert before - slack <= sleeps["started_at"] <= after - slept + slack
@@ -43,6 +44,6 @@ def test_the_counter_is_used_only_where_the_kernel_uses_it(make_cluster, tmp_pat
     stand_in = tmp_path / "clocksource"
     stand_in.write_text(f"{kernels}\n")
     with mounted(KERNELS_CHOICE, "--bind", stand_in):
-        cluster = make_cluster()
+        cluster = make_cluster({"waitscope.monotonic_clock": "off"})
     # Readers now see the machine's own file, and must go by the segment.
     assert_times_a_sleep(cluster, ours)

@@ -92,7 +92,9 @@ def test_a_spike_from_a_client_that_has_gone_names_its_query_role_application_an
         assert re.search(rf"X+t+ +analyst +nightly +{host} +{first['queryid']} +UPDATE stock", who.table)
 
 
-def test_a_migrations_queue_names_the_table_and_the_idle_transactions_role_host_age_and_statements(make_cluster):
+def test_a_migrations_queue_names_the_table_and_the_idle_transactions_role_host_age_and_statements(
+    make_cluster,
+):
     cluster = make_cluster(capture="stats", start=False)
     address = listen_on_loopback(cluster)
     cluster.start()
@@ -115,10 +117,16 @@ def test_a_migrations_queue_names_the_table_and_the_idle_transactions_role_host_
     for _running in running_then_stopped(cluster):
         (tree,) = follow(cluster, "A queue behind an idle transaction", **queue.variables)
         (root,) = [row for row in tree.rows if row["pid"] == migration.pid]
-        assert (root["relname"], root["blocker_usename"], root["blocker_client_addr"]) == ("public.orders", "ann", host)
+        assert (root["relname"], root["blocker_usename"], root["blocker_client_addr"]) == (
+            "public.orders",
+            "ann",
+            host,
+        )
         assert (moment(root["blocker_xact_start"]), root["blocker_statements"]) == (began, ran)
         assert f"(notebook), idle in transaction; ann from {host}, in a transaction since" in tree.table
-        assert f"│  {ran[1]}\n" in tree.table and "on relation public.orders of database postgres" in tree.table
+        assert (
+            f"│  {ran[1]}\n" in tree.table and "on relation public.orders of database postgres" in tree.table
+        )
 
 
 def test_a_hot_row_with_short_waits_names_the_table_and_the_row(make_cluster):
@@ -145,7 +153,9 @@ def test_a_starved_query_is_told_from_a_heavy_one(make_cluster):
     starved, heavy = cluster.connect(), cluster.connect()
     with window(cluster) as busy:
         with sharing_a_core(starved.pid, 6):
-            starved.execute("SELECT count(*) AS starved FROM generate_series(1, 1000) a, generate_series(1, 2000) b")
+            starved.execute(
+                "SELECT count(*) AS starved FROM generate_series(1, 1000) a, generate_series(1, 2000) b"
+            )
         heavy.execute("SELECT sum(a) AS heavy FROM generate_series(1, 1000) a, generate_series(1, 15000) b")
 
     for _running in running_then_stopped(cluster):
@@ -158,7 +168,9 @@ def test_a_starved_query_is_told_from_a_heavy_one(make_cluster):
 
 def test_a_cold_cache_names_the_table_and_the_index(make_cluster):
     cluster = make_cluster(capture="stats", autovacuum="off")
-    cluster.execute("CREATE TABLE events AS SELECT n, repeat('x', 300) AS pad FROM generate_series(1, 30000) n")
+    cluster.execute(
+        "CREATE TABLE events AS SELECT n, repeat('x', 300) AS pad FROM generate_series(1, 30000) n"
+    )
     cluster.execute("CREATE INDEX ON events (n); ANALYZE events")
     cluster.restart()
     session = cluster.connect(application_name="api")
@@ -171,7 +183,9 @@ def test_a_cold_cache_names_the_table_and_the_index(make_cluster):
         (reads,) = follow(cluster, "A cold cache", **cold.variables)
         found = {row["relname"]: row for row in reads.rows if "FROM events WHERE" in (row["query"] or "")}
         assert found["public.events"]["calls"] >= 495 and found["public.events_n_idx"]["calls"] > 50
-        assert re.search(r"public.events in postgres\n.* IO:DataFileRead +SELECT pad FROM events", reads.table)
+        assert re.search(
+            r"public.events in postgres\n.* IO:DataFileRead +SELECT pad FROM events", reads.table
+        )
 
 
 def test_one_slow_execution_among_ten_thousand_shows_where_its_time_went(make_cluster):

@@ -3,11 +3,13 @@
 import json
 import os
 import re
+import shlex
 import shutil
 
 import pytest
 
 from harness import CHECKOUT, need, run
+from tooling import builds
 
 pytestmark = pytest.mark.one_server
 
@@ -28,6 +30,7 @@ def test_every_file_that_names_the_version_agrees(product):
     meta = json.loads((CHECKOUT / "META.json").read_text())
     assert meta["version"] == meta["provides"]["waitscope"]["version"] == version
     assert (CHECKOUT / meta["provides"]["waitscope"]["file"]).exists()
+    assert (CHECKOUT / "packaging/changelog").read_text().startswith(f"waitscope ({version}-1)")
     assert product.run("--version").stdout.split() == ["waitscope", version]
 
 
@@ -65,10 +68,53 @@ def test_a_clone_installs_packages_and_uninstalls(clone, tmp_path):
     run("make", "-C", clone, "deb")
     for package in (clone / "build/deb").glob("*.deb"):
         run("dpkg-deb", "--extract", package, tmp_path / "packaged")
-    assert installed <= {path.name for path in (tmp_path / "packaged").rglob("*")}
+    extras = {"waitscope.1.gz", "waitscope-ui.1.gz", "_waitscope", "crates.gz"}
+    assert installed | extras <= {path.name for path in (tmp_path / "packaged").rglob("*")}
+    run("lintian", "--fail-on=error", *(clone / "build/deb").glob("*.deb"))
 
     run("make", "-C", clone, "uninstall", f"DESTDIR={root}")
     assert [path for path in root.rglob("*") if not path.is_dir()] == []
 
     run("cargo", "package", "--quiet", "-p", "waitscope", cwd=clone)
     assert list((clone / "target/package").glob("waitscope-*.crate"))
+
+
+@pytest.mark.stress
+def test_the_pgxn_client_installs_and_checks_the_archive(clone, server):
+    run("make", "-C", clone, "dist")
+    (archive,) = (clone / "build").glob("*.zip")
+    root = server.root.with_name("pgxn")
+    pg_config = builds.copy_server(server.pg_config, root) / "pg_config"
+    for command in ("install", "check"):
+        run("pgxn", command, "--pg_config", pg_config, archive, env=os.environ | {"PREFIX": str(root)})
+    assert run(root / "bin/waitscope", "--version").stdout.split()[1] in archive.name
+
+
+def test_a_server_that_is_too_new_is_refused_in_one_line(tmp_path):
+    (tmp_path / "pg_config").write_text("#!/bin/sh\necho PostgreSQL 19beta1\n")
+    (tmp_path / "pg_config").chmod(0o755)
+    for target in ("all", "install"):
+        done = run("make", "-s", "-C", CHECKOUT, target, f"PG_CONFIG={tmp_path}/pg_config", check=False)
+        complaints = [line for line in done.stderr.splitlines() if not line.startswith("make")]
+        assert (done.returncode, len(complaints)) == (2, 1)
+        assert "PostgreSQL 19beta1. This release supports PostgreSQL 14 to 18 only." in complaints[0]
+
+
+def test_installcheck_passes_on_an_installed_server(server):
+    assert (
+        "passed" in run("make", "-C", CHECKOUT, "installcheck", f"PG_CONFIG={server.bindir}/pg_config").stdout
+    )
+
+
+@pytest.mark.parametrize(
+    ("env", "data"),
+    [({"INSTANCE": "15-my-app"}, "/var/lib/postgresql/15/my-app"), ({"PGDATA": "/srv/a b"}, "/srv/a b")],
+)
+def test_the_unit_finds_a_cluster_whose_name_has_a_dash(tmp_path, env, data):
+    unit = (CHECKOUT / "packaging/waitscope-serve@.service").read_text()
+    # As systemd reads it.
+    command = re.search(r"^ExecStart=(.*)", unit, re.M)[1].replace("%%", "%").replace("$$", "$")
+    (tmp_path / "waitscope").write_text('#!/bin/sh\nprintf "%s|" "$@"\n')
+    (tmp_path / "waitscope").chmod(0o755)
+    done = run(*shlex.split(command), env={"PATH": str(tmp_path), "LISTEN": ":1", **env})
+    assert done.stdout == f"serve|--listen|:1|-D|{data}|"

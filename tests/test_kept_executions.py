@@ -43,7 +43,11 @@ def test_an_execution_is_kept_from_the_threshold_on_with_parts_that_add_up(clust
     twice, failed = kept(cluster, busy, session).values()
     sleeps = twice["PgSleep"]
     assert (sleeps["query"], sleeps["outcome"]) == ("SELECT pg_sleep(?), pg_sleep(?)", "ok")
-    assert (sleeps["usename"], sleeps["application_name"], sleeps["client_addr"]) == ("postgres", "shop", "local")
+    assert (sleeps["usename"], sleeps["application_name"], sleeps["client_addr"]) == (
+        "postgres",
+        "shop",
+        "local",
+    )
     assert sleeps["calls"] >= 2 and 320 <= sleeps["total_ms"] < sleeps["elapsed_ms"] <= waited
     assert sum(row["total_ms"] for row in twice.values()) == pytest.approx(sleeps["elapsed_ms"])
     assert twice["CPU*"]["calls"] is None and sleeps["on_cpu_ms"] < 50
@@ -57,7 +61,11 @@ def test_a_statement_that_timed_out_before_it_had_an_id_has_its_text_and_its_tab
         session.execute("SELECT n FROM stock WHERE n = 42")
     (execution,) = kept(cluster, busy, session).values()
     row = execution["relation"]
-    assert (row["queryid"], row["query"], row["relname"]) == (None, "SELECT n FROM stock WHERE n = ?", "public.stock")
+    assert (row["queryid"], row["query"], row["relname"]) == (
+        None,
+        "SELECT n FROM stock WHERE n = ?",
+        "public.stock",
+    )
 
 
 @pytest.mark.one_server
@@ -78,7 +86,11 @@ def test_a_storm_displaces_neither_its_own_worst_nor_another_querys(cluster, con
 def test_slow_and_explain_name_the_blocker_and_the_row_live_saved_and_stopped(make_cluster, tmp_path):
     cluster = make_cluster(capture="stats", blockers_after="20ms")
     cluster.execute("CREATE TABLE stock AS SELECT generate_series(1, 3) AS n")
-    holder, session, traced = cluster.connect(application_name="till"), cluster.connect(), cluster.connect("trace")
+    holder, session, traced = (
+        cluster.connect(application_name="till"),
+        cluster.connect(),
+        cluster.connect("trace"),
+    )
     with window(cluster):
         holder.execute("BEGIN; UPDATE stock SET n = n WHERE n = 3")
         waiting = block(cluster, session, "DELETE FROM stock WHERE n = 3")
@@ -91,12 +103,21 @@ def test_slow_and_explain_name_the_blocker_and_the_row_live_saved_and_stopped(ma
     def check(*source):
         rows = cluster.cli("slow", *source)
         assert [row["pid"] for row in rows] == [session.pid, traced.pid]
-        assert (rows[0]["wait_event"], rows[0]["relname"], rows[0]["tuple"]) == ("transactionid", "public.stock", "(0,3)")
+        assert (rows[0]["wait_event"], rows[0]["relname"], rows[0]["tuple"]) == (
+            "transactionid",
+            "public.stock",
+            "(0,3)",
+        )
         assert cluster.cli("slow", "--pid", session.pid, "--client", "local", *source) == rows[:1]
         for which in ((), ("--execution", rows[0]["execution_id"])):
             shown = cluster.cli_raw("explain", "--pid", session.pid, *which, *source).stdout
-            assert re.search(rf"blocked by +pid {holder.pid} \(till\), idle in transaction: BEGIN; UPDATE", shown)
-            assert re.search(r"Lock:transactionid .* public.stock \(0,3\)", shown) and "in the run queue" in shown
+            assert re.search(
+                rf"blocked by +pid {holder.pid} \(till\), idle in transaction: BEGIN; UPDATE", shown
+            )
+            assert (
+                re.search(r"Lock:transactionid .* public.stock \(0,3\)", shown)
+                and "in the run queue" in shown
+            )
         missing = cluster.cli_raw("explain", "--pid", session.pid, "--execution", 99, *source, check=False)
         assert missing.returncode == 1 and "waitscope.keep_slow" in missing.stderr
 

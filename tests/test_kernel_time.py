@@ -10,7 +10,8 @@ from mounts import tmpfs
 from staging import sharing_a_core, window
 from terminal import Terminal
 
-SPIN = "DO $$ DECLARE t timestamptz := clock_timestamp(); BEGIN WHILE clock_timestamp() < t + '{} s' LOOP END LOOP; END $$"
+SPIN = """DO $$ DECLARE t timestamptz := clock_timestamp();
+    BEGIN WHILE clock_timestamp() < t + '{} s' LOOP END LOOP; END $$"""
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +26,7 @@ def schedstat(pid):
 def measured(session, work):
     before = schedstat(session.pid)
     work()
-    return [now - then for now, then in zip(schedstat(session.pid), before)]
+    return [now - then for now, then in zip(schedstat(session.pid), before, strict=True)]
 
 
 def figures(row):
@@ -75,7 +76,9 @@ def test_short_statements_share_the_figures_by_their_work_and_not_by_their_waits
         truth = measured(session, work)
         session.close()
     rows = cluster.rows(
-        """SELECT * FROM waitscope_queries_between(%s, %s, '{"application": "short"}')""", busy.since, busy.until
+        """SELECT * FROM waitscope_queries_between(%s, %s, '{"application": "short"}')""",
+        busy.since,
+        busy.until,
     )
     on_cpu = {row["query"][:12]: row["on_cpu_ms"] or 0 for row in rows}
     assert sum(on_cpu.values()) == pytest.approx(truth[0], rel=0.05)
@@ -88,7 +91,8 @@ def test_work_that_goes_on_counts_in_each_second_and_only_once(cluster, connect)
     with window(cluster) as busy:
         truth = measured(session, lambda: session.execute(SPIN.format(3.5)))
     steps = cluster.rows(
-        """SELECT * FROM waitscope_load(%s, %s, '{query}', '1 s', '{"application": "long"}') WHERE query LIKE 'DO%%'""",
+        """SELECT * FROM waitscope_load(%s, %s, '{query}', '1 s', '{"application": "long"}')
+           WHERE query LIKE 'DO%%'""",
         busy.since,
         busy.until,
     )
@@ -106,7 +110,9 @@ def test_the_time_at_capture_off_is_left_out(cluster, connect):
         seen = measured(session, lambda: session.execute(SPIN.format(0.3)))
         session.close()
     row = cluster.row(
-        """SELECT * FROM waitscope_load(%s, %s, '{}', filter => '{"application": "pausing"}')""", busy.since, busy.until
+        """SELECT * FROM waitscope_load(%s, %s, '{}', filter => '{"application": "pausing"}')""",
+        busy.since,
+        busy.until,
     )
     assert row["on_cpu_ms"] == pytest.approx(seen[0], abs=unseen[0] / 4)
 

@@ -61,7 +61,7 @@ def test_the_sql_page_names_every_setting_object_and_column(cluster):
            UNION SELECT unnest(ARRAY[table_name, column_name]::text[]) FROM information_schema.columns
                  WHERE table_schema = 'public' AND table_name <> 'orders'"""
     )
-    page = "".join((CHECKOUT / page).read_text() for page in SQL_PAGES)
+    page = "".join((CHECKOUT / page).read_text() for page in (*SQL_PAGES, "docs/proposal.md"))
     assert len(names) > 100
     names = [re.sub(r"(?<=waitscope_)read_|_1_1$", "", name) for name in names]
     assert [name for name in names if not re.search(rf"[` ]{re.escape(name)}\b", page)] == []

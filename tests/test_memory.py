@@ -60,7 +60,7 @@ def test_memory_that_rings_had_serves_sessions_again(make_cluster, limit, short,
     assert cluster.value(f"SELECT count(*) {LIVE}") == sessions
 
 
-@pytest.mark.parametrize(("limit", "sessions"), [("16MB", 60), full_size(-1, 3000)])
+@pytest.mark.parametrize(("limit", "sessions"), [("18MB", 60), full_size(-1, 3000)])
 def test_when_everyone_traces_all_collect_and_most_lack_a_ring(make_cluster, limit, sessions):
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

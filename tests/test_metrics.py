@@ -2,9 +2,12 @@
 
 import contextlib
 import json
+import os
 import re
 import shutil
+import signal
 import socket
+import time
 import urllib.parse
 import urllib.request
 
@@ -12,6 +15,7 @@ import pytest
 
 from harness import CHECKOUT, PATIENCE, need, run, wait_until
 from scenes import LockChain, hostile_session
+from staging import window
 
 pytestmark = pytest.mark.one_server
 
@@ -106,6 +110,45 @@ def test_no_series_falls_as_sessions_come_go_reset_and_die(make_cluster):
     assert last["waitscope_crash_restarts_total"] == 1
 
 
+def test_active_time_by_owner_is_historys_own_and_names_past_the_cap_are_other(make_cluster):
+    cluster = make_cluster()
+    address = serve(cluster, "--by", "app,roles", "--by", "db", "--by-limit", 2)
+    with window(cluster) as period:
+        for name in ("first", 'a"\\', "third", "fourth", "first"):
+            with window(cluster), cluster.connect(capture="stats", application_name=name) as session:
+                session.execute("SELECT pg_sleep(0.1)")
+            scrape(address)
+    page = fetch(f"{address}/metrics")
+    run(tool("promtool"), "check", "metrics", input=page)
+    rows = cluster.cli("load", *period.options, "--by", "application", "--event", "Timeout")
+    slept = {row["application_name"]: row["total_ms"] / 1000 for row in rows}
+    series = re.findall(
+        r'^waitscope_(\w+)_active_seconds_total.\w+="(.*)",.*"Timeout". (.*)', page, re.MULTILINE
+    )
+    assert {(kind, name): float(value) for kind, name, value in series} == pytest.approx(
+        {
+            ("application", "first"): slept["first"],
+            ("application", r"a\"\\"): slept['a"\\'],
+            ("application", "<other>"): slept["third"] + slept["fourth"],
+            ("database", "postgres"): sum(slept.values()),
+            ("user", "postgres"): sum(slept.values()),
+        },
+        abs=1e-4,
+    )
+
+
+def test_the_lean_set_is_a_fraction_and_keeps_what_the_alerts_read(make_cluster):
+    cluster = make_cluster(capture="stats")
+    LockChain.form(cluster)
+    cluster.execute("CHECKPOINT")
+    full, text = samples(cluster.cli_raw("metrics").stdout), cluster.cli_raw("metrics", "--lean").stdout
+    run(tool("promtool"), "check", "metrics", input=text)
+    assert len(samples(text)) < len(full) / 5
+    assert set(re.findall(r"waitscope_\w+", ALERTS.read_text())) <= set(re.findall(r"waitscope_\w+", text))
+    assert re.search(r'_bucket.*"(?i:walsync)".*le="0.067108864"', text)
+    assert 'idle="true"' not in text
+
+
 def test_serve_waits_for_its_server_and_follows_a_restart(make_cluster):
     cluster = make_cluster(start=False)
     address = serve(cluster)
@@ -118,6 +161,37 @@ def test_serve_waits_for_its_server_and_follows_a_restart(make_cluster):
         found = scrape(address)
         assert (found["waitscope_up"], found[f"waitscope_wait_seconds_count{SLEEPS}"]) == (1, calls)
         cluster.stop()
+
+
+def test_a_crash_that_the_server_does_not_restart_from_fires_the_alert_after_the_next_start(
+    make_cluster, tmp_path
+):
+    cluster, name = (
+        make_cluster(capture="stats", restart_after_crash="off"),
+        "waitscope_unclean_stop_timestamp_seconds",
+    )
+    address, victim = serve(cluster), cluster.connect()
+    assert scrape(address)[name] == 0
+    cluster.expect_crash()
+    os.kill(victim.pid, signal.SIGKILL)
+    wait_until(lambda: not cluster.running, "the postmaster to give up")
+    cluster.start()
+    found = scrape(address)
+    assert (found["waitscope_crash_restarts_total"], found[name]) == (
+        0,
+        pytest.approx(time.time(), abs=PATIENCE),
+    )
+
+    # In promtool's tests the time begins at 0.
+    fires = {"expr": 'count(ALERTS{alertname="PostgresCrashed"}) or vector(0)'}
+    checks = [fires | {"eval_time": at, "exp_samples": [{"value": n}]} for at, n in (("30m", 1), ("50m", 0))]
+    case = {
+        "interval": "1m",
+        "input_series": [{"series": name, "values": "1500+0x60"}],
+        "promql_expr_test": checks,
+    }
+    (tmp_path / "test.yml").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": [case]}))
+    run(tool("promtool"), "test", "rules", tmp_path / "test.yml")
 
 
 def test_a_collectors_file_says_so_when_the_server_has_gone(make_cluster, tmp_path):
@@ -148,7 +222,7 @@ def test_slow_and_oversized_requests_keep_nobody_out(cluster, product):
     assert answer_to(b"POST /metrics HTTP/1.1\r\nContent-Length: 9999999999\r\n\r\n").startswith(
         b"HTTP/1.1 405"
     )
-    assert answer_to(b"GET /other HTTP/1.0\r\n\r\n").startswith(b"HTTP/1.1 404")
+    assert re.match(rb"HTTP/1.[01] 404", answer_to(b"GET /other HTTP/1.0\r\n\r\n"))
     assert answer_to(b"HEAD /metrics HTTP/1.1\r\n\r\n").endswith(b"close\r\n\r\n")
     taken = product.run("serve", "--listen", address, "-D", cluster.datadir, check=False)
     assert (taken.returncode, "choose another address" in taken.stderr) == (1, True)

@@ -41,7 +41,8 @@ def fill(session, table, rows=20000, where=""):
 
 def blocks_read(cluster, table):
     return cluster.row(
-        """SELECT heap_blks_read AS heap, coalesce(idx_blks_read, 0) AS index, seq_scan + coalesce(idx_scan, 0) AS scans
+        """SELECT heap_blks_read AS heap, coalesce(idx_blks_read, 0) AS index,
+                  seq_scan + coalesce(idx_scan, 0) AS scans
            FROM pg_statio_all_tables JOIN pg_stat_all_tables USING (relid) WHERE relid = %s::regclass""",
         table,
     )
@@ -64,7 +65,11 @@ def test_reads_equal_the_servers_counters_for_tables_indexes_and_tablespaces(clu
     with window(cluster) as reading, connect(application_name="reader") as session:
         session.execute('SELECT count(*) FROM "Far Away".near')
         session.execute("SET enable_seqscan = off; SELECT max(pad) FROM near WHERE n > 0")
-    wait_until(lambda: all(blocks_read(cluster, it)["scans"] > old["scans"] for it, old in zip(tables, before)))
+    wait_until(
+        lambda: all(
+            blocks_read(cluster, it)["scans"] > old["scans"] for it, old in zip(tables, before, strict=True)
+        )
+    )
     near, far = (blocks_read(cluster, table) for table in tables)
 
     rows = objects(cluster, reading, '{"application": "reader"}')
@@ -72,13 +77,16 @@ def test_reads_equal_the_servers_counters_for_tables_indexes_and_tablespaces(clu
     assert found["public.near"] == near["heap"] - before[0]["heap"] > 100
     assert found["public.near_n"] == near["index"] - before[0]["index"] > 20
     assert found['"Far Away".near'] == far["heap"] - before[1]["heap"] > 100
-    (scan,) = [row for row in rows if (row["relname"], row["wait_event"]) == ('"Far Away".near', "DataFileRead")]
+    (scan,) = [
+        row for row in rows if (row["relname"], row["wait_event"]) == ('"Far Away".near', "DataFileRead")
+    ]
     assert scan["query"] == 'SELECT count(*) FROM "Far Away".near' and not scan["other"]
     assert scan["relation"] == cluster.value("SELECT %s::regclass::oid", tables[1])
 
     # Their time is the load's.
     load = cluster.row(
-        """SELECT * FROM waitscope_load(%s, %s, filter => '{"application": "reader", "event": "DataFileRead"}')""",
+        """SELECT * FROM waitscope_load(
+               %s, %s, filter => '{"application": "reader", "event": "DataFileRead"}')""",
         reading.since,
         reading.until,
     )
@@ -99,7 +107,16 @@ def test_calls_equal_straces_over_a_second_gigabyte_and_reused_descriptors(clust
     assert (cluster.datadir / f"{paths['huge']}.1").stat().st_size > 1 << 20
     session.execute("CHECKPOINT")
     log = tmp_path / "strace"
-    command = ["strace", "-y", "-o", log, "-e", "trace=pread64,preadv,pwrite64,pwritev", "-p", str(session.pid)]
+    command = [
+        "strace",
+        "-y",
+        "-o",
+        log,
+        "-e",
+        "trace=pread64,preadv,pwrite64,pwritev",
+        "-p",
+        str(session.pid),
+    ]
     with window(cluster) as reading, subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tracer:
         assert "attached" in tracer.stderr.readline()
         session.execute("SELECT count(*) FROM huge WHERE ctid > '(131000,0)'")
@@ -110,14 +127,19 @@ def test_calls_equal_straces_over_a_second_gigabyte_and_reused_descriptors(clust
         session.execute("UPDATE two SET n = -n")
         tracer.send_signal(signal.SIGINT)
 
-    calls = re.findall(r"^p(read|write)\w+\((\d+)<.*?/(base/\d+/\d+)([._]\w+)?>", log.read_text(), re.MULTILINE)
+    calls = re.findall(
+        r"^p(read|write)\w+\((\d+)<.*?/(base/\d+/\d+)([._]\w+)?>", log.read_text(), re.MULTILINE
+    )
     names = {path: f"public.{name}" for name, path in paths.items()}
     calls = [(kind, fd, names[path], rest) for kind, fd, path, rest in calls if path in names]
     assert {rest for _, _, name, rest in calls if name == "public.huge"} >= {"", ".1"}
     users = {(fd, name) for _, fd, name, _ in calls}
     assert len(users) > len(dict(users)), "no descriptor was used for two tables"
     rows = objects(cluster, reading, '{"application": "traced"}')
-    reads, writes = calls_by_name(rows), calls_by_name(rows, "DataFileWrite") + calls_by_name(rows, "DataFileExtend")
+    reads, writes = (
+        calls_by_name(rows),
+        calls_by_name(rows, "DataFileWrite") + calls_by_name(rows, "DataFileExtend"),
+    )
     for name in names.values():
         assert reads[name] == sum(call[::2] == ("read", name) for call in calls) > 100
     assert writes["public.two"] == sum(call[::2] == ("write", "public.two") for call in calls) > 100
@@ -137,7 +159,9 @@ def test_a_table_keeps_its_name_through_truncate_and_vacuum_full(cluster, connec
     # The last file is not committed yet, and the table is locked.
     rows = objects(cluster, Window(busy.since, rest.until), '{"application": "rewriter"}')
     heavy = [row for row in rows if row["calls"] > 100]
-    assert {row["relname"] for row in heavy if row["query"].startswith(("SELECT", "VACUUM"))} == {"public.moving"}
+    assert {row["relname"] for row in heavy if row["query"].startswith(("SELECT", "VACUUM"))} == {
+        "public.moving"
+    }
     reads = {row["query"] for row in heavy if row["wait_event"] == "DataFileRead"}
     assert reads >= {f"SELECT {what} FROM moving" for what in ("count(*)", "count(n)", "sum(n)")}
     assert "VACUUM FULL moving" in {row["query"] for row in heavy}
@@ -175,7 +199,7 @@ def test_each_lock_wait_counts_however_short_and_while_it_lasts(cluster, connect
     found = locks(queueing)
     assert (found["transactionid"]["calls"], found["transactionid"]["tuple"]) == (5, "(0,2)")
     assert found["transactionid"]["query"].endswith("FOR SHARE")
-    assert found["relation"]["calls"] == 0 and 900 < found["relation"]["total_ms"]
+    assert found["relation"]["calls"] == 0 and found["relation"]["total_ms"] > 900
     with window(cluster, after=queueing) as rest:
         holder.execute("COMMIT")
         waiting.result()
@@ -183,22 +207,30 @@ def test_each_lock_wait_counts_however_short_and_while_it_lasts(cluster, connect
     table = locks(Window(queueing.since, rest.until))["relation"]
     assert (table["calls"], table["query"]) == (1, "SELECT count(*) FROM seats")
     whole = "SELECT total_ms FROM waitscope_session_waits WHERE pid = %s AND wait_event = 'relation'"
-    assert table["total_ms"] == pytest.approx(cluster.value(whole, waiter.pid), abs=0.1) and table["total_ms"] < waited
+    assert (
+        table["total_ms"] == pytest.approx(cluster.value(whole, waiter.pid), abs=0.1)
+        and table["total_ms"] < waited
+    )
 
 
 def test_people_see_names_where_programs_get_a_locks_numbers(cluster, connect, tmp_path):
     holder, waiter = connect(), connect(capture="trace")
-    holder.execute("CREATE TABLE \"Odd\tName\" ()")
+    holder.execute('CREATE TABLE "Odd\tName" ()')
     holder.execute('BEGIN; LOCK "Odd\tName"')
     waiting = waiter.start('SELECT FROM "Odd\tName"')
-    entry = wait_until(lambda: cluster.rows("SELECT * FROM waitscope_blockers WHERE ongoing AND relname > ''"))[0]
+    entry = wait_until(
+        lambda: cluster.rows("SELECT * FROM waitscope_blockers WHERE ongoing AND relname > ''")
+    )[0]
     assert (entry["relname"], entry["datname"]) == ('public."Odd\tName"', "postgres")
     assert entry["detail"].endswith(f"relation {entry['relation']} of database {entry['dbid']}")
     cluster.cli_raw("save", saved := tmp_path / "saved")
     for source in ((), ("--file", saved)):
         for command in (("blockers",), ("trace", waiter.pid), ("explain", waiter.pid)):
             shown = cluster.cli_raw(*command, *source).stdout
-            assert re.search(r'relation public."Odd.{1,2}Name" of database postgres', shown) and "\t" not in shown
+            assert (
+                re.search(r'relation public."Odd.{1,2}Name" of database postgres', shown)
+                and "\t" not in shown
+            )
     holder.execute("COMMIT")
     waiting.result()
 
@@ -214,7 +246,9 @@ def test_a_role_sees_only_its_own_objects_and_executions(cluster, connect):
     assert {"public.of_ann", "public.of_bob"} <= {row["relname"] for row in objects(cluster, busy)}
     seen = sessions["ann"].rows("SELECT * FROM waitscope_objects(%s, %s)", busy.since, busy.until)
     assert "public.of_ann" in {row["relname"] for row in seen}
-    assert not [row for row in seen if "of_bob" in (row["query"] or "") or row["backend_type"] != "client backend"]
+    assert not [
+        row for row in seen if "of_bob" in (row["query"] or "") or row["backend_type"] != "client backend"
+    ]
     kept = sessions["ann"].rows("SELECT * FROM waitscope_slow(%s, %s)", busy.since, busy.until)
     assert {row["usename"] for row in kept} == {"ann"}
     with pytest.raises(psycopg.Error, match="objects cannot be filtered by session"):
@@ -231,13 +265,19 @@ def test_of_ten_thousand_partitions_the_heavy_one_is_named_and_no_call_is_lost(m
     for first in range(0, 10000, 100):
         group = f"CREATE TABLE from_{first} PARTITION OF parts FOR VALUES FROM ({first}) TO ({first + 100})"
         leaf = f"CREATE TABLE part_{{0}} PARTITION OF from_{first} FOR VALUES IN ({{0}})"
-        session.execute(";".join([f"{group} PARTITION BY LIST (n)", *map(leaf.format, range(first, first + 100))]))
-    session.execute("INSERT INTO parts SELECT generate_series(0, 9999) UNION ALL SELECT 77 FROM generate_series(1, 400000)")
+        session.execute(
+            ";".join([f"{group} PARTITION BY LIST (n)", *map(leaf.format, range(first, first + 100))])
+        )
+    session.execute(
+        "INSERT INTO parts SELECT generate_series(0, 9999)"
+        " UNION ALL SELECT 77 FROM generate_series(1, 400000)"
+    )
     session.close()
     with window(cluster) as scan, cluster.connect(application_name="scanner") as session:
         session.execute("SELECT count(*) FROM parts")
         calls = cluster.value(
-            "SELECT calls FROM waitscope_session_waits WHERE pid = %s AND wait_event = 'DataFileRead'", session.pid
+            "SELECT calls FROM waitscope_session_waits WHERE pid = %s AND wait_event = 'DataFileRead'",
+            session.pid,
         )
     rows = objects(cluster, scan, '{"application": "scanner", "event": "DataFileRead"}', "public.part_77")
     found = calls_by_name(rows)
@@ -256,7 +296,9 @@ def test_looking_up_names_never_makes_a_database_command_fail(make_cluster):
         holder.execute("SELECT count(*) FROM pg_proc")
         # With this the lookup is stuck in the database, as if it were slow.
         holder.execute("BEGIN; LOCK pg_namespace")
-        naming = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'waitscope names' AND datname = 'source'"
+        naming = (
+            "SELECT pid FROM pg_stat_activity WHERE backend_type = 'waitscope names' AND datname = 'source'"
+        )
         stuck = wait_until(lambda: cluster.column(f"{naming} AND wait_event = 'relation'"))[0]
         os.kill(stuck, signal.SIGSTOP)
 

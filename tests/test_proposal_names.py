@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from emitting import EVENT, emit, session_row, traced, with_emitter
+from harness import wait_until
 
 TRACE = "seq timestamp_ns wait_event_type wait_event duration_us query_id depth"
 COLUMNS = {
@@ -15,7 +16,12 @@ COLUMNS = {
     "pg_wait_event_timing_histogram_buckets": "bucket_idx lower_ns upper_ns label",
     "pg_backend_wait_event_trace": TRACE,
     "pg_get_wait_event_trace(0)": f"owner_pid {TRACE}",
+    "pg_get_backend_wait_event_trace()": TRACE,
+    "pg_wait_event_trace_by_statement(0)": "bucket statement_seq query_id phase wait_event_type wait_event"
+    " calls total_time_us",
 }
+COLUMNS["pg_stat_get_wait_event_timing()"] = COLUMNS["pg_stat_wait_event_timing"]
+COLUMNS["pg_stat_get_wait_event_timing_overflow()"] = COLUMNS["pg_stat_wait_event_timing_overflow"]
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +61,11 @@ def test_the_timing_view_agrees_with_the_waits_in_the_ring(cluster, connect):
     assert row["histogram"] == [
         sum(bucket["lower_ns"] <= ns < (bucket["upper_ns"] or 2**64) for ns in durations_ns)
         for bucket in cluster.rows("SELECT * FROM pg_wait_event_timing_histogram_buckets")
+    ]
+    of_one = "SELECT * FROM pg_stat_get_wait_event_timing(%s) WHERE wait_event = %s"
+    assert [cluster.rows(of_one, pid, EVENT) for pid in (session.pid, None, -1)] == [[row], [row], []]
+    assert cluster.column("SELECT pid FROM pg_stat_get_wait_event_timing_overflow(%s)", session.pid) == [
+        session.pid
     ]
     session.close()
     assert cluster.rows(sql, session.pid, EVENT) == []
@@ -115,3 +126,40 @@ def test_a_process_number_with_no_ring_has_no_trace(cluster, connect):
     assert connect(capture="stats").rows("SELECT * FROM pg_backend_wait_event_trace") == []
     for procnumber in (None, -1, 2**31 - 1):
         assert cluster.rows("SELECT * FROM pg_get_wait_event_trace(%s)", procnumber) == []
+
+
+def test_by_statement_has_each_wait_once_and_a_lock_before_parsing_under_its_statement(cluster, connect):
+    cluster.execute("CREATE TABLE IF NOT EXISTS queued (id int)")
+    session, holder = connect(capture="trace"), connect()
+    for count in (3, 5):
+        cluster.wait_for_event(session.pid, "ClientRead")
+        emit(session, count, 100)
+    holder.execute("BEGIN; LOCK queued")
+    pending = session.start("SELECT * FROM queued")
+    cluster.wait_for_event(session.pid, "relation")
+    holder.execute("COMMIT")
+    pending.result()
+    procnumber = session_row(cluster, session.pid)["procnumber"]
+    session.close()
+
+    rows = cluster.rows("SELECT * FROM pg_wait_event_trace_by_statement(%s)", procnumber)
+    ring = {row["seq"]: row for row in cluster.rows("SELECT * FROM pg_get_wait_event_trace(%s)", procnumber)}
+    waits = [row["duration_us"] for row in ring.values() if row["wait_event_type"] != "Query"]
+    assert sum(row["calls"] for row in rows) == len(waits)
+    assert sum(row["total_time_us"] for row in rows) == pytest.approx(sum(waits))
+    assert {row["bucket"] for row in rows if row["wait_event"] == "ClientRead"} == {"<idle>"}
+    own = [row for row in rows if row["wait_event"] in (EVENT, "relation")]
+    assert [(row["calls"], row["phase"]) for row in own] == [(calls, "statement") for calls in (3, 5, 1)]
+    for row in own:
+        assert (ring[int(row["bucket"])]["wait_event"], bool(row["query_id"])) == ("QueryStart", True)
+
+
+def test_its_setting_names_ours_to_whoever_sets_it_but_not_to_every_client_at_a_reload(cluster, connect):
+    session, notices = connect(), []
+    session.connection.add_notice_handler(lambda notice: notices.append(notice.message_hint))
+    cluster.reload({"pg_wait_event_tracing.capture": "stats"})
+    cluster.wait_for_log('WARNING:  "pg_wait_event_tracing.capture" has no effect')
+    wait_until(lambda: session.value("SHOW pg_wait_event_tracing.capture") == "stats")
+    session.execute("SET pg_wait_event_tracing.capture = trace")
+    assert notices == ['Set "waitscope.capture" instead. It takes the same values.']
+    assert session.value("SHOW waitscope.capture") == "off"

@@ -51,7 +51,7 @@ def run_suite(make_cluster, server, source, schedule):
         "SELECT sum(calls) AS calls, count(DISTINCT wait_event) AS events FROM waitscope_waits"
     )
     assert waits["calls"] > 100 * len(tests)
-    print(f"{server.name}, {source}: {len(tests)} tests, {waits['calls']} waits of {waits['events']} events")
+    return f"All {len(tests)} tests, with {waits['calls']:,} waits of {waits['events']} events"
 
 
 @pytest.mark.one_server
@@ -60,5 +60,6 @@ def test_part_of_the_regression_suite_passes(make_cluster, server, source):
 
 
 @pytest.mark.stress
-def test_the_whole_regression_suite_passes(make_cluster, server, source):
-    run_suite(make_cluster, server, source, (server.regress / "parallel_schedule").read_text())
+def test_the_whole_regression_suite_passes(make_cluster, server, source, record_property):
+    figures = run_suite(make_cluster, server, source, (server.regress / "parallel_schedule").read_text())
+    record_property(f"PostgreSQL's regression suite at trace, with {source}", figures)

@@ -35,9 +35,9 @@ def test_the_page_shows_the_incident_fetches_nothing_and_runs_nothing(make_clust
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
         # By the chart's own axis, the tallest red box is two sessions high.
-        top = float(page.locator("svg.load text").nth(2).text_content())
-        zero, _, ceiling = (line.bounding_box()["y"] for line in page.locator("svg.load line").all())
-        boxes = page.locator('svg.load rect[fill="#d75f5f"]').all()
+        top = float(page.locator(".load text.level").nth(2).text_content())
+        zero, _, ceiling = (line.bounding_box()["y"] for line in page.locator(".load line").all())
+        boxes = page.locator('.load g[fill="#d75f5f"] rect').all()
         assert max(box.bounding_box()["height"] for box in boxes) / (zero - ceiling) * top == pytest.approx(
             2, abs=0.05
         )

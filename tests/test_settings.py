@@ -61,6 +61,7 @@ def test_defaults_and_who_sets_them(cluster):
         "max_queries": ("5000", None, "postmaster"),
         "query_text": ("on", None, "superuser"),
         "log_min_duration": ("-1", "ms", "superuser"),
+        "keep_slow": ("100", "ms", "superuser"),
         "blockers_after": ("100", "ms", "sighup"),
         "history": ("3600", "s", "postmaster"),
         "retention": ("2592000", "s", "sighup"),

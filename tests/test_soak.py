@@ -38,6 +38,10 @@ SELECT count(*) FROM (SELECT * FROM waitscope_sessions WHERE has_ring ORDER BY s
 SELECT count(*) FROM waitscope_query_waits;
 SELECT count(*) FROM waitscope_history;
 SELECT count(*) FROM waitscope_blockers;
+SELECT count(*) FROM waitscope_load(now() - interval '1 min', group_by => '{query,application}');
+SELECT count(*) FROM waitscope_queries_between(now() - interval '1 min');
+SELECT count(*) FROM waitscope_objects(now() - interval '1 min');
+SELECT count(*) FROM waitscope_slow(now() - interval '1 min');
 SELECT count(*) FROM waitscope_session_waits WHERE calls <> (SELECT sum(n) FROM unnest(histogram) AS n)
 """
 VICTIMS_WORK = (
@@ -155,7 +159,7 @@ class Soak:
             assert earlier.returncode in (0, -signal.SIGKILL)
 
     def start_reader(self):
-        command = self.random.choice((["waits", "--interval", "1h"], ["slow"], ["queries"], ["metrics"]))
+        command = self.random.choice((["waits", "--interval", "1h"], ["slow"], ["objects"], ["metrics"]))
         # Apart, since the kernel hangs up on a whole group that has a stopped member when its shell exits.
         return self.cluster.spawn("waitscope", *command, start_new_session=True)
 
@@ -233,8 +237,6 @@ def run_soak(make_cluster, ring_size, limit, rounds, seconds, late_growth):
         auditing.result()
 
     (info,) = cluster.cli("info")
-    print(f"\n{auditor.waits} waits, {auditor.snapshots} snapshots, {dict(soak.done)}\n{info}")
-    print(f"After each round, the segment's bytes: {memory}, and the postmaster's private kB: {private}")
     complaints = [text for text in COMPLAINT.findall(cluster.log()) if not CAUSED_BY_THE_TEST.match(text)]
     no_trace = {"waitscope collects statistics in this session, but no trace"}
     assert set(complaints) <= (no_trace if info["rings_refused"] else set())
@@ -245,6 +247,26 @@ def run_soak(make_cluster, ring_size, limit, rounds, seconds, late_growth):
     live = "SELECT pid FROM waitscope_sessions WHERE state = 'live'"
     wait_until(lambda: all(map(is_running, cluster.column(live))), "only running processes to be live")
     assert [path.name for path in cluster.segment_dir.iterdir()] == [Path(info["segment"]).name]
+    cluster.stop()
+    check_history(cluster)
+    growth = (memory[-1] - memory[rounds // 2]) // 1024
+    return (
+        f"{auditor.waits:,} waits in {auditor.snapshots:,} checked readings, {rounds} crashes, "
+        f"{soak.done['terminate_storm']:,} storms and {info['orphans_reused']:,} reused orphans. The segment "
+        f"ended at {memory[-1] / MB:.1f} of {limit // MB} MiB, and grew by {growth:,} KiB in the second half."
+    )
+
+
+def check_history(cluster):
+    """From the disk alone, through all the crashes."""
+    assert "damaged" not in cluster.cli_raw("load").stderr
+    sums = [
+        sum(row["total_ms"] for row in cluster.cli("load", "--by", by)) for by in ("event", "query", "app")
+    ]
+    assert sums == [pytest.approx(sums[0], rel=1e-4)] * 3 != [0] * 3
+    assert "public.pgbench_branches" in {row["relname"] for row in cluster.cli("objects", "--event", "Lock")}
+    assert cluster.cli("blockers")
+    assert cluster.cli("slow", "--over", 0)
 
 
 @RINGS
@@ -256,6 +278,6 @@ def test_every_figure_holds_through_a_short_soak(make_cluster, ring_size, limit)
 
 @RINGS
 @pytest.mark.stress
-@pytest.mark.one_server
-def test_every_figure_holds_through_ten_minutes(make_cluster, ring_size, limit):
-    run_soak(make_cluster, ring_size, limit, rounds=20, seconds=600, late_growth=limit // 50)
+def test_every_figure_holds_through_ten_minutes(make_cluster, server, ring_size, limit, record_property):
+    figures = run_soak(make_cluster, ring_size, limit, rounds=20, seconds=600, late_growth=limit // 50)
+    record_property(f"Ten minutes' soak, with {server.source} and {ring_size} rings", figures)

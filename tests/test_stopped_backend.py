@@ -75,7 +75,7 @@ def stop_at_random(make_cluster, stops, stops_in_the_lock):
     victim.close()
     assert cluster.value("SELECT sessions_refused FROM waitscope_info") >= in_the_lock
     assert cluster.connect().value("SELECT waitscope_session_id()") is not None
-    print(f"{turn} stops, {in_the_lock} of them in the lock")
+    return f"{turn} stops, {in_the_lock} of them in the segment's lock"
 
 
 def test_others_go_on_while_a_backend_is_stopped_even_in_the_lock(make_cluster):
@@ -83,5 +83,6 @@ def test_others_go_on_while_a_backend_is_stopped_even_in_the_lock(make_cluster):
 
 
 @pytest.mark.stress
-def test_others_go_on_through_many_stops(make_cluster):
-    stop_at_random(make_cluster, stops=100, stops_in_the_lock=20)
+def test_others_go_on_through_many_stops(make_cluster, server, record_property):
+    figures = stop_at_random(make_cluster, stops=100, stops_in_the_lock=20)
+    record_property(f"A stopped backend, with {server.source}", figures)

@@ -9,6 +9,7 @@ import pytest
 
 from harness import CHECKOUT, wait_until
 from scenes import LockChain, hostile_session
+from staging import window
 from terminal import Terminal
 
 pytestmark = pytest.mark.one_server
@@ -164,3 +165,26 @@ def test_it_shows_a_saved_file_and_refuses_a_pipe(product):
     with Terminal(product.cli, "top", *saved) as terminal:
         terminal.wait_for(r"saved file(.*\n)+.*Lock:relation")
     assert "needs a terminal" in product.run("top", *saved, check=False).stderr
+
+
+def test_a_filter_narrows_it_a_key_slices_it_and_others_step_back_to_what_is_over(make_cluster):
+    cluster = make_cluster()
+    with window(cluster) as period:
+        cluster.connect(capture="stats", application_name="gone").execute("SELECT pg_sleep(2.1)")
+    LockChain.form(cluster)
+    with top(cluster, "--app", "shop", "--app", "gone", columns=120, rows=40) as terminal:
+        screen = terminal.wait_for(r"1\.00 active sessions from .* only --application shop").string
+        assert re.search(r"1\.00 +100\.0% █+ +SELECT id FROM orders", screen)
+        assert "ALTER TABLE" not in screen
+        terminal.press("b", "b")
+        terminal.wait_for(r"■ gone(.*\n)+ +1\.00 +100\.0% █+ +shop")
+        terminal.press("{")
+        terminal.wait_for(r"looking back(.*\n)+the history has nothing for")
+        terminal.press("n")
+        terminal.wait_for(r"^1\.00 active sessions from")
+    with top(cluster, "--at", period.until.isoformat(), "--by", "app", columns=120, rows=40) as terminal:
+        terminal.wait_for("looking back")
+        terminal.press("[", "[")
+        terminal.wait_for(r"looking back +1\.00 active(.*\n)+ +1\.00 +100\.0% █+ +gone")
+        terminal.press("}", *"bbbbb")
+        terminal.wait_for(r"^2\.00 active sessions in the last")

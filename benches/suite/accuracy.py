@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from harness import Cluster, wait_until
 from suite.lab import Configuration, Lab
-from suite.tables import Table
+from tooling.tables import Table
 
 BOTH = Configuration("stock", "both", "waitscope, pg_wait_sampling", "stats")
 INSERT = "INSERT INTO pgbench_history VALUES (1, 1, 1, 1, now())"

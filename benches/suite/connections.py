@@ -9,8 +9,8 @@ from harness import Cluster, wait_until
 from suite.clients import Clients
 from suite.estimates import Estimate
 from suite.lab import STOCK_SERVERS, Lab, in_parallel, unloaded, with_waitscope
-from suite.tables import Table, within, worst
 from suite.workloads import NEW_CONNECTION
+from tooling.tables import Table, within, worst
 
 SECONDS = 40
 PLACES = 10

@@ -15,6 +15,8 @@ from suite.lab import Configuration, Lab, in_parallel
 from suite.workloads import ROTATION, Workload
 
 INSTRUCTIONS, LOCKED_OPERATIONS = "Ir", "Ge"
+PERIODIC = ("divide_kernel_time", "give_kernel_time")
+"""Left out. They run once in 5 ms, which is hundreds of statements, but only two or three under callgrind."""
 MARKER = "pg_backend_pid"
 """Calling this function makes callgrind write what it has counted since the last call."""
 BLOCKS = 5
@@ -108,7 +110,10 @@ def count(
     dumps = Path(tempfile.mkdtemp(prefix="callgrind-", dir=lab.folder))
     dumps.chmod(0o777)
     marks = (f"--dump-before={MARKER}", "--zero-before=InitPostmasterChild")
-    wrapper = callgrind.command(dumps / "%p", "--collect-bus=yes", *marks, *options)
+    periodic = [f"--toggle-collect=*::{function}" for function in PERIODIC]
+    wrapper = callgrind.command(
+        dumps / "%p", "--collect-bus=yes", *marks, *periodic, "--collect-atstart=yes", *options
+    )
     # Otherwise each of the many queries is planned six times before it settles on the same plan.
     options_of_cluster = {"plan_cache_mode": "force_generic_plan", "start": False, "extension": False}
     blocks: dict[Workload, list[Block]] = {}

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from suite.tables import verdict
+from tooling.tables import verdict
 
 FEWEST_PAIRS = 6
 """With fewer, not even the whole range of the differences is a 95% interval."""

@@ -10,15 +10,19 @@ import contextlib
 import itertools
 import json
 import statistics
+import subprocess
 import tempfile
+import time
+import urllib.request
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from pathlib import Path
 
 from harness import run
 from suite.lab import Lab
-from suite.tables import Table, verdict
 from tooling.shell import CHECKOUT
+from tooling.tables import Table, verdict
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 MIDNIGHT = 20_000 * DAY
@@ -82,7 +86,7 @@ def build() -> Path:
 def month(program: Path, scale: int) -> Iterator[Month]:
     far = (NOW - 30 * DAY) // HOUR * HOUR
     lengths = {far: MINUTE, far + HOUR: HOUR, MIDNIGHT - DAY: MINUTE}
-    for edge in {time // MINUTE * MINUTE for it in WINDOWS for time in (it.since, it.until)}:
+    for edge in {end // MINUTE * MINUTE for it in WINDOWS for end in (it.since, it.until)}:
         lengths |= {edge: 1, edge + MINUTE: MINUTE}
     if scale == 1:
         lengths = {start: length for start, length in lengths.items() if start <= MIDNIGHT}
@@ -128,8 +132,52 @@ def speeds(usual: Month, large: Month) -> Table:
     return table
 
 
-def measure(_: Lab) -> Iterator[Table]:
+def views(lab: Lab, usual: Month) -> Table:
+    """By the wall clock, as a browser would wait for them."""
+    table = Table(
+        "explorer", "A view of the explorer", ["Slowest view", "Takes", "Size", "Target", "Verdict"]
+    )
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def fetch(address: str) -> tuple[float, float]:
+        start = time.perf_counter()
+        with direct.open(address) as answer:
+            page = answer.read()
+        if b'id="mean"' not in page:
+            raise RuntimeError(f"{address} shows no load")
+        return 1000 * (time.perf_counter() - start), len(page) / 1000
+
+    command = [str(lab.server("stock").product.cli), "ui", "-D", str(usual.data)]
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as ui,
+        contextlib.ExitStack() as end,
+    ):
+        end.callback(ui.kill)
+        assert ui.stdout
+        base = ui.stdout.readline().strip()
+        for window, target_ms in ((WINDOWS[2], 300), (WINDOWS[3], 1000)):
+            since, until = (
+                f"{datetime.fromtimestamp(it, timezone.utc):%FT%TZ}" for it in (window.since, window.until)
+            )
+            for name, states in (
+                ("sliced by event or application", ["by=event", "by=application"]),
+                ("sliced by query", ["by=query"]),
+                ("with one event open", ["event=Lock:transactionid"]),
+            ):
+                found = [
+                    [fetch(f"{base}?since={since}&until={until}&{it}") for _ in range(5)] for it in states
+                ]
+                taken, size = (
+                    max(statistics.median(it[n] for it in tries) for tries in found) for n in (0, 1)
+                )
+                judged = f"{target_ms} ms, 500 kB", verdict(taken <= target_ms and size <= 500)
+                table.add(f"{window.name}, {name}", f"{taken:.0f} ms", f"{size:.0f} kB", *judged)
+    return table
+
+
+def measure(lab: Lab) -> Iterator[Table]:
     program = build()
     with month(program, 1) as usual, month(program, 10) as large:
         yield sizes(usual)
         yield speeds(usual, large)
+        yield views(lab, usual)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from suite.counting import LOCKED_OPERATIONS, Count, Counts
 from suite.lab import STOCK_SERVERS, Lab, unloaded, with_query_ids, with_statements, with_waitscope
-from suite.tables import Table, within, worst
 from suite.workloads import ROTATION, SELECT_ONLY, SIMPLE_SELECT, TRANSFERS
+from tooling.tables import Table, within, worst
 
 COUNTED = (SELECT_ONLY, SIMPLE_SELECT, TRANSFERS, ROTATION)
 WHOLE, PERCENT, RATIO = "{:+,.0f}", "{:+.2f}%", "{:.2f}"

@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 
 from harness import Cluster, Server
 from suite.estimates import FEWEST_PAIRS
-from suite.tables import HEADLINES, Table
 from suite.workloads import create_tables
 from tooling import servers
+from tooling.tables import HEADLINES, Table
 
 T = TypeVar("T")
 R = TypeVar("R")

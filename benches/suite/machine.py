@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 
 from suite.lab import STOCK_SERVERS, Lab
-from suite.tables import Table
 from tooling import servers
 from tooling.shell import output
+from tooling.tables import Table
 
 
 def processor() -> str:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from suite import callgrind
 from suite.lab import Lab
-from suite.tables import Table, verdict, within
 from tooling import builds
 from tooling.shell import output
+from tooling.tables import Table, verdict, within
 
 PROGRAM = "benches/micro-benchmarks"
 PROCESSES = 4
@@ -153,7 +153,9 @@ def calls(lab: Lab, program: Program) -> Iterator[Table]:
         within(low, high, 1.5),
     )
     added = counts["stats"] - counts["no relation"]
-    table.add("Knowing that read's relation, instructions", f"{added:+.0f}", "the same", "25", verdict(added <= 25))
+    table.add(
+        "Knowing that read's relation, instructions", f"{added:+.0f}", "the same", "25", verdict(added <= 25)
+    )
     yield table
 
 

@@ -11,8 +11,8 @@ from harness import Cluster, wait_until
 from suite.clients import Clients
 from suite.estimates import Estimate
 from suite.lab import Configuration, Lab, control, unloaded
-from suite.tables import Table
 from suite.workloads import Statement, Workload
+from tooling.tables import Table
 
 SECONDS = 8
 INDEXES, ROWS, TRANSACTIONS = 100, 1000, 40

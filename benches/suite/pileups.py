@@ -17,9 +17,9 @@ from harness import Cluster, wait_until
 from suite.clients import Clients, check
 from suite.estimates import Estimate
 from suite.lab import Configuration, Lab
-from suite.tables import Table, verdict
 from suite.tools import cpu_seconds
 from tooling.shell import ToolError
+from tooling.tables import Table, verdict
 
 SECONDS = 25
 """For each scene."""

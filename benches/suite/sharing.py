@@ -12,9 +12,9 @@ from harness.system import state_of
 from suite.clients import Clients
 from suite.counting import wait_until_asleep
 from suite.lab import STOCK_SERVERS, Lab, in_parallel, with_waitscope
-from suite.tables import Table, verdict
 from suite.workloads import ROTATION, SELECT_ONLY, Workload
 from tooling.shell import ToolError
+from tooling.tables import Table, verdict
 
 LINE = 64
 LOCK_TURNS = 1920

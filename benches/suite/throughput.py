@@ -27,9 +27,9 @@ from suite.lab import (
     with_statements,
     with_waitscope,
 )
-from suite.tables import Table, worst
 from suite.workloads import NEW_CONNECTION, READ_BLOCKS, SELECT_ONLY, STORM, WORKLOADS, Workload
 from tooling.shell import ToolError, say
+from tooling.tables import Table, worst
 
 RING_RECORDS = 32768
 RINGS = 192

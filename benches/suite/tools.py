@@ -17,7 +17,7 @@ from pathlib import Path
 
 from harness import Product, memory_kb
 from suite.lab import Lab
-from suite.tables import Table, verdict
+from tooling.tables import Table, verdict
 
 EVENTS, CELL_BYTES, ROUNDS = 16, 1024, 9
 STATS, TRACE = 1, 2

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from harness import Cluster, wait_until
 from suite.lab import STOCK_SERVERS, Lab, with_waitscope
-from suite.tables import Table, within, worst
 from suite.tools import cpu_seconds
 from suite.workloads import ACCOUNTS, MANY_QUERIES
 from tooling.shell import ToolError
+from tooling.tables import Table, within, worst
 
 SESSIONS, APPLICATIONS, QUERIES = 1000, 10, 200
 RATE = 2

@@ -4,7 +4,10 @@
 //!
 //! ```text
 //! commands                  one function to a command
-//! top, report, metrics      the commands that are large enough for a folder
+//! serve                     HTTP, for the metrics and the explorer
+//! top, report, metrics,     the commands that are large enough for a folder
+//!   explorer
+//! page                      the parts that the report and the explorer share
 //! args                      the options, and the help
 //! answers                   the rows of a window, and what their reader should be told
 //! analysis                  what several commands work out from the model; `waitscope::load` compares readings
@@ -21,12 +24,15 @@ mod analysis;
 mod answers;
 mod args;
 mod commands;
+mod explorer;
 mod metrics;
 mod output;
+mod page;
 mod report;
 #[cfg(test)]
 mod samples;
 pub mod saved;
+mod serve;
 mod source;
 mod top;
 mod when;

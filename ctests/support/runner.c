@@ -126,11 +126,15 @@ bool enter_namespace(int flags) {
             write_file("/proc/self/gid_map", "0 %u 1", group));
 }
 
-int64_t true_time(void) {
+int64_t true_time_by(clockid_t clock) {
     struct timespec now;
 
-    syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
+    syscall(SYS_clock_gettime, clock, &now);
     return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+int64_t true_time(void) {
+    return true_time_by(CLOCK_MONOTONIC);
 }
 
 uint64_t next_random(uint64_t *state) {

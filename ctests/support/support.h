@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "waitscope.h"
@@ -92,6 +93,7 @@ void *shared_memory(size_t bytes);
 bool enter_namespace(int flags);
 /* The kernel's monotonic clock, whatever the test has done to libc's. */
 int64_t true_time(void);
+int64_t true_time_by(clockid_t clock);
 uint64_t next_random(uint64_t *state);
 
 /* Writing */

@@ -139,3 +139,49 @@ AS 'MODULE_PATHNAME', 'waitscope_stop_trace_1_1' LANGUAGE C;
 COMMENT ON FUNCTION waitscope_stop_trace IS 'Returns a process to its own level. Says whether any of its time was left.';
 
 REVOKE EXECUTE ON FUNCTION waitscope_start_trace, waitscope_stop_trace FROM PUBLIC;
+
+-- More names of the wait event timing proposal.
+
+CREATE FUNCTION pg_stat_get_wait_event_timing(pid int4 DEFAULT NULL,
+    OUT pid int4, OUT backend_type text, OUT procnumber int4, OUT wait_event_type text, OUT wait_event text, OUT calls int8,
+    OUT total_time_ms float8, OUT avg_time_us float8, OUT max_time_us float8, OUT histogram int8[])
+RETURNS SETOF record LANGUAGE sql PARALLEL RESTRICTED
+BEGIN ATOMIC SELECT * FROM pg_stat_wait_event_timing AS t WHERE $1 IS NULL OR t.pid = $1; END;
+COMMENT ON FUNCTION pg_stat_get_wait_event_timing IS 'pg_stat_wait_event_timing of one process, or with null of all.';
+
+CREATE FUNCTION pg_stat_get_wait_event_timing_overflow(pid int4 DEFAULT NULL,
+    OUT pid int4, OUT backend_type text, OUT procnumber int4, OUT lwlock_overflow_count int8, OUT flat_overflow_count int8,
+    OUT reset_count int8)
+RETURNS SETOF record LANGUAGE sql PARALLEL RESTRICTED
+BEGIN ATOMIC SELECT * FROM pg_stat_wait_event_timing_overflow AS t WHERE $1 IS NULL OR t.pid = $1; END;
+COMMENT ON FUNCTION pg_stat_get_wait_event_timing_overflow IS 'pg_stat_wait_event_timing_overflow of one process, or with null of all.';
+
+CREATE FUNCTION pg_get_backend_wait_event_trace(
+    OUT seq int8, OUT timestamp_ns int8, OUT wait_event_type text, OUT wait_event text, OUT duration_us float8,
+    OUT query_id int8, OUT depth int4)
+RETURNS SETOF record LANGUAGE sql PARALLEL RESTRICTED
+BEGIN ATOMIC SELECT * FROM pg_backend_wait_event_trace; END;
+COMMENT ON FUNCTION pg_get_backend_wait_event_trace IS 'The rows of pg_backend_wait_event_trace.';
+
+CREATE FUNCTION pg_wait_event_trace_by_statement(procnumber int4,
+    OUT bucket text, OUT statement_seq int8, OUT query_id int8, OUT phase text, OUT wait_event_type text,
+    OUT wait_event text, OUT calls int8, OUT total_time_us float8)
+RETURNS SETOF record LANGUAGE sql STRICT PARALLEL RESTRICTED
+BEGIN ATOMIC
+    WITH entries AS (
+        SELECT t.seq, t.kind, t.execution_id, t.activity, t.wait_event_type, t.wait_event, t.duration_ms,
+               min(t.seq) FILTER (WHERE t.kind = 'execution_start') OVER execution AS opened,
+               max(t.queryid) OVER execution AS queryid
+        FROM (SELECT s.session_id FROM waitscope_sessions AS s
+              WHERE s.procnumber = $1 AND s.has_ring ORDER BY s.session_id DESC LIMIT 1) AS owner,
+             waitscope_trace(owner.session_id) AS t
+        WINDOW execution AS (PARTITION BY t.execution_id))
+    SELECT CASE WHEN e.opened IS NOT NULL THEN e.opened::text
+                WHEN e.execution_id IS NOT NULL THEN '<unattributed>'
+                WHEN e.activity = 'background' THEN '<no-statement>' ELSE '<idle>' END,
+           e.opened, CASE WHEN e.opened IS NOT NULL THEN e.queryid END, CASE WHEN e.opened IS NOT NULL THEN 'statement' END,
+           e.wait_event_type, e.wait_event, count(*), sum(e.duration_ms) * 1000::float8
+    FROM entries AS e WHERE e.kind = 'wait'
+    GROUP BY 1, 2, 3, 4, 5, 6 ORDER BY min(e.seq);
+END;
+COMMENT ON FUNCTION pg_wait_event_trace_by_statement IS 'The waits of pg_get_wait_event_trace(), summed by statement and event.';

@@ -121,6 +121,7 @@ extern void ws_publish_builtin_names(void);
 extern const char *ws_query_ids(void);
 extern void ws_publish_query_ids(void);
 extern void ws_note_event(uint32 event);
+extern void ws_note_earlier_tranches(void);
 extern void ws_publish_tranche_names(void);
 extern void ws_publish_custom_names(void);
 extern const char *ws_event_type(uint32 event);

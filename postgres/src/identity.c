@@ -58,7 +58,7 @@ ws_identity_look_up_client(void)
 		client_addr = ws_client_address(&MyProcPort->raddr);
 }
 
-/* Only reads variables, so it is safe in a hook. */
+/* Allocates nothing, takes no lock and raises no error, so it is safe in a hook. */
 waitscope_identity
 ws_identity(void)
 {

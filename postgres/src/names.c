@@ -18,12 +18,11 @@
 
 #define BUFFER_PIN_CLASS	0x04000000U
 #define EVENT_ID(event)		((event) & 0xFFFFU)
-/* The tranches that are looked for before any wait has named a later one. */
-#define FIRST_TRANCHES		1024
 
 bool		ws_names_wanted = false;
 
-static uint32 tranche_limit = FIRST_TRANCHES;
+/* Tranches are numbered in order, so all below one that exists do too.  No other is asked about. */
+static uint32 tranche_limit = LWTRANCHE_FIRST_USER_DEFINED;
 static uint8 published_tranches[(PG_UINT16_MAX + 1) / 8];
 
 /* How to read each type of lock's tag.  {r} is a relation in the second field. */
@@ -211,6 +210,15 @@ ws_note_event(uint32 event)
 	}
 	else if (is_custom(event) && custom_name(event) == NULL)
 		ws_names_wanted = true;
+}
+
+/* For the worker, which names the tranches that were made at the start, whoever waits for them. */
+void
+ws_note_earlier_tranches(void)
+{
+	uint32		next = LWLockNewTrancheId();
+
+	tranche_limit = Min(next, PG_UINT16_MAX + 1);
 }
 
 /* Needs nothing of the server's shared memory, so it is safe at exit. */

@@ -6,7 +6,9 @@
 
 #include <limits.h>
 
+#include "access/parallel.h"
 #include "datatype/timestamp.h"
+#include "miscadmin.h"
 #include "utils/guc.h"
 
 #include "extension.h"
@@ -29,6 +31,8 @@ int			ws_history_seconds = 3600;
 int			ws_retention_seconds = 30 * SECS_PER_DAY;
 int			ws_max_disk_mb = 1024;
 char	   *ws_history_directory = NULL;
+
+#define PROPOSAL	"pg_wait_event_tracing"
 
 static const struct config_enum_entry capture_options[] = {
 	{"off", WAITSCOPE_LEVEL_OFF, false},
@@ -71,6 +75,28 @@ check_retention(int *seconds, void **extra, GucSource source)
 	GUC_check_errdetail("It must be at least 1h, or 0 to keep nothing on disk.");
 	GUC_check_errhint("Give a unit, as in '30d'.");
 	return false;
+}
+
+/* Only the postmaster speaks of the configuration file, or each reload would warn every client. */
+static bool
+check_proposals_setting(char **value, void **extra, GucSource source)
+{
+	if (**value != '\0' && (source > PGC_S_ARGV || !IsUnderPostmaster) && !IsParallelWorker())
+		ereport(WARNING,
+				(errmsg("\"%s.capture\" has no effect on waitscope", PROPOSAL),
+				 errhint("Set \"waitscope.capture\" instead. It takes the same values.")));
+	return true;
+}
+
+/* A setting that nobody has defined is accepted in silence.  If the proposal's own module is there, it is theirs. */
+static void
+define_proposals_setting(void)
+{
+	static char *unused = NULL;
+
+	if (strstr(shared_preload_libraries_string, PROPOSAL) == NULL)
+		DefineCustomStringVariable(PROPOSAL ".capture", "Has no effect. See waitscope.capture.", NULL, &unused, "",
+								   PGC_USERSET, GUC_NO_SHOW_ALL | GUC_NOT_IN_SAMPLE, check_proposals_setting, NULL, NULL);
 }
 
 void
@@ -151,6 +177,7 @@ ws_define_settings(WsAssignHooks assign)
 							   "A relative path is in the data directory. Base backups skip the default.",
 							   &ws_history_directory, "pg_stat_tmp/waitscope.history",
 							   PGC_POSTMASTER, GUC_SUPERUSER_ONLY, NULL, NULL, NULL);
+	define_proposals_setting();
 
 #if PG_VERSION_NUM >= 150000
 	MarkGUCPrefixReserved("waitscope");

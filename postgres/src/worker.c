@@ -77,6 +77,7 @@ waitscope_worker_main(Datum arg)
 	BackgroundWorkerUnblockSignals();
 	ws_check(waitscope_monitor_open(ws_segment, &monitor));
 	ws_blockers_start(monitor);
+	ws_note_earlier_tranches();
 	MemoryContextSwitchTo(AllocSetContextCreate(TopMemoryContext, "waitscope worker", ALLOCSET_DEFAULT_SIZES));
 	apply_settings(monitor);
 

@@ -15,6 +15,7 @@ SANITIZED = "-asan"
 """After a name, this asks for a build of its own in which the C is under AddressSanitizer and UBSan."""
 SANITIZER_OPTIONS = ["-Db_sanitize=address,undefined", "-Dc_args=-fno-sanitize-recover=all"]
 
+STAMP = "configured-with"
 # Meson lists these only when it configures.
 LISTED_FILES = ("postgres/src/*.c", "postgres/sql/waitscope--*.sql", "tests/modules/*.c")
 
@@ -26,16 +27,22 @@ def folder_of(name: str) -> Path:
     return CHECKOUT / "build" / name
 
 
-def configure(folder: Path, options: list[str]) -> None:
+def inputs_of(options: list[str]) -> str:
     listed = sorted(str(path) for pattern in LISTED_FILES for path in CHECKOUT.glob(pattern))
-    inputs = "\n".join(options + listed)
-    stamp = folder / "configured-with"
-    if stamp.exists() and stamp.read_text() == inputs:
+    return "\n".join(options + listed)
+
+
+def is_configured(folder: Path, options: list[str]) -> bool:
+    return (folder / STAMP).exists() and (folder / STAMP).read_text() == inputs_of(options)
+
+
+def configure(folder: Path, options: list[str]) -> None:
+    if is_configured(folder, options):
         return
-    stamp.unlink(missing_ok=True)
+    (folder / STAMP).unlink(missing_ok=True)
     again = ["--reconfigure"] if (folder / "build.ninja").exists() else []
     output("meson", "setup", *again, *options, folder, CHECKOUT)
-    stamp.write_text(inputs)
+    (folder / STAMP).write_text(inputs_of(options))
 
 
 def options_for(pg_config: Path | None, prefix: Path = Path("/usr/local"), libdir: str = "lib") -> list[str]:
@@ -110,13 +117,18 @@ def stage(name: str, pg_config: Path, root: Path, rebuild: bool = True) -> Path:
 
     The command line, the library and the header go under `root`/usr/local. Later builds do not affect it.
     """
-    places = output(pg_config, "--bindir", "--libdir", "--pkglibdir", "--sharedir")
-    bindir, libdir, pkglibdir, sharedir = map(Path, places.splitlines())
+    pkglibdir = Path(output(pg_config, "--pkglibdir"))
     with built(name, options_for(pg_config), rebuild=rebuild) as folder:
         install_under(folder, root)
         for module in folder.glob("tests/modules/*.so"):
             shutil.copyfile(module, under(root, pkglibdir) / module.name)
+    return copy_server(pg_config, root)
 
+
+def copy_server(pg_config: Path, root: Path) -> Path:
+    """Complete a private tree of a server, and return its bin folder."""
+    places = output(pg_config, "--bindir", "--libdir", "--pkglibdir", "--sharedir")
+    bindir, libdir, pkglibdir, sharedir = map(Path, places.splitlines())
     copy_programs(bindir, root, (pkglibdir, sharedir))
     own_libraries = [libdir] if libdir in pkglibdir.parents else []
     for original in (bindir, pkglibdir, sharedir, *own_libraries):

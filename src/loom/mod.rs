@@ -5,6 +5,7 @@
 //!
 //! Waits here last 1, 2, 4, … ns, so that a total says which of them it includes.
 
+mod causes;
 mod journal;
 mod lanes;
 pub mod memory;

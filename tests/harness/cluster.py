@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -30,6 +31,22 @@ OUR_SETTINGS = (
     *("max_queries", "query_text", "log_min_duration", "blockers_after", "history"),
     *("retention", "max_disk", "history_directory"),
 )
+MOST_SLEW = 0.0003
+
+
+def slew() -> float:
+    """How far time synchronisation has CLOCK_MONOTONIC from the raw clock's pace, which the counter keeps."""
+
+    def offset() -> int:
+        return max(time.monotonic_ns() - time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW) for _ in range(3))
+
+    def try_once() -> float:
+        start, before = time.monotonic_ns(), offset()
+        time.sleep(0.005)
+        return abs(offset() - before) / (time.monotonic_ns() - start)
+
+    # A preemption between two readings only ever adds.
+    return min(try_once() for _ in range(3))
 
 
 class Cluster(Postmaster):
@@ -70,6 +87,8 @@ class Cluster(Postmaster):
             "unix_socket_directories": self.socket_dir,
             "shared_preload_libraries": preload,
             "waitscope.directory": self.segment_dir,
+            # Tests compare our times with the server's and with their own, so all must run at one pace.
+            "waitscope.monotonic_clock": "on" if slew() > MOST_SLEW else None,
         }
         preloaded = "waitscope" in preload.replace(",", " ").split()
         self._extension_is_due = not standby_of and (preloaded if extension is None else extension)

@@ -53,6 +53,11 @@ impl<'a> Tree<'a> {
     pub fn entries(&self) -> impl Iterator<Item = &'a BlockerEntry> {
         self.branches.iter().map(|branch| branch.entry)
     }
+
+    /// The time of its entries together. The rest of a queue counts as one waiter.
+    pub fn waited(&self) -> Nanos {
+        self.entries().map(|entry| entry.edge.duration).sum()
+    }
 }
 
 pub struct Branch<'a> {
@@ -83,7 +88,7 @@ pub fn trees(entries: &[BlockerEntry]) -> Vec<Tree<'_>> {
 /// The same trees, the one with the most waiting first.
 pub fn heaviest_trees(entries: &[BlockerEntry]) -> Vec<Tree<'_>> {
     let mut trees = trees(entries);
-    trees.sort_by_cached_key(|tree| Reverse(tree.entries().map(|entry| entry.edge.duration).sum::<Nanos>()));
+    trees.sort_by_cached_key(|tree| Reverse(tree.waited()));
     trees
 }
 

@@ -1,9 +1,9 @@
 //! The load history, cut to a span and averaged over steps.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use waitscope::model::{EventLoad, EventName, HistoryPoint, Text};
+use waitscope::model::{EventLoad, EventName, HistoryPoint};
 use waitscope::{Nanos, Timestamp};
 
 use crate::output::human;
@@ -56,31 +56,6 @@ pub fn busiest(point: &HistoryPoint) -> Vec<&EventLoad> {
     let mut events: Vec<_> = point.load.iter().filter(|load| load.time.0 > 0).collect();
     events.sort_by_key(|load| Reverse(load.time));
     events
-}
-
-/// The time of each class, in the order in which charts stack them: `CPU*`, then by name.
-pub fn by_class(point: &HistoryPoint) -> Vec<(Text, Nanos)> {
-    let mut classes = BTreeMap::<_, Nanos>::new();
-    for load in point.load.iter().filter(|load| load.time.0 > 0) {
-        *classes.entry((&*load.event.class != "CPU*", &load.event.class)).or_default() += load.time;
-    }
-    classes.into_iter().map(|((_, class), time)| (class.clone(), time)).collect()
-}
-
-/// The classes that are large enough to be seen in a chart of these points.
-pub fn visible_classes(points: &[HistoryPoint]) -> Vec<Text> {
-    let loads = |point: &HistoryPoint| {
-        let interval = point.interval;
-        by_class(point).into_iter().map(move |(class, time)| (class, human::ratio(time, interval)))
-    };
-    let least = points.iter().map(active_sessions).fold(0.0, f64::max) / 200.0;
-    let visible: BTreeSet<_> =
-        points.iter().flat_map(loads).filter(|&(_, load)| load >= least).map(|(class, _)| class).collect();
-    by_class(&sum(points))
-        .into_iter()
-        .map(|(class, _)| class)
-        .filter(|class| visible.contains(class))
-        .collect()
 }
 
 /// The top of a chart's axis: a round number, at least `peak`, whose half is round too.

@@ -18,15 +18,22 @@ use crate::when::Span;
 
 /// With no window, these are all that the segment's log holds.
 pub fn within(inquiry: &Inquiry) -> Result<Answered<BlockerEntry>> {
+    let (answer, is_windowed) = (logged(inquiry)?, inquiry.span != Span::ALWAYS);
+    let mut notes = inquiry.about_source(is_windowed);
+    if is_windowed {
+        let (_, found) = Question::new(inquiry.question.window).load(&inquiry.store)?.read_all()?;
+        notes.extend(coverage::gaps(&found.gaps).into_iter().chain(coverage::losses(&found)));
+    }
+    Ok(Answered { notes: [notes, answer.notes].concat(), ..answer })
+}
+
+/// The same, with no notes on the source and its gaps.
+pub fn logged(inquiry: &Inquiry) -> Result<Answered<BlockerEntry>> {
     let (span, filter) = (inquiry.span, &inquiry.question.filter);
     let (source, is_windowed) = (inquiry.source, span != Span::ALWAYS || !inquiry.source.has_segment());
     let mut rows = if is_windowed { source.blockers_around(span)? } else { source.blockers()? };
     rows.retain(|entry| blocking::reaches_into(entry, span));
-    let mut notes = inquiry.about_source(span != Span::ALWAYS);
-    if span != Span::ALWAYS {
-        let (_, found) = Question::new(inquiry.question.window).load(&inquiry.store)?.read_all()?;
-        notes.extend(coverage::gaps(&found.gaps).into_iter().chain(coverage::losses(&found)));
-    }
+    let mut notes = Vec::new();
     if rows.is_empty() {
         let oldest = source.blockers_around(Span::ALWAYS)?.iter().map(|entry| entry.edge.started_at).min();
         let when = if is_windowed { "for that time" } else { "since the server started" };

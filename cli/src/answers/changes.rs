@@ -8,6 +8,7 @@ use waitscope::history::{Comparison, Group, LoadChange};
 
 use super::coverage;
 use super::inquiry::Inquiry;
+use crate::output::human;
 
 /// A load before and after, and the parts of its change: more executions, more waits and longer waits.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,6 +27,16 @@ impl Figures {
 
     pub fn change(self) -> f64 {
         self.load[1] - self.load[0]
+    }
+
+    /// The greater of its loads.
+    pub fn scale(self) -> f64 {
+        self.load[0].max(self.load[1])
+    }
+
+    /// Whether one change is large enough to be seen beside this whole.
+    pub fn shows(self, change: &LoadChange) -> bool {
+        Self::of([change]).parts.iter().any(|part| part.abs() >= self.scale() / 200.0)
     }
 }
 
@@ -53,8 +64,11 @@ pub fn compare(inquiry: &Inquiry, earlier: Option<Nanos>) -> Result<(Comparison,
     Ok((comparison, notes))
 }
 
-/// The changes of each query together, the query whose events changed most first.
-pub fn by_query(changes: &[LoadChange]) -> Vec<Vec<&LoadChange>> {
+/// The changes of each query together.
+pub type ByQuery<'a> = Vec<Vec<&'a LoadChange>>;
+
+/// Up to `limit` queries whose events changed most, and the rest.
+pub fn largest(changes: &[LoadChange], limit: usize) -> (ByQuery<'_>, ByQuery<'_>) {
     let mut queries = BTreeMap::<Group, Vec<_>>::new();
     for change in changes {
         let mut query = change.group.clone();
@@ -64,5 +78,28 @@ pub fn by_query(changes: &[LoadChange]) -> Vec<Vec<&LoadChange>> {
     let weight = |changes: &[&LoadChange]| changes.iter().map(|it| it.change().abs()).sum::<f64>();
     let mut queries = Vec::from_iter(queries.into_values());
     queries.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
-    queries
+    let whole = Figures::of(changes);
+    let is_visible = |query: &Vec<&LoadChange>| query.iter().any(|it| whole.shows(it));
+    queries.sort_by_key(|query| !is_visible(query));
+    let shown = queries.iter().take_while(|it| is_visible(it)).count().max(1).min(limit);
+    let rest = queries.split_off(shown.min(queries.len()));
+    (queries, rest)
+}
+
+/// The figures behind the greatest part of a change, unless that is the runs, which the query's line has.
+pub fn cause(change: &LoadChange) -> Option<String> {
+    let [runs, waits, longer] = Figures::of([change]).parts.map(f64::abs);
+    if longer >= waits.max(runs) {
+        let [before, after] = change.wait_ms().map(|millis| millis.map(human::millis));
+        let each = if change.group.wait_event_type.as_deref() == Some("CPU*") { "run" } else { "wait" };
+        Some(format!("{} → {} a {each}", before?, after?))
+    } else if waits >= runs {
+        let (rates, each) = match change.waits_each() {
+            [Some(before), Some(after)] => ([before, after], "run"),
+            _ => (change.wait_rate, "second"),
+        };
+        Some(format!("{} → {} waits a {each}", human::rate(rates[0]), human::rate(rates[1])))
+    } else {
+        None
+    }
 }

@@ -21,6 +21,7 @@ pub struct Answered<T> {
     pub notes: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct Inquiry<'a> {
     pub source: &'a Source,
     pub info: Info,

@@ -9,6 +9,7 @@ use waitscope::history::{Dimension, Group, LoadRow, Period, Question};
 use waitscope::model::Text;
 
 use super::inquiry::{Answered, Inquiry};
+use crate::analysis::groups;
 
 /// One group's load, or several groups'.
 #[derive(Clone, Debug, Default)]
@@ -64,17 +65,13 @@ pub struct Ranking {
 }
 
 impl Ranking {
-    /// Joins the rows that differ only in a class that was not asked for.
+    /// Joins the rows that differ only in what was not asked for.
     fn new(rows: &[LoadRow], by: &[Dimension], limit: usize) -> Self {
-        let shows_class = by.contains(&Dimension::Type) || by.contains(&Dimension::Event);
         let mut groups = BTreeMap::<Group, Line>::new();
         for row in
             rows.iter().filter(|row| row.time > Nanos(0) || row.calls > Some(0) || row.on_cpu.is_some())
         {
-            let mut group = row.group.clone();
-            group.wait_event_type = group.wait_event_type.filter(|_| shows_class);
-            group.lost.retain(|dimension| by.contains(dimension));
-            let line = groups.entry(group).or_default();
+            let line = groups.entry(groups::narrowed(&row.group, by)).or_default();
             line.add_calls(row.calls);
             line.add_kernel_time(row.on_cpu.zip(row.run_queue));
             line.add_time(&row.group.wait_event_type.clone().unwrap_or("<other>".into()), row.time);
@@ -117,4 +114,14 @@ pub fn ranked(
         period: answer.coverage().period,
         notes: inquiry.notes(answer.coverage(), step)?,
     })
+}
+
+/// The window's ranking by each of these dimensions alone, from one reading of history. Ask for the query by itself: the
+/// sums of small queries have no origin.
+pub fn ranked_by_each(inquiry: &Inquiry, dimensions: &[Dimension]) -> Result<Answered<Ranking>> {
+    let by = [dimensions, &[Dimension::Type]].concat();
+    let (rows, coverage) = question(inquiry, &by, None).load(&inquiry.store)?.read_all()?;
+    let ranking = |&by| Ranking { cores: coverage.cores, ..Ranking::new(&rows, &[by], usize::MAX) };
+    let notes = inquiry.notes(&coverage, None)?;
+    Ok(Answered { rows: dimensions.iter().map(ranking).collect(), period: coverage.period, notes })
 }

@@ -8,6 +8,7 @@ pub mod load;
 pub mod objects;
 pub mod queries;
 pub mod slow;
+pub mod stack;
 pub mod timeline;
 pub mod waits;
 

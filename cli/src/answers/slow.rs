@@ -32,13 +32,13 @@ pub fn each_kept(inquiry: &Inquiry, mut visit: impl FnMut(SlowExecution)) -> Res
 }
 
 /// Up to `limit` of those that took at least `over`, the slowest first. With no window, that is all that the rings hold,
-/// and the last hour of history.
+/// and the last hour of history. The number is of all that were found.
 pub fn within<'a>(
     inquiry: &Inquiry,
     sessions: &'a [Session],
     over: Nanos,
     limit: usize,
-) -> Result<Answered<Explained<'a>>> {
+) -> Result<(Answered<Explained<'a>>, u64)> {
     let (filter, mut slowest, mut more) = (&inquiry.question.filter, Slowest::new(limit), 0u64);
     let has_ring = |id: SessionId| sessions.iter().any(|session| session.id == id && session.has_ring);
     let mut also_in_rings = HashMap::new();
@@ -62,13 +62,6 @@ pub fn within<'a>(
     also_in_rings.into_values().for_each(|one| slowest.add(one));
 
     let (found, rows) = (slowest.found, slowest.into_list());
-    if found > rows.len() as u64 {
-        notes.push(format!(
-            "these are the slowest {} of {}; raise --limit for more",
-            rows.len(),
-            human::count(found)
-        ));
-    }
     if more > 0 {
         notes.push(format!(
             "history had no room for {} of the same queries",
@@ -80,5 +73,5 @@ pub fn within<'a>(
             "only history knows an execution's client, so the rings and what is running are left out".into(),
         );
     }
-    Ok(Answered { rows, period: None, notes })
+    Ok((Answered { rows, period: None, notes }, found))
 }

@@ -15,7 +15,12 @@ const SECOND: Nanos = Nanos::from_millis(1000);
 
 /// The shortest round step that divides what history has of the window into at most so many.
 pub fn step_for(inquiry: &Inquiry, most: u64) -> Nanos {
-    let (length, day) = (inquiry.reach().length().0 / SECOND.0, 86_400);
+    round_step(inquiry.reach().length(), most)
+}
+
+/// The same for any length.
+pub fn round_step(length: Nanos, most: u64) -> Nanos {
+    let (length, day) = (length.0 / SECOND.0, 86_400);
     let round = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200];
     let seconds = round.into_iter().find(|step| length <= step * most);
     Nanos(SECOND.0 * seconds.unwrap_or(length.div_ceil(day * most) * day))

@@ -32,8 +32,11 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Watch the load, and its events, queries and sessions, live
-    #[command(after_help = examples!("top", "top --interval 5s --idle"))]
+    #[command(after_help = examples!("top", "top --interval 5s --idle", "top --by application --database shop", "top --at 03:10:05"))]
     Top(Top),
+    /// Explore the load in a browser: drag over a spike, and click through to its cause
+    #[command(after_help = examples!("ui", "ui --last 1d --listen :9655", "ui --file incident.waitscope"))]
+    Ui(Ui),
     /// Rank the load of a window, by default the last hour, by event, query, application or more
     #[command(after_help = examples!(
         "load --last 10m",
@@ -99,7 +102,7 @@ pub enum Command {
     #[command(after_help = examples!("metrics", "metrics --queries 20 -o waitscope.prom"))]
     Metrics(Metrics),
     /// Serve metrics to Prometheus over HTTP
-    #[command(after_help = examples!("serve", "serve --listen 0.0.0.0:9654 --queries 20"))]
+    #[command(after_help = examples!("serve", "serve --listen 0.0.0.0:9654 --queries 20", "serve --lean --by database,application"))]
     Serve(Serve),
     /// Print a completion script for a shell
     #[command(after_help = examples!("completions bash > /etc/bash_completion.d/waitscope"))]
@@ -107,6 +110,9 @@ pub enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+    /// Write the manual pages into a folder, for the packages
+    #[command(hide = true)]
+    ManualPages { folder: std::path::PathBuf },
 }
 
 #[cfg(test)]

@@ -63,7 +63,7 @@ impl Filters {
     }
 
     /// Each value, with its key in a [`Filter`].
-    fn values(&self) -> Vec<(&'static str, String)> {
+    pub fn values(&self) -> Vec<(&'static str, String)> {
         let texts = [
             ("event", &self.event),
             ("type", &self.class),

@@ -7,7 +7,7 @@ mod usage;
 mod window;
 
 pub use commands::{Arguments, Command};
-pub use filters::Filters;
+pub use filters::{Filters, dimension};
 pub use options::*;
 pub use usage::WrongUsage;
 pub use window::{Window, with_times_joined};

@@ -12,7 +12,7 @@ use super::filters::{Filters, dimension};
 use super::window::Window;
 use crate::output::Layout;
 use crate::source::{OneSession, Selector};
-use crate::when;
+use crate::when::{self, When};
 
 #[derive(Args)]
 pub struct Top {
@@ -22,6 +22,25 @@ pub struct Top {
     /// Start with idle waits and sessions shown
     #[arg(long)]
     pub idle: bool,
+    /// Slice the load by this: query, database, user, application, client or backend_type
+    #[arg(long, aliases = ["group-by", "group_by"], value_name = "DIMENSION", value_parser = dimension)]
+    pub by: Option<Dimension>,
+    /// Start at this time in the past, as if stepped back to it
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    pub at: Option<When>,
+    #[command(flatten)]
+    pub filters: Filters,
+}
+
+#[derive(Args)]
+pub struct Ui {
+    /// The loopback address and port; :9655 is short for 127.0.0.1:9655, and port 0 is any that is free
+    #[arg(long, default_value = "127.0.0.1:0", value_name = "ADDRESS", value_parser = loopback)]
+    pub listen: SocketAddr,
+    #[command(flatten)]
+    pub window: Window,
+    #[command(flatten)]
+    pub filters: Filters,
 }
 
 #[derive(Args)]
@@ -245,11 +264,14 @@ pub struct Export {
     pub filters: Filters,
 }
 
-#[derive(Args)]
-pub struct QuerySeries {
+#[derive(Args, Clone, Copy)]
+pub struct Series {
     /// Add series for the N queries with the most time, at most 1000
     #[arg(long, default_value = "0", value_name = "N", value_parser = value_parser!(u16).range(..=1000))]
     pub queries: u16,
+    /// Far fewer series: no idle waits, and histograms only for WAL syncs
+    #[arg(long)]
+    pub lean: bool,
 }
 
 #[derive(Args)]
@@ -258,7 +280,7 @@ pub struct Metrics {
     #[arg(short, long, default_value = "-", value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub output: PathBuf,
     #[command(flatten)]
-    pub series: QuerySeries,
+    pub series: Series,
 }
 
 #[derive(Args)]
@@ -267,7 +289,26 @@ pub struct Serve {
     #[arg(long, default_value = "127.0.0.1:9654", value_name = "ADDRESS", value_parser = address)]
     pub listen: SocketAddr,
     #[command(flatten)]
-    pub series: QuerySeries,
+    pub series: Series,
+    /// Add active time by each of these: database, user, application
+    #[arg(long, value_name = "DIMENSION", value_delimiter = ',', value_parser = owner)]
+    pub by: Vec<Dimension>,
+    /// The most names that each of those has, at most 1000. The rest are <other>.
+    #[arg(long, default_value = "20", value_name = "N", requires = "by")]
+    #[arg(value_parser = value_parser!(u16).range(1..=1000))]
+    pub by_limit: u16,
+}
+
+fn owner(text: &str) -> Result<Dimension, &'static str> {
+    let is_offered =
+        |it: &Dimension| [Dimension::Database, Dimension::User, Dimension::Application].contains(it);
+    dimension(text).ok().filter(is_offered).ok_or("use one or more of database, user, application")
+}
+
+fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
+    Some(address(text)?).filter(|address| address.ip().is_loopback()).ok_or(
+        "the explorer has no TLS, so it listens only on loopback. From another machine, use ssh -L 9655:127.0.0.1:9655",
+    )
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use waitscope::history::{Comparison, Dimension, LoadChange};
+use waitscope::history::{Comparison, Dimension};
 use waitscope::model::Topic;
 
 use crate::analysis::groups;
@@ -39,19 +39,12 @@ fn draw(comparison: &Comparison, limit: usize) -> Result<()> {
     }
     writeln!(out, "\nActive sessions. A change is more runs, more waits in each, and longer waits.\n")?;
     let whole = Figures::of(&comparison.changes);
-    let scale = whole.load[0].max(whole.load[1]);
+    let scale = whole.scale();
     let row = |figures: Figures, name: Cell| cells(figures, scale).chain([name]);
     let headings = ["before", "after", "change", "runs", "waits", "longer", "query, and its events"];
     let mut table = Table::new(&mut out, headings);
     table.push(row(whole, Cell::text("(all)")))?;
-    let is_visible = |change: &&LoadChange| {
-        let parts = [change.more_executions, change.more_waits, change.longer_waits];
-        parts.iter().any(|part| part.abs() >= scale / 200.0)
-    };
-    let mut queries = changes::by_query(&comparison.changes);
-    queries.sort_by_key(|query| !query.iter().any(is_visible));
-    let visible = queries.iter().take_while(|query| query.iter().any(is_visible)).count();
-    let (shown, rest) = queries.split_at(visible.max(1).min(limit));
+    let (shown, rest) = changes::largest(&comparison.changes, limit);
     for query in shown {
         let (group, [before, after]) = (&query[0].group, query[0].execution_rate.map(human::rate));
         let name = Cell::text(groups::name(group, Dimension::Query)).ink(Ink::Bold);
@@ -60,11 +53,11 @@ fn draw(comparison: &Comparison, limit: usize) -> Result<()> {
             table.aside(6, Cell::text(format!("queryid {id}")).ink(Ink::Dim))?;
             table.aside(6, Cell::text(format!("{before} → {after} runs a second")).ink(Ink::Dim))?;
         }
-        for change in query.iter().copied().filter(is_visible).take(EVENTS) {
+        for change in query.iter().filter(|it| whole.shows(it)).take(EVENTS) {
             let ink = change.group.wait_event_type.as_deref().map_or(Ink::Plain, Ink::of_class);
             let name = Cell::text(format!("  {}", groups::name(&change.group, Dimension::Event))).ink(ink);
-            table.push(row(Figures::of([change]), name))?;
-            if let Some(cause) = cause(change) {
+            table.push(row(Figures::of([*change]), name))?;
+            if let Some(cause) = changes::cause(change) {
                 table.aside(6, Cell::text(format!("    {cause}")).ink(Ink::Dim))?;
             }
         }
@@ -77,29 +70,11 @@ fn draw(comparison: &Comparison, limit: usize) -> Result<()> {
 }
 
 fn cells(figures: Figures, scale: f64) -> impl Iterator<Item = Cell> {
-    let signed = move |change: f64| match human::load(change.abs(), scale) {
-        shown if !shown.contains(|digit| ('1'..='9').contains(&digit)) => Cell::number(0).ink(Ink::Dim),
-        shown if change > 0.0 => Cell::number(format!("+{shown}")).ink(Ink::WARNING),
-        shown => Cell::number(format!("-{shown}")),
+    let signed = move |change: f64| match human::load_change(change, scale) {
+        shown if shown == "0" => Cell::number(shown).ink(Ink::Dim),
+        shown if change > 0.0 => Cell::number(shown).ink(Ink::WARNING),
+        shown => Cell::number(shown),
     };
     let loads = figures.load.map(|load| Cell::number(human::load(load, scale)));
     loads.into_iter().chain([figures.change()].into_iter().chain(figures.parts).map(signed))
-}
-
-/// The figures behind the greatest part of a change, unless that is the runs, which the query's line has.
-fn cause(change: &LoadChange) -> Option<String> {
-    let [runs, waits, longer] = Figures::of([change]).parts.map(f64::abs);
-    if longer >= waits.max(runs) {
-        let [before, after] = change.wait_ms().map(|millis| millis.map(human::millis));
-        let each = if change.group.wait_event_type.as_deref() == Some("CPU*") { "run" } else { "wait" };
-        Some(format!("{} → {} a {each}", before?, after?))
-    } else if waits >= runs {
-        let (rates, each) = match change.waits_each() {
-            [Some(before), Some(after)] => ([before, after], "run"),
-            _ => (change.wait_rate, "second"),
-        };
-        Some(format!("{} → {} waits a {each}", human::rate(rates[0]), human::rate(rates[1])))
-    } else {
-        None
-    }
 }

@@ -14,7 +14,7 @@ use crate::output::Layout;
 use crate::output::console;
 use crate::source::warnings::tell;
 use crate::source::{Place, Source};
-use crate::{metrics, report, top};
+use crate::{metrics, report, serve, top};
 
 pub fn run(Arguments { command, place }: Arguments) -> Result<()> {
     if let Some(conflict) = place.conflict() {
@@ -37,7 +37,8 @@ pub fn run(Arguments { command, place }: Arguments) -> Result<()> {
         Command::Export(options) => export::run(&place.open_history()?, &options),
         Command::Report(options) => report::run(&place.open_history()?, &options),
         Command::Metrics(options) => metrics::print(&place, &options),
-        Command::Serve(options) => metrics::serve(place, &options),
+        Command::Serve(options) => serve::metrics(place, &options),
+        Command::Ui(options) => serve::explorer(place, &options),
         Command::Top(options) => top::run(place, &options),
         Command::Diff(options) => match options.before.as_ref().zip(options.after.as_ref()) {
             None if !options.window.is_given() => {
@@ -52,6 +53,7 @@ pub fn run(Arguments { command, place }: Arguments) -> Result<()> {
             Some(_) => bail!(WrongUsage("diff reads only the two files that it is given".into())),
         },
         Command::Completions { shell } => completions(shell),
+        Command::ManualPages { folder } => Ok(clap_mangen::generate_to(Arguments::command(), folder)?),
     }
 }
 

@@ -129,7 +129,7 @@ fn timeline(
         r#"{{"displayTimeUnit":"ns","otherData":{{"origin":"{:.9}"}},"traceEvents":["#,
         human::instant(origin)
     )?;
-    write!(out, r#"{{"ph":"M","pid":0,"name":"process_name","args":{{"name":{cluster}}}}}"#)?;
+    write!(out, r#"{{"ph":"M","pid":{PROCESS},"name":"process_name","args":{{"name":{cluster}}}}}"#)?;
     for (done, session) in sessions.iter().enumerate() {
         progress.show(format_args!("exporting session {} of {}", done + 1, sessions.len()));
         let Some(entries) = source.trace(session)? else { continue };
@@ -152,6 +152,9 @@ fn timeline(
     Ok(writeln!(out, "\n]}}")?)
 }
 
+/// All tracks are in one process. Perfetto takes 0 for the kernel's idle task.
+const PROCESS: u32 = 1;
+
 struct Track<'a> {
     out: &'a mut dyn Write,
     session: &'a Session,
@@ -169,7 +172,10 @@ fn micros(time: Nanos) -> String {
 impl Track<'_> {
     fn event(&mut self, phase: &str, name: &str, rest: std::fmt::Arguments) -> Result<()> {
         let (tid, name) = (self.session.id, text::json(&text::fit(&text::line(name), 200)));
-        Ok(write!(self.out, ",\n{{\"ph\":\"{phase}\",\"pid\":0,\"tid\":{tid},\"name\":{name},{rest}}}")?)
+        Ok(write!(
+            self.out,
+            ",\n{{\"ph\":\"{phase}\",\"pid\":{PROCESS},\"tid\":{tid},\"name\":{name},{rest}}}"
+        )?)
     }
 
     fn slice(

@@ -67,7 +67,7 @@ struct Column {
 fn columns(steps: &[Ranking], by: &[Dimension], limit: Option<usize>, mut room: usize) -> Vec<Column> {
     let mut peaks = BTreeMap::<Group, (Nanos, &Group)>::new();
     for line in steps.iter().flat_map(|step| &step.lines) {
-        let (peak, named) = peaks.entry(identity(&line.group)).or_insert((line.time, &line.group));
+        let (peak, named) = peaks.entry(groups::identity(&line.group)).or_insert((line.time, &line.group));
         *peak = line.time.max(*peak);
         if line.group.query.is_some() {
             *named = &line.group;
@@ -94,13 +94,6 @@ fn columns(steps: &[Ranking], by: &[Dimension], limit: Option<usize>, mut room: 
     columns
 }
 
-/// A query's text may be known in only some steps.
-fn identity(group: &Group) -> Group {
-    let mut group = group.clone();
-    group.query = group.query.filter(|_| group.queryid.is_none());
-    group
-}
-
 fn draw(whole: Window, steps: &[Ranking], by: &[Dimension], limit: Option<usize>) -> Result<()> {
     let Some(step) = steps.first().map(|first| first.period.window.length()) else { return Ok(()) };
     let mut out = console::stdout();
@@ -117,7 +110,7 @@ fn draw(whole: Window, steps: &[Ranking], by: &[Dimension], limit: Option<usize>
     let active = |step: &Ranking| step.period.active_sessions(step.whole.time);
     let peak = steps.iter().map(active).fold(0.0, f64::max);
     let mut bars = Bars::new(peak, BAR);
-    let has_column = |line: &Line| columns.iter().any(|column| identity(&line.group) == column.group);
+    let has_column = |line: &Line| columns.iter().any(|column| groups::identity(&line.group) == column.group);
     let has_rest = !steps.iter().flat_map(|step| &step.lines).all(has_column);
     let headings = columns.iter().map(|column| &*column.heading);
     let mut table = Table::new(
@@ -134,7 +127,11 @@ fn draw(whole: Window, steps: &[Ranking], by: &[Dimension], limit: Option<usize>
             table.aside(2, words)?;
         }
         let time_of = |column: &Column| {
-            one.lines.iter().filter(|line| identity(&line.group) == column.group).map(|line| line.time).sum()
+            one.lines
+                .iter()
+                .filter(|line| groups::identity(&line.group) == column.group)
+                .map(|line| line.time)
+                .sum()
         };
         let mut times: Vec<Nanos> = columns.iter().map(time_of).collect();
         times.extend(has_rest.then_some(one.whole.time - times.iter().copied().sum()));

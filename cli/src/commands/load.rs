@@ -40,7 +40,7 @@ fn draw(Ranking { period, cores, whole, lines }: &Ranking, by: &[Dimension], lim
     let heading = format!("{}: {} active sessions", human::window(period.window), human::load(all, all));
     let kernel = whole.kernel.map(|(on_cpu, run_queue)| {
         format!(
-            "; {}",
+            "\n{}",
             human::kernel_load([on_cpu, run_queue].map(|time| period.active_sessions(time)), *cores)
         )
     });

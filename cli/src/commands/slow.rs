@@ -26,17 +26,17 @@ pub fn run(source: &Source, options: &Slow) -> Result<()> {
     let snapshot = source.snapshot()?;
     warn(source, &snapshot.info, &[Topic::Traces], inquiry.span)?;
     let sessions = selector.among(&snapshot);
-    let mut answer =
+    let (mut answer, mut found) =
         slow::within(&inquiry, sessions.as_ref().map_or(&[], |it| it), options.over, options.limit)?;
     if answer.rows.is_empty() {
         // What history keeps below that is far slower than its query's usual.
-        let quicker = slow::within(&inquiry, &[], Nanos(0), options.limit)?;
+        let (quicker, all) = slow::within(&inquiry, &[], Nanos(0), options.limit)?;
         let none = format!("no execution on record took {}", human::duration(options.over));
         if quicker.rows.is_empty() {
             sessions?;
         }
         if options.layout.is_brief() && options.over == USUAL && !quicker.rows.is_empty() {
-            answer = quicker;
+            (answer, found) = (quicker, all);
             answer.notes.push(format!("{none}; these are the quicker ones that history has kept"));
         } else if options.layout.format == Format::Table && source::why_empty(&snapshot).is_none() {
             answer.notes.push(format!("{none}; lower --over, or waitscope.keep_slow"));
@@ -59,6 +59,10 @@ pub fn run(source: &Source, options: &Slow) -> Result<()> {
             printer.push(execution_values(one, &texts).chain(cause).chain(kept_values(one, &most.event)))?;
         }
         printer.flush()?;
+    }
+    if found > answer.rows.len() as u64 {
+        let (shown, all) = (answer.rows.len(), human::count(found));
+        answer.notes.push(format!("these are the slowest {shown} of {all}; raise --limit for more"));
     }
     super::conclude(&[inquiry.about_source(false), answer.notes].concat())
 }

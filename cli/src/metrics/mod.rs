@@ -1,30 +1,30 @@
-//! `waitscope metrics` and `waitscope serve`.
+//! `waitscope metrics`, and the scrapes of `waitscope serve`.
 
-mod http;
+mod owners;
 mod series;
 
 use std::collections::BTreeMap;
-use std::net::TcpListener;
-use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use waitscope::model::{EventName, Snapshot, Topic};
 use waitscope::{Load, Nanos, Overview};
 
 use crate::analysis::events;
-use crate::args::{Metrics, Serve};
+use crate::args::{Metrics, Series, Serve};
 use crate::output::console::note;
 use crate::output::file;
 use crate::source::warnings::{since_reset, warn};
 use crate::source::{self, Place, Source, Watcher};
+use owners::Owners;
 use series::Page;
 
-fn page_of(overview: &Overview, source: &Source, queries: u16) -> Result<Page> {
+fn page_of(overview: &Overview, source: &Source, Series { queries, lean }: Series) -> Result<Page> {
     let mut page = Page::default();
     page.up(overview.snapshot.info.running);
-    page.snapshot(&overview.snapshot);
+    page.snapshot(&overview.snapshot, lean);
     page.idle_in_transaction(&overview.idle_in_transaction);
     page.warnings(&source.warnings()?);
+    page.unclean_stop(source.unclean_stop(&overview.snapshot.info));
     if queries > 0 {
         page.queries(source.queries()?, queries.into());
     }
@@ -46,7 +46,7 @@ pub fn print(place: &Place, options: &Metrics) -> Result<()> {
         source::note_if_empty(&overview.snapshot);
         let info = &overview.snapshot.info;
         warn(&source, info, &[Topic::Waits, Topic::Queries], since_reset(info))?;
-        page_of(&overview, &source, options.series.queries)
+        page_of(&overview, &source, options.series)
     });
     // Otherwise the collector would go on serving the last file, which says that the server is up.
     if read.is_err() && options.output.is_file() && !file::is_stdout(&options.output) {
@@ -55,41 +55,26 @@ pub fn print(place: &Place, options: &Metrics) -> Result<()> {
     write(read?)
 }
 
-pub fn serve(place: Place, options: &Serve) -> Result<()> {
-    // A cluster that is named may have yet to start. Anything else has to be there now.
-    let named = place.data_directory();
-    let mut watcher = Watcher::new(place);
-    match named {
-        Some(directory) => ensure!(
-            directory.try_exists().unwrap_or(true),
-            "there is no data directory {directory:?}; check -D"
-        ),
-        None => drop(watcher.read()?),
-    }
-    let listener = TcpListener::bind(options.listen).with_context(|| {
-        format!("could not listen on {}; choose another address with --listen", options.listen)
-    })?;
-    note(format_args!("serving http://{}/metrics", listener.local_addr()?));
-    let mut exporter =
-        Exporter { watcher, queries: options.series.queries, active: ActiveTime::default(), trouble: None };
-    exporter.scrape()?;
-    let exporter = Mutex::new(exporter);
-    http::serve(&listener, &|| exporter.lock().unwrap_or_else(PoisonError::into_inner).scrape())
-}
-
-struct Exporter {
+pub struct Exporter {
     watcher: Watcher,
-    queries: u16,
+    series: Series,
     active: ActiveTime,
+    owners: Owners,
     /// Why the last scrape could not read. It is logged only when it changes.
     trouble: Option<String>,
 }
 
 impl Exporter {
-    fn scrape(&mut self) -> Result<String> {
+    pub fn new(watcher: Watcher, options: &Serve) -> Self {
+        let owners = Owners::new(&options.by, options.by_limit.into());
+        Self { watcher, series: options.series, active: ActiveTime::default(), owners, trouble: None }
+    }
+
+    pub fn scrape(&mut self) -> Result<String> {
         let read = self.watcher.read().and_then(|(overview, source)| {
             self.active.advance(&overview.snapshot);
-            page_of(&overview, source, self.queries)
+            self.owners.advance(source)?;
+            page_of(&overview, source, self.series)
         });
         let trouble = read.as_ref().err().map(|error| format!("{error:#}"));
         if trouble != self.trouble {
@@ -98,6 +83,7 @@ impl Exporter {
         }
         let mut page = read.unwrap_or_else(|_| page_of_failure());
         page.active_time(&self.active.by_event, self.active.observed);
+        self.owners.add_to(&mut page);
         page.encode()
     }
 }

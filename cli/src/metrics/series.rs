@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use prometheus::TextEncoder;
 use prometheus::proto::{self, MetricFamily, MetricType};
-use waitscope::Nanos;
 use waitscope::histogram::{self, Distribution, OCTAVES};
+use waitscope::history::Dimension;
 use waitscope::model::{Counter, EventName, IdleInTransaction, Info, Query, SessionState, Snapshot, Warning};
+use waitscope::{Nanos, Timestamp};
 
 use crate::analysis::queries;
 use crate::output::text;
@@ -56,10 +57,10 @@ impl Page {
         self.one("up", "Whether the segment could be read and its server runs.", u8::from(is_up).into());
     }
 
-    pub fn snapshot(&mut self, snapshot: &Snapshot) {
+    pub fn snapshot(&mut self, snapshot: &Snapshot, is_lean: bool) {
         self.info(&snapshot.info);
         self.sessions(snapshot);
-        self.waits(snapshot);
+        self.waits(snapshot, is_lean);
     }
 
     fn info(&mut self, info: &Info) {
@@ -86,6 +87,15 @@ impl Page {
             "blocker_lookups_total",
             "Times that the lock manager was asked for blockers.",
             count(Counter::BlockerLookups),
+        );
+    }
+
+    pub fn unclean_stop(&mut self, at: Option<Timestamp>) {
+        let help = "When the server last stopped without shutting down, or 0.";
+        self.one(
+            "unclean_stop_timestamp_seconds",
+            help,
+            at.map_or(0.0, |at| at.since(Timestamp(0)).seconds()),
         );
     }
 
@@ -117,7 +127,7 @@ impl Page {
         self.plain("sessions", "Live sessions that have statistics.", series);
     }
 
-    fn waits(&mut self, snapshot: &Snapshot) {
+    fn waits(&mut self, snapshot: &Snapshot, is_lean: bool) {
         let mut finished = BTreeMap::<WaitKey, &Distribution>::new();
         for totals in &snapshot.totals {
             finished.extend(
@@ -138,16 +148,20 @@ impl Page {
                 longest: sum.longest.max(wait.age),
             };
         }
+        waiting.retain(|&(.., idle), _| !(is_lean && idle));
+        let has_buckets = |event: &EventName| !is_lean || event.name.eq_ignore_ascii_case("WALSync");
         // An event's first wait starts its histogram at zero, so that its end shows as an increase.
         let none = Distribution::default();
-        let histograms =
-            waiting.keys().map(|key| histogram(wait_labels(*key), finished.get(key).unwrap_or(&&none)));
+        let histograms = waiting
+            .keys()
+            .map(|key| histogram(wait_labels(*key), finished.get(key).unwrap_or(&&none), has_buckets(key.1)));
         self.family(
             "wait_seconds",
             "Durations of finished waits.",
             MetricType::HISTOGRAM,
             histograms.collect(),
         );
+        waiting.retain(|_, sum| !is_lean || sum.waits > 0);
         let each = |value: fn(&InProgress) -> f64| {
             waiting.iter().map(move |(&key, sum)| (wait_labels(key), value(sum)))
         };
@@ -214,6 +228,27 @@ impl Page {
         );
     }
 
+    /// Each series has a name in that dimension, a class of wait, and the time.
+    pub fn active_time_by<'a>(
+        &mut self,
+        by: Dimension,
+        times: impl Iterator<Item = (&'a str, &'a str, Nanos)>,
+    ) {
+        let column = match by {
+            Dimension::Database => "datname",
+            Dimension::User => "usename",
+            _ => "application_name",
+        };
+        let series = times.map(|(name, class, time)| {
+            (labels(&[(column, name), ("wait_event_type", class)]), time.seconds())
+        });
+        self.plain(
+            &format!("{}_active_seconds_total", by.name()),
+            &format!("Active time by {}.", by.name()),
+            series,
+        );
+    }
+
     fn one(&mut self, name: &str, help: &str, value: f64) {
         self.plain(name, help, [(Labels::new(), value)]);
     }
@@ -251,7 +286,7 @@ impl Page {
 }
 
 /// One bucket to an octave. The encoder adds the last, `+Inf`.
-fn histogram(labels: Labels, stats: &Distribution) -> proto::Metric {
+fn histogram(labels: Labels, stats: &Distribution, has_buckets: bool) -> proto::Metric {
     let mut so_far = 0u64;
     let bucket = |(octave, count): (usize, u64)| {
         so_far = so_far.saturating_add(count);
@@ -261,7 +296,8 @@ fn histogram(labels: Labels, stats: &Distribution) -> proto::Metric {
         bucket
     };
     let mut histogram = proto::Histogram::default();
-    histogram.set_bucket(stats.octaves().into_iter().enumerate().take(OCTAVES - 1).map(bucket).collect());
+    let octaves = stats.octaves().into_iter().enumerate().take(if has_buckets { OCTAVES - 1 } else { 0 });
+    histogram.set_bucket(octaves.map(bucket).collect());
     histogram.set_sample_count(stats.calls());
     histogram.set_sample_sum(stats.total.seconds());
     let mut metric = proto::Metric::from_label(labels);
@@ -284,7 +320,7 @@ mod tests {
             ..Totals::default()
         };
         let mut page = Page::default();
-        page.snapshot(&Snapshot { totals: vec![totals], ..Snapshot::default() });
+        page.snapshot(&Snapshot { totals: vec![totals], ..Snapshot::default() }, false);
         let printed = page.encode().unwrap();
         assert!(printed.lines().all(|line| line.starts_with("# ") || line.starts_with("waitscope_")));
         let name = r#"backend_type="a\",pid=\"1\"} 1\nevil{\\\\x1b""#;

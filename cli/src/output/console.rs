@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use waitscope::model::SessionState;
 
+use super::colours::class_colour;
 use super::text;
 
 /// Standard output, buffered. Flush it, or the last error is lost.
@@ -37,32 +38,6 @@ pub fn has_colour() -> bool {
 pub fn width() -> Option<usize> {
     let size = io::stdout().is_terminal().then(ratatui::crossterm::terminal::size)?.ok()?;
     Some(size.0.into()).filter(|&columns| columns > 0)
-}
-
-/// The colour of a class of events, the same in every view.
-pub struct ClassColour {
-    /// Among a terminal's 256.
-    pub index: u8,
-    /// The same, for a page.
-    pub css: &'static str,
-    /// What stands for it where there is no colour.
-    pub glyph: char,
-}
-
-pub fn class_colour(class: &str) -> ClassColour {
-    let (index, css, glyph) = match class {
-        "CPU*" => (71, "#5faf5f", '#'),
-        "IO" => (33, "#0087ff", 'o'),
-        "Lock" => (167, "#d75f5f", 'X'),
-        "LWLock" => (214, "#ffaf00", '='),
-        "IPC" => (135, "#af5fff", '+'),
-        "Client" => (37, "#00afaf", 'c'),
-        "Timeout" => (137, "#af875f", 't'),
-        "BufferPin" => (211, "#ff87af", 'b'),
-        "Extension" => (142, "#afaf00", 'e'),
-        _ => (245, "#8a8a8a", ':'),
-    };
-    ClassColour { index, css, glyph }
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]

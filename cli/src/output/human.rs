@@ -50,6 +50,14 @@ pub fn load(sessions: f64, scale: f64) -> String {
     format!("{sessions:.decimals$}")
 }
 
+/// A change in those: `+1.20`, `-0.05`, or `0` if it rounds to that.
+pub fn load_change(change: f64, scale: f64) -> String {
+    match load(change.abs(), scale) {
+        shown if !shown.contains(|digit| ('1'..='9').contains(&digit)) => "0".into(),
+        shown => format!("{}{shown}", if change > 0.0 { '+' } else { '-' }),
+    }
+}
+
 /// `1.90 on CPU and 2.10 in the run queue, with 2 cores`.
 pub fn kernel_load([on_cpu, run_queue]: [f64; 2], cores: Option<u32>) -> String {
     let cores = cores.map(|cores| format!(", with {}", counted(cores.into(), "core"))).unwrap_or_default();

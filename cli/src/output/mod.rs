@@ -1,5 +1,6 @@
 //! Everything that is written. Text from a segment reaches no terminal or file but through [`text`].
 
+pub mod colours;
 pub mod console;
 pub mod file;
 pub mod human;

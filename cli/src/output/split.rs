@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use waitscope::Nanos;
 use waitscope::model::Text;
 
-use super::console::{Ink, class_colour, has_colour};
+use super::colours::class_colour;
+use super::console::{Ink, has_colour};
 use super::human;
 use super::table::Cell;
 

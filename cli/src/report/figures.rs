@@ -9,11 +9,11 @@ use waitscope::histogram::Distribution;
 use waitscope::history::{Filter, QueryTotals, Window};
 use waitscope::model::{BlockerEntry, EventName, HistoryPoint, Snapshot};
 
-use super::charts::COLUMNS;
 use crate::analysis::executions::Explained;
 use crate::analysis::{events, history};
 use crate::answers::{self, Answered, Inquiry, timeline};
 use crate::output::human;
+use crate::page::load::COLUMNS;
 
 /// The most rows of a table.
 pub const ROWS: usize = 15;
@@ -56,7 +56,7 @@ impl<'a> Figures<'a> {
             queries: vec![],
             period: String::new(),
             period_of_durations: None,
-            slowest: answers::slow::within(inquiry, &snapshot.sessions, Nanos(0), ROWS)?.rows,
+            slowest: answers::slow::within(inquiry, &snapshot.sessions, Nanos(0), ROWS)?.0.rows,
             notes: [answer.notes, if filter.is_empty() { vec![] } else { blockers.notes }].concat(),
             blockers: blockers.rows,
         };

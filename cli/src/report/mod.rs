@@ -1,28 +1,29 @@
-//! `waitscope report`: one page with no script, which forbids itself to fetch anything. The templates escape
-//! all that they are given; only the style sheet goes in as it is.
+//! `waitscope report`: one page with no script, which forbids itself to fetch anything.
 
-mod charts;
 mod figures;
 
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use waitscope::model::{BlockerEntry, Counter, HistoryPoint, Info, Text, Topic, Warning};
+use waitscope::history::{Dimension, Window};
+use waitscope::model::{BlockerEntry, Counter, HistoryPoint, Info, Topic, Warning};
 
 use crate::analysis::executions::Explained;
 use crate::analysis::queries::{self, Texts};
 use crate::analysis::{blocking, events, history};
-use crate::answers::Inquiry;
+use crate::answers::stack::Stack;
+use crate::answers::{Inquiry, timeline};
 use crate::args::Report;
 use crate::output::console::note;
 use crate::output::{file, human, text};
-use crate::source::warnings::{bears_on, occurrence, since_reset, tell};
+use crate::page::durations::LatencyAxis;
+use crate::page::words::{self, statement};
+use crate::page::{self, bars};
+use crate::source::warnings::{bears_on, since_reset, tell};
 use crate::source::{self, Source};
-use charts::LatencyAxis;
 use figures::{Figures, ROWS};
 
-/// The most trees of blockers, and the most waits in one.
+/// The most trees of blockers.
 const TREES: usize = 20;
-const BRANCHES: usize = 40;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
@@ -69,7 +70,7 @@ pub fn run(source: &Source, options: &Report) -> Result<()> {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 link rel="icon" href="data:,";
                 title { "waitscope report, " (human::moment(info.at)) }
-                style { (PreEscaped(include_str!("style.css"))) }
+                style { (PreEscaped(page::STYLE)) }
             }
             body {
                 (header(info, &figures.points, &remarks, &warnings))
@@ -82,11 +83,6 @@ pub fn run(source: &Source, options: &Report) -> Result<()> {
     file::write(&options.output, file::PRIVATE, |out| Ok(writeln!(out, "{}", page.0)?))
 }
 
-/// A statement, cut to a few lines.
-fn statement(words: &str) -> String {
-    text::fit(&text::line(words), 240).into()
-}
-
 fn header(info: &Info, points: &[HistoryPoint], remarks: &[String], warnings: &[Warning]) -> Markup {
     let whole = history::sum(points);
     let mean = history::active_sessions(&whole);
@@ -94,8 +90,7 @@ fn header(info: &Info, points: &[HistoryPoint], remarks: &[String], warnings: &[
     html! { header {
         h1 { "waitscope report" }
         p {
-            @if let Some(version) = &info.server_version { "PostgreSQL " (text::line(version)) " · " }
-            (text::line(info.data_directory.as_ref().unwrap_or(&info.segment)))
+            (words::server(info))
             " · " (human::local(info.at, "%F %T %Z"))
             @if !info.running { " · " span.warn { "the server was not running" } }
         }
@@ -119,17 +114,22 @@ fn header(info: &Info, points: &[HistoryPoint], remarks: &[String], warnings: &[
 }
 
 fn load(points: &[HistoryPoint]) -> Markup {
+    let Some((first, last)) = points.first().zip(points.last()) else {
+        return html! { p { "There is no history for this period." } };
+    };
+    let window = Window { since: first.at - first.interval, until: last.at };
+    let step = timeline::round_step(window.length(), page::load::COLUMNS);
+    let columns = if points.len() as u64 > page::load::COLUMNS {
+        history::stepped(points, step)
+    } else {
+        points.into()
+    };
     html! {
-        @if let Some((first, last)) = points.first().zip(points.last()) {
-            @let start = first.at - first.interval;
-            p {
-                "Active sessions from " (human::moment(start)) " to " (human::moment(last.at))
-                ". CPU* is all time that is not a reported wait. Idle time is left out."
-            }
-            (charts::load(points, start..last.at))
-        } @else {
-            p { "There is no history for this period." }
+        p {
+            "Active sessions from " (human::moment(window.since)) " to " (human::moment(window.until))
+            ". CPU* is all time that is not a reported wait. Idle time is left out."
         }
+        (page::load::chart(&Stack::of_points(&columns, Dimension::Event), window, |_| None))
     }
 }
 
@@ -158,7 +158,7 @@ fn top_events(figures: &Figures) -> Markup {
                 }
             }
             @for one in top { tr {
-                td { (charts::keyed(&one.event.class, &human::event(&one.event))) }
+                td { (bars::event(&one.event)) }
                 td.n { (human::duration(one.time)) }
                 td.n { (human::share(one.time, whole)) }
                 td.n { (one.calls.map(human::count).unwrap_or_default()) }
@@ -199,7 +199,7 @@ fn top_queries(figures: &Figures) -> Markup {
                 td.n { (human::count(query.executions)) }
                 td.n { (human::mean(query.elapsed(), query.executions)) }
                 @let parts = queries::parts(query);
-                td.parts { (charts::split(parts.iter().map(|part| (&part.event, part.total)))) }
+                td.parts { (bars::split(parts.iter().map(|part| (&part.event, part.total)))) }
             } }
         }
     }
@@ -230,7 +230,7 @@ fn slowest_executions(info: &Info, slowest: &[Explained], texts: &Texts) -> Mark
                 }
                 td.n { (human::duration(execution.elapsed)) }
                 td { (execution.outcome.name()) }
-                td.parts { (charts::split(parts.iter().map(|part| (&part.event, part.total)))) }
+                td.parts { (bars::split(parts.iter().map(|part| (&part.event, part.total)))) }
             } }
         }
     }
@@ -240,31 +240,13 @@ fn blocker_trees(entries: &[BlockerEntry]) -> Markup {
     let mut trees = blocking::heaviest_trees(entries);
     let all = trees.len();
     trees.truncate(TREES);
-    let query = |indent: &str, queries: &[Text]| {
-        html! {
-            @for query in queries.iter().filter(|query| !query.is_empty()) {
-                "\n" (indent) span.statement { (statement(query)) }
-            }
-        }
-    };
     html! {
         @if trees.is_empty() {
             p { "In this period, " (blocking::NONE_ON_RECORD) "." }
         } @else {
             p { "Who blocked whom, the most waiting first: " (trees.len()) " of " (all) " incidents." }
         }
-        @for tree in trees { div.tree {
-            (human::moment(tree.started_at)) "  " b { (text::line(&tree.heading())) }
-            (query("│  ", tree.statements()))
-            @for branch in tree.branches.iter().take(BRANCHES) {
-                "\n" (branch.lead) (text::line(&branch.heading()))
-                @if branch.closes_cycle { "  " span.warn { "deadlock" } }
-                (query(&branch.indent, branch.entry.edge.query.as_slice()))
-            }
-            @if tree.branches.len() > BRANCHES {
-                "\n… and " (tree.branches.len() - BRANCHES) " more; `waitscope blockers` draws them all"
-            }
-        } }
+        @for tree in &trees { (words::tree(tree)) }
     }
 }
 
@@ -277,13 +259,7 @@ fn lost(info: &Info, warnings: &[Warning], notes: &[String]) -> Markup {
         @if warnings.is_empty() {
             p { "No warning bears on these figures." }
         } @else {
-            table { @for warning in warnings {
-                tr {
-                    td { code { (text::line(&warning.kind)) } }
-                    td { (occurrence(warning)) }
-                    td.text style="width:60%" { (text::line(&warning.message)) }
-                }
-            } }
+            (words::warnings(warnings))
         }
     }
 }

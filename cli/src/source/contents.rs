@@ -1,5 +1,7 @@
 //! The same questions to a segment or a saved file.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 use waitscope::history::{QueryTotals, Store, Window};
 use waitscope::load::Reading;
@@ -7,7 +9,7 @@ use waitscope::model::{
     BlockerEntry, FullInfo, HistoryPoint, Info, Query, QueuedSession, RelationName, Session, Snapshot,
     TraceEntry, Warning,
 };
-use waitscope::{Error, Nanos, Overview, Reader, Timestamp};
+use waitscope::{Error, Generation, Nanos, Overview, Reader, Timestamp};
 
 use crate::output::console::note;
 use crate::saved::{Excerpt, Saved};
@@ -179,6 +181,16 @@ impl Source {
              `objects`, `slow`, `blockers` and `diff` read it, for a window"
         );
         Ok(())
+    }
+
+    /// When its server last stopped without shutting down, since only that leaves a segment behind.
+    pub fn unclean_stop(&self, info: &Info) -> Option<Timestamp> {
+        if !self.is_live(info) {
+            return (!info.running).then_some(info.at);
+        }
+        let previous =
+            Reader::open_data_directory(Path::new(info.data_directory.as_deref()?), Generation::Previous);
+        Some(previous.ok()?.info().ok()?.at)
     }
 
     /// Whether reading it again can give something new.

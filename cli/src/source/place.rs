@@ -248,6 +248,23 @@ impl Watcher {
         Self { place, cluster: None, source: None }
     }
 
+    /// The cluster's present segment or, if it has none, its history.
+    pub fn history(&mut self) -> Result<&Source> {
+        let is_one_file = self.place.file.as_ref().is_some_and(|file| !file.is_dir());
+        let kept =
+            self.source.take().filter(|source| is_one_file || source.info().is_ok_and(|it| it.running));
+        let source = match (kept, self.cluster.as_ref().filter(|_| self.place.file.is_none())) {
+            (Some(source), _) => source,
+            (None, Some(cluster)) if self.place.data_directory().is_none() => {
+                let named = Place { pgdata: Some((**cluster).into()), directory: None, ..self.place.clone() };
+                self.place.open_cluster(Some(cluster)).or_else(|_| named.open_history())?
+            }
+            (None, _) => self.place.open_history()?,
+        };
+        self.cluster = source.info()?.data_directory;
+        Ok(self.source.insert(source))
+    }
+
     /// An overview of the cluster's present segment, and that segment.
     pub fn read(&mut self) -> Result<(Overview, &Source)> {
         let is_current =

@@ -4,19 +4,22 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use waitscope::history::{Dimension, Window};
 use waitscope::load::{Change, Reading, Work};
 use waitscope::model::{HistoryPoint, Info, Topic, Warning};
 use waitscope::{Nanos, SessionId};
 
 use super::kernel;
 use super::locks::Locks;
+use super::recorded::{Choice, Recorded};
 use super::view::{Sort, View};
 use crate::analysis::history;
 use crate::analysis::queries::Texts;
-use crate::args::Top;
+use crate::answers::stack::Stack;
+use crate::args::{Top, WrongUsage};
 use crate::source::warnings::bears_on;
 use crate::source::{Source, Watcher};
-use crate::when::Span;
+use crate::when::{Clock, Span};
 
 /// More points than any terminal has columns.
 const POINTS_KEPT: usize = 1000;
@@ -44,7 +47,12 @@ pub struct App {
     pub kernel: Option<String>,
     /// Whether the latest reading can change: it is neither of a saved file nor of a dead server.
     pub is_live: bool,
-    pub points: Vec<HistoryPoint>,
+    points: Vec<HistoryPoint>,
+    /// How many of those the chart has room for.
+    columns: usize,
+    pub choice: Choice,
+    /// What is shown in place of the readings, unless the choice is plain.
+    pub recorded: Option<Recorded>,
     /// Why the last refresh failed.
     pub trouble: Option<String>,
     pub view: View,
@@ -65,7 +73,22 @@ impl App {
             points = history::stepped(&points, Nanos::from_millis(options.interval.as_millis() as u64));
         }
         let warnings = recent_warnings(source, &latest.overview.snapshot.info)?;
+        let at = options.at.as_ref().map(|at| Clock::local(latest.overview.snapshot.info.at).moment(at));
+        let step = Nanos::from_millis(1000 * options.interval.as_secs_f64().round().max(1.0) as u64);
+        let choice = Choice {
+            filter: options.filters.filter()?,
+            words: options.filters.typed().join(" "),
+            by: options.by.filter(|&by| by != Dimension::Event).unwrap_or(Dimension::Type),
+            until: at
+                .transpose()
+                .map_err(WrongUsage)?
+                .map(|at| Window { since: at, until: at }.in_whole_seconds().since + step),
+            step,
+        };
         let mut app = Self {
+            choice,
+            recorded: None,
+            columns: 0,
             kernel: kernel::read(source)?,
             watcher,
             warnings,
@@ -114,6 +137,34 @@ impl App {
         self.points.extend(work.as_ref().and_then(|work| work.load.clone()));
         self.points.drain(..self.points.len().saturating_sub(POINTS_KEPT));
         self.show(work);
+        if self.choice.until.is_none() {
+            self.read_history();
+        }
+    }
+
+    fn read_history(&mut self) {
+        self.recorded = (!self.choice.is_plain()).then(|| {
+            let read =
+                self.watcher.history().and_then(|source| Recorded::read(source, &self.choice, self.columns));
+            read.unwrap_or_else(|error| Recorded { notes: vec![format!("{error:#}")], ..Recorded::default() })
+        });
+    }
+
+    pub fn resize(&mut self, columns: usize) {
+        if std::mem::replace(&mut self.columns, columns) != columns {
+            self.read_history();
+        }
+    }
+
+    /// The load by class, as the readings have it.
+    pub fn stack(&self) -> Stack {
+        Stack::of_points(&self.points[self.points.len().saturating_sub(self.columns)..], Dimension::Type)
+    }
+
+    fn choose(&mut self, change: impl FnOnce(&mut Choice)) {
+        change(&mut self.choice);
+        self.is_drilled = false;
+        self.read_history();
     }
 
     /// The last interval, if queries and sessions have figures for it.
@@ -149,10 +200,18 @@ impl App {
 
     /// Returns false to quit.
     pub fn press(&mut self, key: KeyEvent) -> bool {
+        let now = self.latest.overview.snapshot.info.at;
         match key.code {
             KeyCode::Char('q') => return false,
             KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
             KeyCode::Char('p' | ' ') => self.is_paused = !self.is_paused,
+            KeyCode::Char('b') => self.choose(Choice::slice_by_next),
+            KeyCode::Char('[') => self.choose(|choice| choice.step_by(-1, now)),
+            KeyCode::Char(']') => self.choose(|choice| choice.step_by(1, now)),
+            KeyCode::Char('{') => self.choose(|choice| choice.step_by(-60, now)),
+            KeyCode::Char('}') => self.choose(|choice| choice.step_by(60, now)),
+            KeyCode::Char('n') => self.choose(|choice| choice.until = None),
+            _ if self.recorded.is_some() => {}
             KeyCode::Char('s') => self.sort = self.sort.next(),
             KeyCode::Char('i') => self.shows_idle = !self.shows_idle,
             KeyCode::Esc | KeyCode::Left | KeyCode::Backspace => self.is_drilled = false,

@@ -1,19 +1,20 @@
 //! The screen of `top`.
 
 use ratatui::Frame;
-use ratatui::layout::Constraint::{self, Fill, Length};
+use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Paragraph, Row, Table, Wrap};
+use ratatui::widgets::{Paragraph, Row, Wrap};
 use waitscope::Nanos;
 use waitscope::load::{EventWork, Figures, QueryWork, SessionWork};
 use waitscope::model::{EventName, Session, SessionState, Warning};
 
 use super::app::App;
+use super::cells::{event, figure, table, words};
 use super::chart::{Chart, class_style};
 use super::locks::Root;
-use super::view;
+use super::{draw_recorded, view};
 use crate::output::{human, text};
 use crate::source;
 
@@ -21,33 +22,6 @@ use crate::source;
 const ROOTS: usize = 3;
 /// The most lines for warnings.
 const WARNINGS: usize = 3;
-
-/// All text from the segment enters the screen through this.
-fn words(words: impl AsRef<str>) -> Line<'static> {
-    text::line(words.as_ref()).into_owned().into()
-}
-
-fn figure(figure: impl Into<String>) -> Line<'static> {
-    Line::from(figure.into()).right_aligned()
-}
-
-fn event(event: &EventName) -> Line<'static> {
-    words(human::event(event)).style(class_style(&event.class))
-}
-
-/// A column: its heading, and its width. Those of a fixed width hold figures, unless the heading starts with
-/// `<`.
-type Column<'a> = (&'a str, Constraint);
-
-fn table(frame: &mut Frame, area: Rect, columns: &[Column], rows: impl Iterator<Item = Row<'static>>) {
-    let heading = |&(name, width): &Column| match (name.strip_prefix('<'), width) {
-        (None, Length(_)) => figure(name),
-        (rest, _) => words(rest.unwrap_or(name)),
-    };
-    let rows = rows.take(area.height.into());
-    let table = Table::new(rows, columns.iter().map(|&(_, width)| width));
-    frame.render_widget(table.header(Row::new(columns.iter().map(heading)).bold().underlined()), area);
-}
 
 pub fn screen(frame: &mut Frame, app: &App) {
     let warning_lines = Length(app.warnings.len().min(WARNINGS) as u16);
@@ -58,9 +32,11 @@ pub fn screen(frame: &mut Frame, app: &App) {
     frame.render_widget(status_line(app), status);
     frame.render_widget(key_line(app), keys);
     let advice = app.trouble.clone().or_else(|| source::why_empty(&app.latest.overview.snapshot));
-    if let Some(advice) = advice {
+    if let Some(recorded) = &app.recorded {
+        draw_recorded::body(frame, body, recorded);
+    } else if let Some(advice) = advice {
         let [chart, _, rest] = Layout::vertical([Length(body.height / 3), Length(1), Fill(1)]).areas(body);
-        frame.render_widget(Chart(&app.points), chart);
+        frame.render_widget(Chart(&app.stack()), chart);
         frame.render_widget(Paragraph::new(words(advice)).wrap(Wrap { trim: true }), rest);
     } else if let Some(id) = app.selected.filter(|_| app.is_drilled) {
         match app.latest.session(id).and_then(|session| app.latest.overview.complete(session).ok()) {
@@ -103,6 +79,9 @@ fn status_line(app: &App) -> Line<'static> {
         () if !app.is_live => Some("saved file"),
         () => app.is_paused.then_some("paused"),
     };
+    if let Some(recorded) = &app.recorded {
+        return draw_recorded::status_line(&app.choice, recorded, state);
+    }
     let mut spans =
         Vec::from_iter(state.into_iter().flat_map(|state| [format!(" {state} ").reversed(), " ".into()]));
     match app.view.interval {
@@ -128,17 +107,19 @@ fn status_line(app: &App) -> Line<'static> {
 }
 
 fn key_line(app: &App) -> Line<'static> {
-    let mut keys = vec![
-        ("q", "quit".to_string()),
-        ("p", if app.is_paused { "resume" } else { "pause" }.into()),
-        ("s", format!("sort: {}", app.sort.name())),
-        ("i", format!("idle: {}", if app.shows_idle { "shown" } else { "hidden" })),
-    ];
-    keys.extend(if app.is_drilled {
-        vec![("Esc", "back".into())]
+    let mut keys =
+        vec![("q", "quit".to_string()), ("p", if app.is_paused { "resume" } else { "pause" }.into())];
+    if app.recorded.is_some() {
+        keys.extend([("b", format!("by: {}", app.choice.by.name())), ("[ ]", "a step".into())]);
+        keys.extend([("{ }", "60 steps".into()), ("n", "now".into())]);
     } else {
-        vec![("↑↓", "select".into()), ("Enter", "session".into())]
-    });
+        keys.push(("s", format!("sort: {}", app.sort.name())));
+        keys.push(("i", format!("idle: {}", if app.shows_idle { "shown" } else { "hidden" })));
+        keys.extend(match app.is_drilled {
+            true => vec![("Esc", "back".into())],
+            false => vec![("↑↓ Enter", "session".into()), ("b", "by".into()), ("[", "past".into())],
+        });
+    }
     keys.into_iter().flat_map(|(key, does)| [key.bold(), Span::from(format!(" {does}  ")).dim()]).collect()
 }
 
@@ -155,7 +136,7 @@ fn draw_overview(frame: &mut Frame, area: Rect, app: &App) {
     let queries = wanted(app.view.queries.len()).max(room / 4).min((room - events) / 2);
     let [chart, events, queries, sessions] =
         Layout::vertical([Length(chart), Length(events), Length(queries), Fill(1)]).spacing(gap).areas(area);
-    frame.render_widget(Chart(&app.points), chart);
+    frame.render_widget(Chart(&app.stack()), chart);
     draw_events(frame, events, Period::Last(app.view.interval), &app.view.events);
     draw_queries(frame, queries, app);
     draw_sessions(frame, sessions, app);

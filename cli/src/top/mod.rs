@@ -1,10 +1,13 @@
 //! `waitscope top`: the terminal and its loop. `app` has the state, `view` the rows and `draw` the screen.
 
 mod app;
+mod cells;
 mod chart;
 mod draw;
+mod draw_recorded;
 mod kernel;
 mod locks;
+mod recorded;
 mod view;
 
 use std::io::{self, IsTerminal};
@@ -44,6 +47,7 @@ pub fn run(place: Place, options: &Top) -> Result<()> {
 fn show(app: &mut App, interval: Duration, terminal: &mut DefaultTerminal, stop: &AtomicBool) -> Result<()> {
     let mut due = Instant::now() + interval.min(FIRST_INTERVAL);
     loop {
+        app.resize(terminal.size()?.width.saturating_sub(chart::AXIS_WIDTH).into());
         terminal.draw(|frame| draw::screen(frame, app))?;
         // Sleeps until there is something new to draw, but looks for a signal now and then.
         loop {

@@ -1,7 +1,7 @@
 //! Asking history: a [`Question`] goes to a [`Store`](super::Store), and its [`Answer`] is rows and what they cover.
 //!
 //! ```text
-//! scan ─ sieve ─ groups ─ load, queries, waits, cells, objects, slow ─ texts ─ answer
+//! scan ─ sieve ─ groups ─ load, queries, waits, cells, objects, slow, latencies ─ texts ─ answer
 //! ```
 //!
 //! Batches stream through. Names are looked at once for each batch, and cells are summed by numbers alone.
@@ -15,6 +15,7 @@ mod filter;
 mod groups;
 mod histograms;
 mod labels;
+mod latencies;
 mod load;
 mod objects;
 mod queries;
@@ -36,6 +37,7 @@ pub use compare::{Comparison, LoadChange};
 pub use coverage::Coverage;
 pub use dimension::Dimension;
 pub use filter::Filter;
+pub use latencies::StepLatency;
 pub use load::{Group, LoadRow};
 pub use objects::{ObjectName, ObjectRow};
 pub use queries::QueryTotals;

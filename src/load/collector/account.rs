@@ -9,8 +9,9 @@ use foldhash::HashMap;
 
 use super::balance::{Amount, Balances, Unnamed};
 use super::causes::Causes;
+use super::gain::{Gain, Task};
 use super::sample::Seen;
-use super::sheet::{Gain, Sheet, Task};
+use super::sheet::Sheet;
 use crate::format::key::EventKey;
 use crate::format::lane::{LANES, LONG};
 use crate::format::reports::{End, KernelShare, LaneReport, Part, PartId, Report, Standing, Waits, Who};

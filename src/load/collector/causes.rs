@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use super::sheet::{Gain, Task};
+use super::gain::{Gain, Task};
 use crate::format::cell::Tally;
 use crate::format::files::{FILE_TALLIES, FileTally};
 use crate::format::record::Subject;

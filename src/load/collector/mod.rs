@@ -12,6 +12,7 @@ mod account;
 mod balance;
 mod causes;
 mod drain;
+mod gain;
 mod sample;
 mod sheet;
 

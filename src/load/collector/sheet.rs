@@ -1,11 +1,11 @@
 //! The cells of the interval in progress, in bounded memory.
 
 use std::hash::Hash;
-use std::ops::AddAssign;
 
 use foldhash::HashMap;
 
 use super::causes::{Found, KeptExecution, OWN_DATABASE};
+use super::gain::{Gain, Task};
 use crate::format::key::EventKey;
 use crate::format::lane::LONG;
 use crate::format::plain::{Label, nonzero};
@@ -32,32 +32,6 @@ const MOST_CELLS: usize = 1 << 15;
 const MOST_NAMES: usize = 1 << 13;
 
 const MOST_KEPT: usize = 1024;
-
-/// What some time was spent for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Task {
-    Background,
-    Query(QueryKey),
-    Unnamed(ExecutionName),
-    Other,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Gain {
-    pub calls: u64,
-    pub errors: u64,
-    pub time: Nanos,
-    pub kernel: KernelTime,
-}
-
-impl AddAssign for Gain {
-    fn add_assign(&mut self, more: Self) {
-        (self.calls, self.errors) =
-            (self.calls.wrapping_add(more.calls), self.errors.wrapping_add(more.errors));
-        self.time += more.time;
-        self.kernel += more.kernel;
-    }
-}
 
 /// An origin that is still to be named.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -162,6 +162,7 @@ impl Writer {
         self.restart_kernel_period();
     }
 
+    #[inline(never)]
     fn give_kernel_time(&self, share: &KernelShare) {
         let (segment, slot) = (self.segment, self.claim.slot);
         if let Some(journal) = segment.journal() {
