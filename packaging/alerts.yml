@@ -45,7 +45,7 @@ groups:
           description: Run `waitscope waits --event walsync --histogram --interval 1m` on that host, and check its disk.
 
       - alert: PostgresCrashed
-        expr: increase(waitscope_crash_restarts_total[15m]) > 0 or time() - waitscope_unclean_stop_timestamp_seconds < 15 * 60
+        expr: time() - waitscope_unclean_stop_timestamp_seconds < 15 * 60 or increase(waitscope_crash_restarts_total[15m]) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }}: the server crashed, or stopped without shutting down"

@@ -202,7 +202,7 @@ def test_the_keyboard_chooses_a_window_and_a_typed_mistake_says_why(day, product
         with page.expect_navigation():
             page.keyboard.press("Enter")
         assert [(end - day.quiet.since).total_seconds() for end in period_of(page)] == [1, 3]
-        for typed, words in (("half past", "invalid value 'half past'"), ("1h", "Active sessions")):
+        for typed, words in (("half past", "Invalid value 'half past'"), ("1h", "Active sessions")):
             page.fill("[name=since]", typed)
             with page.expect_navigation():
                 page.keyboard.press("Enter")

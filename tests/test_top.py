@@ -171,11 +171,11 @@ def test_a_filter_narrows_it_a_key_slices_it_and_others_step_back_to_what_is_ove
     cluster = make_cluster()
     with window(cluster) as period:
         cluster.connect(capture="stats", application_name="gone").execute("SELECT pg_sleep(2.1)")
-    LockChain.form(cluster)
+    chain = LockChain.form(cluster)
     with top(cluster, "--app", "shop", "--app", "gone", columns=120, rows=40) as terminal:
         screen = terminal.wait_for(r"1\.00 active sessions from .* only --application shop").string
-        assert re.search(r"1\.00 +100\.0% █+ +SELECT id FROM orders", screen)
-        assert "ALTER TABLE" not in screen
+        assert re.search(r"1\.00 +100\.0% █+ +Lock:relation", screen)
+        assert re.findall(r"\(pid (\d+)\)", screen) == [str(chain.reader.pid)]
         terminal.press("b", "b")
         terminal.wait_for(r"■ gone(.*\n)+ +1\.00 +100\.0% █+ +shop")
         terminal.press("{")

@@ -8,7 +8,7 @@ use waitscope::model::Info;
 use super::coverage;
 use crate::output::human;
 use crate::source::Source;
-use crate::when::Span;
+use crate::when::{Span, second_of};
 
 /// How far back a window reaches if nothing says so.
 const DEFAULT_LENGTH: Nanos = Nanos::from_millis(3_600_000);
@@ -52,11 +52,7 @@ impl<'a> Inquiry<'a> {
             None => span,
         };
         // History lacks the second that is under way.
-        let now = if info.running {
-            Window { since: info.at, until: info.at }.in_whole_seconds().since
-        } else {
-            info.at
-        };
+        let now = if info.running { second_of(info.at) } else { info.at };
         let until = if span.to == Span::ALWAYS.to { now.max(span.from) } else { span.to };
         let since = if span.from == Span::ALWAYS.from { until - DEFAULT_LENGTH } else { span.from };
         // A moment stands for its second.

@@ -1,13 +1,14 @@
 //! What is around the figures: the document, the controls of the window, and the filters.
 
 use maud::{DOCTYPE, Markup, html};
-use waitscope::Nanos;
 use waitscope::history::{Dimension, Window};
+use waitscope::{Nanos, Timestamp};
 
 use super::address::{Address, WINDOW};
 use super::view::View;
 use crate::output::{human, text};
 use crate::page::words;
+use crate::when::second_of;
 
 const PRESETS: [&str; 7] = ["5m", "15m", "1h", "6h", "1d", "7d", "30d"];
 
@@ -89,9 +90,8 @@ fn state(View { address, inquiry, window, is_live, .. }: &View) -> Markup {
 
 fn moves(View { address, inquiry, window, .. }: &View) -> Markup {
     let (length, now) = (window.length(), inquiry.source.now(&inquiry.info).max(window.until));
-    let ending = |until: waitscope::Timestamp, length: Nanos| {
-        let until =
-            Window { since: until.min(now), until }.in_whole_seconds().since.max(window.until.min(until));
+    let ending = |until: Timestamp, length: Nanos| {
+        let until = second_of(until.min(now));
         address.closed().in_window(Window { since: until - length, until }).link()
     };
     html! { nav.choices aria-label="Move" {

@@ -12,7 +12,7 @@ use crate::answers::{Inquiry, stack, timeline};
 use crate::output::{human, text};
 use crate::page::load::COLUMNS;
 use crate::source::Source;
-use crate::when::Span;
+use crate::when::{Span, nearest_second, second_of};
 
 /// The rows of a list, and of one that is shown at length.
 const ROWS: [usize; 2] = [6, 200];
@@ -37,9 +37,7 @@ impl<'a> View<'a> {
         let (mut window, is_live) =
             (inquiry.question.window, source.is_live(&inquiry.info) && span.to == Span::ALWAYS.to);
         if !asked.window.is_given() && inquiry.reach().length() > Nanos(0) {
-            let start = inquiry.reach().since + Nanos::from_millis(500);
-            window.since =
-                Window { since: start, until: start }.in_whole_seconds().since.min(window.until - Nanos(1));
+            window.since = nearest_second(inquiry.reach().since).min(second_of(window.until - Nanos(1)));
         }
         let step = timeline::round_step(window.length(), COLUMNS);
         // A window of days begins with a whole step, since its seconds may have expired.

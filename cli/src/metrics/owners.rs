@@ -11,6 +11,7 @@ use super::series::Page;
 use crate::analysis::groups;
 use crate::output::text;
 use crate::source::Source;
+use crate::when::nearest_second;
 
 const OTHER: &str = "<other>";
 /// A name that has had no load for so long gives up its series, if another wants them.
@@ -20,7 +21,7 @@ pub struct Owners {
     by: BTreeMap<Dimension, Names>,
     limit: usize,
     /// Where the seconds that have been added end.
-    reached: Option<Timestamp>,
+    reached: Timestamp,
 }
 
 /// For each name, when it last had load, and its time by class.
@@ -43,7 +44,11 @@ impl Names {
 
 impl Owners {
     pub fn new(by: &[Dimension], limit: usize) -> Self {
-        Self { by: by.iter().map(|&dimension| (dimension, Names::default())).collect(), limit, reached: None }
+        Self {
+            by: by.iter().map(|&dimension| (dimension, Names::default())).collect(),
+            limit,
+            reached: nearest_second(Timestamp::now()),
+        }
     }
 
     pub fn advance(&mut self, source: &Source) -> Result<()> {
@@ -51,13 +56,12 @@ impl Owners {
         let Some(store) = store else { return Ok(()) };
         let Some(recorded) = store.span()? else { return Ok(()) };
         // A second belongs to the window that has its middle, so no two scrapes share one.
-        let end = recorded.end + Nanos::from_millis(500);
-        let until = Window { since: end, until: end }.in_whole_seconds().since;
-        let since = self.reached.unwrap_or(until).min(until);
+        let until = nearest_second(recorded.end);
+        let since = self.reached.min(until);
         let mut question = Question::new(Window { since, until });
         question.group_by = self.by.keys().copied().chain([Dimension::Type]).collect();
         let (rows, coverage) = question.load(&store)?.read_all()?;
-        self.reached = Some(until);
+        self.reached = until;
         // Only coarser sums are left, which hold time that was added before.
         if since == until || coverage.is_widened() {
             return Ok(());

@@ -6,6 +6,7 @@ use waitscope::{Nanos, Timestamp};
 
 use crate::answers::timeline::round_step;
 use crate::output::human;
+use crate::when::nearest_second;
 
 /// What is drawn inside has these units, whatever its size on the page.
 const WIDTH: f64 = 1000.0;
@@ -85,7 +86,7 @@ impl Plot<'_> {
         let percent = |share: f64| format!("{:.2}%", 100.0 * share);
         let from = |column: Window| units(x(self.window, column.since));
         let width = |column: Window| units(x(self.window, column.until) - x(self.window, column.since));
-        let second = |at: Timestamp| (at + Nanos::from_millis(500)).0.div_euclid(1_000_000_000);
+        let second = |at: Timestamp| nearest_second(at).0 / 1_000_000_000;
         html! { div.plot.(self.class) { svg role="img" aria-label=(self.label) {
             @for (share, label) in &self.levels {
                 line.level x2="100%" y1=(percent(1.0 - share)) y2=(percent(1.0 - share)) {}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use waitscope::history::{Dimension, Window};
+use waitscope::history::Dimension;
 use waitscope::load::{Change, Reading, Work};
 use waitscope::model::{HistoryPoint, Info, Topic, Warning};
 use waitscope::{Nanos, SessionId};
@@ -19,7 +19,7 @@ use crate::answers::stack::Stack;
 use crate::args::{Top, WrongUsage};
 use crate::source::warnings::bears_on;
 use crate::source::{Source, Watcher};
-use crate::when::{Clock, Span};
+use crate::when::{Clock, Span, second_of};
 
 /// More points than any terminal has columns.
 const POINTS_KEPT: usize = 1000;
@@ -79,10 +79,7 @@ impl App {
             filter: options.filters.filter()?,
             words: options.filters.typed().join(" "),
             by: options.by.filter(|&by| by != Dimension::Event).unwrap_or(Dimension::Type),
-            until: at
-                .transpose()
-                .map_err(WrongUsage)?
-                .map(|at| Window { since: at, until: at }.in_whole_seconds().since + step),
+            until: at.transpose().map_err(WrongUsage)?.map(|at| second_of(at) + step),
             step,
         };
         let mut app = Self {

@@ -1,14 +1,14 @@
 //! What `top` shows from history: a part of the load, a slice of it, or a moment in the past.
 
 use anyhow::Result;
-use waitscope::history::{Dimension, Filter, Window};
+use waitscope::history::{Dimension, Filter};
 use waitscope::{Nanos, Timestamp};
 
 use crate::answers::Inquiry;
 use crate::answers::load::{self, Ranking};
 use crate::answers::stack::Stack;
 use crate::source::Source;
-use crate::when::Span;
+use crate::when::{Span, nearest_second, second_of};
 
 /// In the order of the key that goes through them.
 const SLICES: [Dimension; 7] = {
@@ -39,7 +39,7 @@ impl Choice {
 
     /// Stepping past `now` returns to it.
     pub fn step_by(&mut self, steps: i64, now: Timestamp) {
-        let now = Window { since: now, until: now }.in_whole_seconds().since;
+        let now = second_of(now);
         let until =
             Timestamp(self.until.unwrap_or(now).0.saturating_add(steps.saturating_mul(self.step.0 as i64)));
         self.until = (until < now).then_some(until);
@@ -57,9 +57,8 @@ pub struct Recorded {
 impl Recorded {
     pub fn read(source: &Source, choice: &Choice, columns: usize) -> Result<Self> {
         let info = source.info()?;
-        let recorded = source.store()?.span()?.map_or(info.at, |span| span.end + Nanos::from_millis(500));
-        let until =
-            choice.until.unwrap_or(Window { since: recorded, until: recorded }.in_whole_seconds().since);
+        let recorded = source.store()?.span()?.map_or(info.at, |span| span.end);
+        let until = choice.until.unwrap_or(nearest_second(recorded));
         let ask = |length: Nanos| {
             let mut inquiry = Inquiry::new(
                 source,

@@ -7,5 +7,5 @@ mod tests;
 mod typed;
 
 pub use moment::Clock;
-pub use span::Span;
+pub use span::{Span, nearest_second, second_of};
 pub use typed::{When, duration, interval, length};

@@ -20,3 +20,13 @@ impl Span {
         self.from <= other.to && other.from <= self.to
     }
 }
+
+/// The start of the second that a moment is in.
+pub fn second_of(at: Timestamp) -> Timestamp {
+    at - Nanos(at.0.rem_euclid(1_000_000_000) as u64)
+}
+
+/// History's seconds end a little after the clock's.
+pub fn nearest_second(at: Timestamp) -> Timestamp {
+    second_of(at + Nanos::from_millis(500))
+}

@@ -9,6 +9,7 @@ FROM waitscope_session_waits WHERE pid = pg_backend_pid() AND wait_event = 'PgSl
 SELECT count(*) >= 3 AS traced FROM waitscope_trace(waitscope_session_id()) WHERE wait_event = 'PgSleep';
 SELECT query, executions FROM waitscope_query_waits WHERE wait_event = 'PgSleep';
 -- The worker puts them into history.
+SET client_min_messages = warning;
 DO $$ BEGIN
     FOR attempt IN 1..300 LOOP
         EXIT WHEN EXISTS (SELECT FROM waitscope_load(until => clock_timestamp()) WHERE wait_event = 'PgSleep');
