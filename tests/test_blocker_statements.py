@@ -45,6 +45,20 @@ def test_they_are_those_of_this_transaction_in_order_without_literals(cluster, c
     assert statements(cluster, holder) == ["BEGIN", LOCK, "SELECT n + $1 FROM stock", "SELECT ?"]
 
 
+def test_a_failure_keeps_what_still_holds_locks_and_a_chain_begins_afresh(cluster, connect):
+    holder = connect()
+
+    def run(*sent):
+        for statement in sent:
+            with contextlib.suppress(psycopg.DataError, psycopg.errors.InFailedSqlTransaction):
+                holder.execute(statement)
+        return statements(cluster, holder)
+
+    assert run("BEGIN", LOCK, "SAVEPOINT s", "SELECT 1 / 0", ";", "ROLLBACK TO s")[:2] == ["BEGIN", LOCK]
+    chain = "ROLLBACK AND CHAIN"
+    assert run("BEGIN", "SELECT 1 / 0", columns(2), chain, LOCK) == [chain, LOCK]
+
+
 def test_of_many_they_are_the_first_and_the_latest(cluster, connect):
     holder, ran = connect(), ["BEGIN", LOCK, *map(columns, range(1, 41))]
     for statement in ran:

@@ -164,7 +164,9 @@ def test_a_query_that_got_slower_has_its_quantiles_its_heat_map_and_the_part_tha
 def test_a_traced_call_has_a_timeline_by_statement(day, product):
     with exploring(product, "-D", day.cluster.datadir, *day.called.options) as page:
         click(page, "#executions a:has-text('CALL close_day')")
-        shares = page.locator("#one-execution table").first.locator("td.share").all_inner_texts()
+        shares = (
+            page.locator("#one-execution table:has-text('Where its')").locator("td.share").all_inner_texts()
+        )
         assert sum(float(share[:-1]) for share in shares) == pytest.approx(100, abs=0.5)
         sleep, count = (
             page.locator(f".timeline tr:has-text('{name}') rect").first.bounding_box()

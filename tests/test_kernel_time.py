@@ -63,6 +63,24 @@ def test_a_starved_query_and_a_heavy_one_have_the_schedulers_figures(cluster, co
     assert [row["wait_event"] for row in by_event if row["on_cpu_ms"] is not None] == ["CPU*"]
 
 
+@pytest.mark.one_server
+def test_a_brief_statement_that_is_starved_keeps_its_run_queue_from_the_short_ones_before(cluster, connect):
+    session = cluster.connect_at_rest(application_name="brief")
+    session.execute("SET waitscope.keep_slow = '20ms'")
+    with window(cluster) as busy, sharing_a_core(session.pid, 8):
+        for _ in range(60):
+            session.execute("SELECT count(*) FROM generate_series(1, 12000)")
+    rows = cluster.rows(
+        """SELECT * FROM waitscope_slow(%s, %s, '{"application": "brief"}') WHERE wait_event = 'CPU*'""",
+        busy.since,
+        busy.until,
+    )
+    assert rows and all(
+        sum(figure or 0 for figure in figures(row)) <= row["elapsed_ms"] + 0.01 for row in rows
+    )
+    assert sum(row["run_queue_ms"] or 0 for row in rows) > 0.7 * sum(row["total_ms"] for row in rows)
+
+
 def test_short_statements_share_the_figures_by_their_work_and_not_by_their_waits(cluster, connect):
     session = cluster.connect_at_rest(application_name="short")
     working, sleeping = "SELECT count(*) FROM generate_series(1, 8000)", "SELECT pg_sleep(0.001)"

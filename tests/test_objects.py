@@ -321,3 +321,34 @@ def test_an_io_workers_reads_have_their_relation(make_cluster):
     with window(cluster) as reading:
         session.execute("SELECT count(*) FROM prefetched")
     assert calls_by_name(objects(cluster, reading), backend_type="io worker")["public.prefetched"] > 0
+
+
+def test_a_role_that_writes_out_another_databases_buffer_does_not_learn_its_name(cluster, connect):
+    cluster.execute("CREATE DATABASE hidden")
+    cluster.execute("CREATE ROLE outsider LOGIN; ALTER ROLE outsider SET waitscope.keep_slow = 0")
+    fill(owner := connect(), "public_data")
+    owner.execute("GRANT SELECT ON public_data TO outsider; CREATE INDEX ON public_data (n)")
+    outsider, insider = connect(user="outsider"), connect(dbname="hidden")
+    outsider.execute("SET enable_seqscan = off; SET enable_bitmapscan = off")
+    with window(cluster) as busy:
+        for number in range(5):
+            fill(insider, f"secret_{number}", 3000)
+            outsider.execute("SELECT max(pad) FROM public_data WHERE n > 0")
+    assert any("secret" in (row["relname"] or "") for row in objects(cluster, busy, '{"user": "outsider"}'))
+    for function in ("objects", "slow"):
+        seen = outsider.column(f"SELECT relname FROM waitscope_{function}(%s, %s)", busy.since, busy.until)
+        assert "public.public_data" in seen and not any("secret" in (name or "") for name in seen)
+
+
+@pytest.mark.one_server
+def test_a_kept_execution_names_its_heaviest_file_after_a_hundred_others(cluster, connect):
+    session = connect()
+    fill(session, "first_of_many", 200000)
+    for number in range(100):
+        fill(session, f"light_{number}", 10)
+    session.execute("SET waitscope.keep_slow = 0")
+    tables = ["first_of_many", *(f"light_{number}" for number in range(100))]
+    with window(cluster) as busy:
+        session.execute("SELECT " + ", ".join(f"(SELECT count(*) FROM {table})" for table in tables))
+    sql = "SELECT relname FROM waitscope_slow(%s, %s) WHERE wait_event = 'DataFileRead' AND pid = %s"
+    wait_until(lambda: cluster.column(sql, busy.since, busy.until, session.pid) == ["public.first_of_many"])

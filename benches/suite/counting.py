@@ -15,8 +15,8 @@ from suite.lab import Configuration, Lab, in_parallel
 from suite.workloads import ROTATION, Workload
 
 INSTRUCTIONS, LOCKED_OPERATIONS = "Ir", "Ge"
-PERIODIC = ("divide_kernel_time", "give_kernel_time")
-"""Left out. They run once in 5 ms, which is hundreds of statements, but only two or three under callgrind."""
+PERIODIC = ("divide_kernel_time", "give_kernel_time", "Threshold::of_query")
+"""Left out. They run once in 5 ms or after a statement of 1 ms, which under callgrind is all the time."""
 MARKER = "pg_backend_pid"
 """Calling this function makes callgrind write what it has counted since the last call."""
 BLOCKS = 5

@@ -83,7 +83,7 @@ statement_done(uint32 outcome, bool has_reported_id)
 	else
 	{
 		/* The end of a transaction that had failed is no event. */
-		if (!IsTransactionState())
+		if (!IsTransactionOrTransactionBlock())
 			*ws_statement->transaction = 0;
 		end_execution(outcome, 0, false);
 	}
@@ -107,6 +107,9 @@ statement_failed(const char *body, size_t length)
 	if (debug_query_string != NULL ? has_begun_unseen() :
 		ws_statement->phase != WAITSCOPE_PHASE_FAILED && is_unknown_name(body, length))
 		waitscope_statement_begin();
+	/* What a failed transaction refuses is no part of the one that is chained to it. */
+	if (IsAbortedTransactionBlockState() && !IsSubTransaction())
+		*ws_statement->transaction = 0;
 	/* A late commit stays one, since its statement has been counted. */
 	waitscope_statement_complete(ws_statement->phase == WAITSCOPE_PHASE_COMMITTING ?
 								 WAITSCOPE_OUTCOME_COMMIT : WAITSCOPE_OUTCOME_ERROR);

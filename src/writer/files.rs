@@ -4,7 +4,6 @@
 //! and the wait is added there as it is settled. Each open file remembers its last tally, which holds for as long as
 //! the writer's `stamp` does.
 
-use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -53,6 +52,31 @@ struct Before {
     time: Nanos,
 }
 
+/// An execution's heaviest shares in the tallies that have given up their places.
+#[derive(Default)]
+struct Displaced {
+    execution: u64,
+    heaviest: [FileTally; HEAVIEST_FILES],
+}
+
+impl Displaced {
+    fn of(&self, execution: u64) -> [FileTally; HEAVIEST_FILES] {
+        if self.execution == execution { self.heaviest } else { Default::default() }
+    }
+}
+
+fn keep_if_heavy(heaviest: &mut [FileTally; HEAVIEST_FILES], share: FileTally) {
+    if let Some(same) =
+        heaviest.iter_mut().find(|it| (it.file(), it.event()) == (share.file(), share.event()))
+    {
+        (same.calls, same.time) = (same.calls.wrapping_add(share.calls), same.time + share.time);
+    } else if let Some(lightest) = heaviest.iter_mut().min_by_key(|it| (it.calls != 0, it.time))
+        && (lightest.calls == 0 || lightest.time < share.time)
+    {
+        *lightest = share;
+    }
+}
+
 #[repr(C)]
 pub struct Files {
     /// Changes with the query, and when a tally gives up its place. Its low half is 0.
@@ -60,6 +84,7 @@ pub struct Files {
     tallies: FileTallies<'static>,
     hashes: [u16; FILE_TALLIES],
     before: [Before; FILE_TALLIES],
+    displaced: Displaced,
 }
 
 fn hash(tally: &FileTally) -> u16 {
@@ -71,7 +96,13 @@ impl Files {
     pub fn new(id: SessionId, tallies: FileTallies<'static>) -> Self {
         // Far from that of an earlier writer in this process, whose files may still be open.
         let stamp = id.0.wrapping_mul(0x9E37_79B9).wrapping_mul(STAMP_STEP);
-        Self { stamp, tallies, hashes: [0; FILE_TALLIES], before: [Before::default(); FILE_TALLIES] }
+        Self {
+            stamp,
+            tallies,
+            hashes: [0; FILE_TALLIES],
+            before: [Before::default(); FILE_TALLIES],
+            displaced: Displaced::default(),
+        }
     }
 
     /// Has each file look for its tally again.
@@ -94,23 +125,18 @@ impl Files {
         Some(likely).filter(|&at| at < used).filter(is_it).or_else(|| (0..used).find(is_it))
     }
 
-    /// An execution's share of the tallies that it added most to, and how many those are.
-    pub fn heaviest(&self, execution: u64) -> ([FileTally; HEAVIEST_FILES], usize) {
-        let (mut heaviest, mut count) = ([FileTally::default(); HEAVIEST_FILES], 0);
-        let all =
-            self.before.iter().zip(self.tallies.places).filter(|(before, _)| before.execution == execution);
-        for (before, place) in all {
-            let now = place.current();
-            let own = FileTally {
-                calls: now.calls.wrapping_sub(before.calls),
-                time: now.time - before.time,
-                ..now
-            };
-            count += 1;
-            let lightest = heaviest.iter_mut().rev().max_by_key(|it| (it.calls == 0, Reverse(it.time)));
-            lightest.filter(|it| it.calls == 0 || it.time < own.time).into_iter().for_each(|it| *it = own);
-        }
-        (heaviest, count.min(HEAVIEST_FILES))
+    /// What the execution that last added to a tally has added.
+    fn share_in(&self, at: usize) -> FileTally {
+        let (now, before) = (self.tallies.places[at].current(), self.before[at]);
+        FileTally { calls: now.calls.wrapping_sub(before.calls), time: now.time - before.time, ..now }
+    }
+
+    /// An execution's share of the tallies that it added most to. The rest of them have no calls.
+    pub fn heaviest(&self, execution: u64) -> [FileTally; HEAVIEST_FILES] {
+        let mut heaviest = self.displaced.of(execution);
+        let own = (0..FILE_TALLIES).filter(|&at| self.before[at].execution == execution);
+        own.for_each(|at| keep_if_heavy(&mut heaviest, self.share_in(at)));
+        heaviest
     }
 }
 
@@ -152,6 +178,12 @@ impl Writer {
         if let Some(oldest) = files.tallies.taken.get().checked_sub(FILE_TALLIES as u64) {
             self.segment.report_file(&self.claim, files.tallies, oldest);
             files.forget();
+            let (at, execution) = (oldest as usize % FILE_TALLIES, self.tracker.execution());
+            if execution != 0 && files.before[at].execution == execution {
+                let mut heaviest = files.displaced.of(execution);
+                keep_if_heavy(&mut heaviest, files.share_in(at));
+                files.displaced = Displaced { execution, heaviest };
+            }
         }
         let at = files.tallies.begin(wanted) as usize % FILE_TALLIES;
         (files.hashes[at], files.before[at]) = (hash(wanted), Before::default());

@@ -106,7 +106,11 @@ impl Stack {
         };
         let mut columns = Vec::from_iter(steps.into_iter().map(column));
         if columns.iter().any(|column| column.loads[series.len()] > least) {
-            series.push(Series { group: None, name: "the rest".into(), colour: GREY });
+            series.push(Series {
+                group: None,
+                name: "the rest".into(),
+                colour: Colour { opacity: 0.55, ..GREY },
+            });
         }
         columns.iter_mut().for_each(|column| column.loads.truncate(series.len()));
         Self { series, columns, cores: None }

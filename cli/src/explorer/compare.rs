@@ -34,8 +34,9 @@ pub fn section(view: &View, earlier: Nanos) -> Result<Markup> {
     let body = html! {
         div.heading {
             p { "With " (human::window(view.window.earlier_by(earlier))) ", in active sessions. A change is more runs, more waits in each, and longer waits." }
-            nav.choices aria-label="Compare with" { @for (name, length) in choices {
-                a href=(view.address.with("against", human::length(length)).link()) aria-current=[(length == earlier).then_some("true")] { (name) }
+            nav.choices aria-label="Compare with" { @for (number, (name, length)) in choices.into_iter().enumerate() {
+                @let is_chosen = choices.iter().position(|it| it.1 == earlier) == Some(number);
+                a href=(view.address.with("against", human::length(length)).link()) aria-current=[is_chosen.then_some("true")] { (name) }
             } }
         }
         @if !comparison.changes.is_empty() { table.list {

@@ -95,6 +95,7 @@ fn body(view: &View, found: &Explained, locks: &[BlockerEntry]) -> Result<Markup
             ("On CPU", kept.as_ref().and_then(|kept| kept.on_cpu).map(human::duration)),
             ("Run queue", kept.as_ref().and_then(|kept| kept.run_queue).map(human::duration)),
         ]))
+        @if !lanes.0.is_empty() { (lanes.draw(execution)) }
         (lists::table("Where its time went", &["Longest on", "#Waits"], html! { @for part in parts {
             @let on = part.detail.as_ref().map(|it| names.spell(it, session.dbid)).unwrap_or_default();
             (row(bars::event(&part.event), &on, part.calls, &part.event, part.total))
@@ -107,8 +108,6 @@ fn body(view: &View, found: &Explained, locks: &[BlockerEntry]) -> Result<Markup
         @if !trees.is_empty() { h3 { "Who blocked it" } @for tree in trees.iter().take(TREES) { (words::tree(tree)) } }
         @if lanes.0.is_empty() {
             p.note { "There is no timeline: only a session that traces keeps each wait, while its ring holds it." }
-        } @else {
-            (lanes.draw(execution))
         }
     })
 }

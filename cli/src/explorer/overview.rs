@@ -119,10 +119,11 @@ fn chart(view: &View, stack: &Stack, Ranking { period, whole, .. }: &Ranking) ->
         div.heading {
             h2 { "Active sessions" }
             @if period.watched.0 > 0 { p {
-                b #mean { (human::load(mean, mean)) } " on average, " (human::load(stack.peak(), mean)) " at most"
+                b #mean { (human::load(mean, mean)) } " on average"
                 @if let Some((on_cpu, _)) = whole.kernel {
-                    ", " (human::load(period.active_sessions(on_cpu), mean)) " on CPU"
+                    ", " (human::load(period.active_sessions(on_cpu), mean)) " of them on CPU"
                 }
+                "; " (human::load(stack.peak(), stack.peak())) " at most"
             } }
             nav.choices aria-label="Slice by" { @for &dimension in Dimension::ALL {
                 a href=(view.address.with("by", dimension.name()).link()) aria-current=[(dimension == by).then_some("true")] {

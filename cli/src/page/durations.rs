@@ -138,13 +138,13 @@ pub fn heat_map(steps: &[StepLatency], window: Window, class: &str) -> Markup {
             (calls > 0).then_some((period.window, first, calls))
         })
     }));
-    // The rare slow wait is the point of the picture, so the shades go by the logarithm.
+    // The rare slow wait is the point of the picture, so even one has a shade.
     let most = cells.iter().map(|cell| cell.2).max().unwrap_or(1);
     let mut shades = [const { String::new() }; SHADES];
     for (column, first, calls) in cells {
         let [from, to] = [column.since, column.until].map(|at| units(plot::x(window, at)));
         let [bottom, top] = [first, first + height].map(|bucket| units(plot::y(scale.share(bucket as f64))));
-        let shade = (calls as f64).ln_1p() / (most as f64).ln_1p() * (SHADES - 1) as f64;
+        let shade = (calls as f64 / most as f64).powf(0.4) * (SHADES - 1) as f64;
         shades[shade.round() as usize] += &format!("M{from} {top}H{to}V{bottom}H{from}z");
     }
     let frame = scale.plot(window, "The time of one wait", steps, "wait");
@@ -154,7 +154,7 @@ pub fn heat_map(steps: &[StepLatency], window: Window, class: &str) -> Markup {
     html! {
         (frame.around(drawing))
         p.legend {
-            span { "The palest cell has one wait, and the strongest " (human::count(most)) "." }
+            span { "A stronger cell has more waits, up to " (human::count(most)) "." }
             @if frame.has_gap() { span { i.key.gap {} "not watched" } }
         }
     }

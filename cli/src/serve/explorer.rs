@@ -2,7 +2,6 @@
 
 use std::io::Write;
 use std::net::IpAddr;
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, anyhow};
 use hyper::StatusCode;
@@ -30,10 +29,8 @@ pub fn run(place: Place, options: &Ui) -> Result<()> {
     out.flush()?;
     drop(out);
     note("whoever has that address sees all that this command can. Ctrl-C stops it");
-    // One view at a time, since this runs beside the database.
-    let watcher = Mutex::new(watcher);
-    http::serve(listener, move |request| {
-        let mut response = route(request, &token, &watcher);
+    http::serve(listener, move |request: &Request| {
+        let mut response = route(request, &token, &mut watcher);
         let manners = [
             (CONTENT_SECURITY_POLICY, POLICY),
             (REFERRER_POLICY, "no-referrer"),
@@ -51,7 +48,7 @@ fn token() -> Result<String> {
     Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }
 
-fn route(request: &Request, token: &str, watcher: &Mutex<Watcher>) -> Response {
+fn route(request: &Request, token: &str, watcher: &mut Watcher) -> Response {
     if !request.headers.get(HOST).and_then(|host| host.to_str().ok()).is_some_and(is_loopback) {
         return http::plain(
             StatusCode::FORBIDDEN,
@@ -66,8 +63,7 @@ fn route(request: &Request, token: &str, watcher: &Mutex<Watcher>) -> Response {
         ),
         Some("") => {
             let address = Address::parse(request.uri.query().unwrap_or_default());
-            let page =
-                explorer::page(watcher.lock().unwrap_or_else(PoisonError::into_inner).history(), &address);
+            let page = explorer::page(watcher.history(), &address);
             http::response(StatusCode::OK, "text/html; charset=utf-8", page)
         }
         Some("style.css") => {

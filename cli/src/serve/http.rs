@@ -14,6 +14,7 @@ use hyper::{Method, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::Mutex;
 use tokio::task::{self, JoinHandle};
 use tokio::time::{sleep, timeout};
 
@@ -25,6 +26,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// A `GET` or a `HEAD`.
 pub type Request = hyper::http::request::Parts;
 pub type Response = hyper::Response<String>;
+
+pub trait Route: FnMut(&Request) -> Response + Send + 'static {}
+impl<F: FnMut(&Request) -> Response + Send + 'static> Route for F {}
 
 pub fn response(status: StatusCode, content_type: &'static str, body: String) -> Response {
     let mut response = Response::new(body);
@@ -42,18 +46,13 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener> {
         .with_context(|| format!("could not listen on {address}; choose another address with --listen"))
 }
 
-/// Returns only if it cannot start. `route` may block.
-pub fn serve(
-    listener: TcpListener,
-    route: impl Fn(&Request) -> Response + Send + Sync + 'static,
-) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .max_blocking_threads(MAX_CONNECTIONS)
-        .build()?;
+/// Returns only if it cannot start. `route` may block. It answers one request at a time, and none whose connection has
+/// gone meanwhile.
+pub fn serve(listener: TcpListener, route: impl Route) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     listener.set_nonblocking(true)?;
     runtime.block_on(async {
-        let (listener, route) = (tokio::net::TcpListener::from_std(listener)?, Arc::new(route));
+        let (listener, route) = (tokio::net::TcpListener::from_std(listener)?, Arc::new(Mutex::new(route)));
         let mut open = VecDeque::<JoinHandle<_>>::new();
         loop {
             let Ok((stream, _)) = listener.accept().await else {
@@ -71,13 +70,13 @@ pub fn serve(
 }
 
 /// A failure only closes this connection.
-async fn answer(
-    mut stream: TcpStream,
-    route: Arc<impl Fn(&Request) -> Response + Send + Sync + 'static>,
-) -> io::Result<u64> {
+async fn answer(mut stream: TcpStream, route: Arc<Mutex<impl Route>>) -> io::Result<u64> {
     let respond = service_fn(|request: hyper::Request<_>| {
         let (request, route) = (request.into_parts().0, route.clone());
-        task::spawn_blocking(move || respond(&request, &*route))
+        async move {
+            let mut route = route.lock_owned().await;
+            task::spawn_blocking(move || respond(&request, &mut *route)).await
+        }
     });
     let mut http = http1::Builder::new();
     http.keep_alive(false)
@@ -91,7 +90,7 @@ async fn answer(
     io::copy(&mut stream.take(1 << 20), &mut io::sink()).await
 }
 
-fn respond(request: &Request, route: impl Fn(&Request) -> Response) -> Response {
+fn respond(request: &Request, route: &mut impl Route) -> Response {
     let mut response = match request.method {
         Method::GET | Method::HEAD => route(request),
         _ => plain(StatusCode::METHOD_NOT_ALLOWED, "This only answers GET and HEAD."),

@@ -1,7 +1,5 @@
 //! `waitscope serve`.
 
-use std::sync::{Mutex, PoisonError};
-
 use anyhow::{Result, ensure};
 use hyper::StatusCode;
 
@@ -29,9 +27,8 @@ pub fn run(place: Place, options: &Serve) -> Result<()> {
     note(format_args!("serving http://{}/metrics", listener.local_addr()?));
     let mut exporter = Exporter::new(watcher, options);
     exporter.scrape()?;
-    let exporter = Mutex::new(exporter);
-    http::serve(listener, move |request| match request.uri.path() {
-        "/metrics" => match exporter.lock().unwrap_or_else(PoisonError::into_inner).scrape() {
+    http::serve(listener, move |request: &http::Request| match request.uri.path() {
+        "/metrics" => match exporter.scrape() {
             Ok(page) => http::response(StatusCode::OK, METRICS, page),
             Err(error) => http::plain(StatusCode::INTERNAL_SERVER_ERROR, &format!("{error:#}")),
         },

@@ -150,8 +150,9 @@ impl Objects {
         let work = names.queries.get(cell.query as usize).map(|(work, _)| *work);
         let work = work.filter(|it| !matches!(it, Work::Query(key) if key.userid.is_some() && !self.question.may_show(key.userid)));
         let query = if let Some(Work::Query(key)) = work { key } else { QueryKey::default() };
+        let may_name = self.question.may_name(names, cell.origin, cell.object);
         let key = Key {
-            object: names.objects.get(cell.object as usize).cloned(),
+            object: names.objects.get(cell.object as usize).filter(|_| may_name).cloned(),
             in_statement: work.map(|work| work != Work::Background),
             queryid: query.queryid,
             backend_type: names

@@ -4,6 +4,7 @@ use super::dimension::Dimension;
 use super::filter::Filter;
 use super::window::Window;
 use crate::history::codec::Lists;
+use crate::history::model::{Names, Place};
 use crate::history::read::scan::Wanted;
 use crate::units::{Nanos, Timestamp};
 use crate::{Error, Result};
@@ -60,6 +61,13 @@ impl Question {
 
     pub(super) fn filters_by(&self, is_it: impl Fn(Dimension) -> bool) -> bool {
         self.filter.dimensions().any(is_it)
+    }
+
+    /// A process that needs a buffer writes out any database's, whose names its role need not be allowed to see.
+    pub(super) fn may_name(&self, names: &Names, origin: Place, object: Place) -> bool {
+        let own = names.origins.get(origin as usize).and_then(|origin| origin.dbid);
+        let dbid = names.objects.get(object as usize).map_or(0, |(object, _)| object.key.dbid);
+        self.roles.is_none() || dbid == 0 || Some(dbid) == own
     }
 
     /// Whether the work of a role may show. What belongs to no role is for those who may see everything.

@@ -131,6 +131,7 @@ impl Summing<SlowExecution> for Listing {
 
     fn next_row(&mut self) -> Option<SlowExecution> {
         let (mut slow, names) = (self.passed.pop()?, &self.names);
+        slow.parts.retain(|part| self.question.may_name(names, slow.origin, part.object));
         slow.parts.sort_by_key(|part| Reverse(part.time));
         let wait = |&SlowPart { event, object, calls, time }: &SlowPart| SlowWait {
             event: names.events.get(event as usize).cloned().unwrap_or_else(EventName::overflow),

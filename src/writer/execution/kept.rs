@@ -35,6 +35,7 @@ impl Threshold {
     }
 
     /// No shorter one of this query is. The row need not be pinned: it is only read.
+    #[inline(never)]
     fn of_query(self, row: Option<QueryRow<'_>>, lane: Option<&Lane>) -> Nanos {
         let count = |bucket: usize| {
             let in_lane = lane.and_then(|lane| lane.sums.buckets.get(bucket)).map_or(0, |count| count.get());
@@ -80,8 +81,8 @@ impl Writer {
         };
         let (query, execution, start) = (tracker.query, tracker.execution, tracker.start);
         let kept = Kept { query, execution, start, elapsed, outcome, kernel: tracker.kernel.of_execution() };
-        let ((files, count), statement) =
-            (self.files.heaviest(execution), statement.copied().unwrap_or_default());
+        let (files, statement) = (self.files.heaviest(execution), statement.copied().unwrap_or_default());
+        let count = files.iter().rposition(|it| it.calls != 0).map_or(0, |last| last + 1);
         let files = files.get(..count).unwrap_or_default();
         journal.report_kept(self.claim.id, &kept, (files, &statement), || self.tallies.gains());
     }

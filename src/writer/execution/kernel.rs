@@ -122,12 +122,18 @@ impl Writer {
             return;
         }
         let Some(mut unshared) = self.unshared_kernel_time() else { return };
+        let waited: Nanos = self.tallies.gains().map(|tally| tally.time).sum();
         let (spent, kernel) = (kernel.spent(), &mut self.tracker.kernel);
         kernel.read_at = self.tracker.boundary;
         self.tracker.duties |= OWES_KERNEL_TIME;
         if elapsed >= PERIOD {
-            let own = unshared.part((unshared.on_cpu - spent).min(elapsed - kernel.of_execution().on_cpu));
-            (kernel.own, unshared) = (Some(kernel.of_execution() + own), unshared - own);
+            let earlier = kernel.of_execution();
+            let mut own = unshared.part((unshared.on_cpu - spent).min(elapsed - earlier.on_cpu));
+            // Its `CPU*` that was on no processor is what it stood in the run queue, if the figures have so much.
+            let accounted = earlier.on_cpu + earlier.run_queue + own.on_cpu;
+            let unaccounted = (elapsed - waited - accounted).min(unshared.run_queue);
+            own.run_queue = own.run_queue.max(unaccounted).min(elapsed - accounted);
+            (kernel.own, unshared) = (Some(earlier + own), unshared - own);
             kernel.shared_out += own;
         }
         // A session that is not asked about each wait does work of its own between statements.
