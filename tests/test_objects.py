@@ -63,7 +63,7 @@ def test_reads_equal_the_servers_counters_for_tables_indexes_and_tablespaces(clu
     wait_until(lambda: blocks_read(cluster, "near")["scans"] == 2)
     before = [blocks_read(cluster, table) for table in tables]
     with window(cluster) as reading, connect(application_name="reader") as session:
-        session.execute('SELECT count(*) FROM "Far Away".near')
+        session.execute('SELECT count(n) FROM "Far Away".near')
         session.execute("SET enable_seqscan = off; SELECT max(pad) FROM near WHERE n > 0")
     wait_until(
         lambda: all(
@@ -80,7 +80,7 @@ def test_reads_equal_the_servers_counters_for_tables_indexes_and_tablespaces(clu
     (scan,) = [
         row for row in rows if (row["relname"], row["wait_event"]) == ('"Far Away".near', "DataFileRead")
     ]
-    assert scan["query"] == 'SELECT count(*) FROM "Far Away".near' and not scan["other"]
+    assert scan["query"] == 'SELECT count(n) FROM "Far Away".near' and not scan["other"]
     assert scan["relation"] == cluster.value("SELECT %s::regclass::oid", tables[1])
 
     # Their time is the load's.
