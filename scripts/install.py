@@ -38,7 +38,8 @@ def build(name: str, options: list[str], _: Path) -> None:
 
 def install(name: str, options: list[str], destdir: Path) -> None:
     # Root seldom has Rust, and must not leave files of its own in a user's build.
-    is_anothers = "SUDO_USER" in os.environ and builds.is_configured(builds.folder_of(name), options)
+    folder = builds.folder_of(name)
+    is_anothers = builds.is_configured(folder, options) and folder.stat().st_uid != os.geteuid()
     if not is_anothers:
         install_dependencies("build")
     with (

@@ -127,10 +127,12 @@ def stage(name: str, pg_config: Path, root: Path, rebuild: bool = True) -> Path:
 
 def copy_server(pg_config: Path, root: Path) -> Path:
     """Complete a private tree of a server, and return its bin folder."""
-    places = output(pg_config, "--bindir", "--libdir", "--pkglibdir", "--sharedir")
-    bindir, libdir, pkglibdir, sharedir = map(Path, places.splitlines())
+    places = output(pg_config, "--bindir", "--libdir", "--pkglibdir", "--sharedir", "--includedir-server")
+    bindir, libdir, pkglibdir, sharedir, headers = map(Path, places.splitlines())
+    # As a link, it would lead an installation into the original.
+    under(root, sharedir / "extension").mkdir(parents=True, exist_ok=True)
     copy_programs(bindir, root, (pkglibdir, sharedir))
     own_libraries = [libdir] if libdir in pkglibdir.parents else []
-    for original in (bindir, pkglibdir, sharedir, *own_libraries):
+    for original in (bindir, pkglibdir, sharedir, headers, *own_libraries):
         link_missing(original, under(root, original))
     return under(root, bindir)
