@@ -85,8 +85,8 @@ def test_the_pgxn_client_installs_and_checks_the_archive(clone, server):
     (archive,) = (clone / "build").glob("*.zip")
     root = server.root.with_name("pgxn")
     pg_config = builds.copy_server(server.pg_config, root) / "pg_config"
-    for command in ("install", "check"):
-        run("pgxn", command, "--pg_config", pg_config, archive, env=os.environ | {"PREFIX": str(root)})
+    for command in (["install", "--nosudo"], ["check"]):
+        run("pgxn", *command, "--pg_config", pg_config, archive, env=os.environ | {"PREFIX": str(root)})
     assert run(root / "bin/waitscope", "--version").stdout.split()[1] in archive.name
 
 
