@@ -34,6 +34,7 @@ EXCUSED = {
     "segment/log.rs": NO_MONITOR,
     "writer/request.rs end": NO_MONITOR,
     "format/stats.rs between_waits": "runs only after eight failed attempts, which is past any model's bound",
+    "format/stats.rs redirect release": "is the store of `open` again, with more events than a model has",
     "segment/reset.rs reset_all store_then_load": "orders a store against the clock, which is no atomic",
     "segment/reset.rs change_requests": COVERED + "the fence after a reset of everything is published",
     "segment/totals.rs is_in_totals": "matters only after a kill in mid-fold",
@@ -47,6 +48,10 @@ EXCUSED = {
     "segment/query_row.rs pin release": COVERED + "publishing the progress, just before",
     "segment/query_reading.rs read_others before_recheck": COVERED
     + "the fence of each lane, and reading the full reset",
+    "segment/query_reading.rs read_rows before_recheck": COVERED + "reading the evicted, just after",
+    "segment/query_reading.rs read_others acquire 2": COVERED + "the fence before the version is read again",
+    "segment/counts.rs get": "only orders the times of a warning, which no model reads",
+    "writer/execution/kernel.rs give_kernel_time": "unpins a row as an execution does, outside any model",
     "segment/queries.rs evict before_overwrite": COVERED + "the fence before the pins are looked at",
     "segment/reports.rs lanes_in_use": COVERED + "the lane's state",
     "writer/execution/lanes.rs take": COVERED + "the lane's state",
@@ -147,7 +152,7 @@ def add_switches(path: Path, label: str) -> list[str]:
 
 
 def copy_tree(tree: Path) -> list[str]:
-    for name in ["src", "cli", "include", "benches"]:
+    for name in ["src", "cli", "include", "benches", "docs"]:
         shutil.copytree(CHECKOUT / name, tree / name)
     for name in ["Cargo.toml", "Cargo.lock", "build.rs", "cbindgen.toml"]:
         shutil.copy2(CHECKOUT / name, tree / name)

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -85,8 +86,10 @@ def test_the_pgxn_client_installs_and_checks_the_archive(clone, server):
     (archive,) = (clone / "build").glob("*.zip")
     root = server.root.with_name("pgxn")
     pg_config = builds.copy_server(server.pg_config, root) / "pg_config"
-    for command in (["install", "--nosudo"], ["check"]):
-        run("pgxn", *command, "--pg_config", pg_config, archive, env=os.environ | {"PREFIX": str(root)})
+    # The client tries whether it can write there.
+    Path(run(pg_config, "--libdir").stdout.strip()).mkdir(parents=True, exist_ok=True)
+    for command in ("install", "check"):
+        run("pgxn", command, "--pg_config", pg_config, archive, env=os.environ | {"PREFIX": str(root)})
     assert run(root / "bin/waitscope", "--version").stdout.split()[1] in archive.name
 
 
