@@ -7,7 +7,7 @@ DESTDIR ?=
 # The servers that `test-more` adds to the distribution's. `scripts/server.py --help` lists them.
 SERVERS ?= hooked 14 16 17 18
 # The end-to-end tests mostly wait, so there are more of them at once than cores.
-JOBS ?= $(shell expr $$(nproc) + 1)
+JOBS ?= $(shell expr $$(nproc) + 5)
 
 VERSION = $(shell sed -n '/^version *= *"/{s/.*"\(.*\)".*/\1/p;q}' Cargo.toml)
 PLACES = --pg-config '$(PG_CONFIG)' --prefix '$(PREFIX)' --libdir '$(LIBDIR)' --destdir '$(DESTDIR)'

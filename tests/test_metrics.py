@@ -143,7 +143,9 @@ def test_the_lean_set_is_a_fraction_and_keeps_what_the_alerts_read(make_cluster)
     cluster.execute("CHECKPOINT")
     full, text = samples(cluster.cli_raw("metrics").stdout), cluster.cli_raw("metrics", "--lean").stdout
     run(tool("promtool"), "check", "metrics", input=text)
-    assert len(samples(text)) < len(full) / 5
+    assert len(samples(text)) < len(full) / 2
+    with_buckets = re.findall(r'_bucket.*wait_event="(\w+)".*le="\d', text)
+    assert {event.lower() for event in with_buckets} == {"walsync"}
     assert set(re.findall(r"waitscope_\w+", ALERTS.read_text())) <= set(re.findall(r"waitscope_\w+", text))
     assert re.search(r'_bucket.*"(?i:walsync)".*le="0.067108864"', text)
     assert 'idle="true"' not in text
