@@ -20,6 +20,8 @@ as_server() {
 }
 
 clean_up() {
+    # A second signal, such as the one that make passes on, must not leave the server running.
+    trap '' INT TERM HUP
     [[ -z ${shop:-} ]] || kill "$shop" 2>/dev/null || true
     if [[ -e $data/postmaster.pid ]]; then
         as_server "$bin/pg_ctl" stop --silent --pgdata "$data" --mode fast || true
@@ -27,6 +29,7 @@ clean_up() {
     rm -rf "$work" "$segments"
 }
 trap clean_up EXIT
+trap 'trap "" INT TERM HUP; exit 130' INT TERM HUP
 
 bin=$(scripts/build.py --stage "$work" stock)
 chmod 711 "$work"
