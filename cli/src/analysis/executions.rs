@@ -5,15 +5,15 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use waitscope::history::{Filter, SlowExecution, SlowWait};
-use waitscope::model::{EventName, Execution, Executions, Session, Text, TraceEntry};
+use waitscope::history::{Filter, ObjectName, SlowExecution, SlowWait};
+use waitscope::model::{BlockerEntry, EventName, Execution, Executions, Session, Text, TraceEntry};
 use waitscope::{Nanos, SessionId, Timestamp};
 
 use super::nesting::{Nesting, Statement};
 use super::parties::Party;
 use super::parts::Part;
 use super::queries::{Texts, title};
-use super::relations;
+use super::{blocking, relations};
 use crate::output::console::Progress;
 use crate::source::Source;
 use crate::when::Span;
@@ -79,6 +79,18 @@ impl<'a> Explained<'a> {
     /// What tells it from all others of its cluster. A session's id alone is used again after a restart.
     pub fn identity(&self) -> (SessionId, u32, u64) {
         (self.session.id, self.session.pid, self.execution.id)
+    }
+
+    /// The waits that history has for a relation or a row, each with that.
+    pub fn by_relation(&self) -> Vec<(&SlowWait, &ObjectName)> {
+        let all = self.kept.iter().flat_map(|kept| &kept.objects);
+        all.filter_map(|it| Some((it, it.object.as_ref().filter(|it| it.relname().is_some())?))).collect()
+    }
+
+    /// Whether an entry of the blocker log names it as the waiter.
+    pub fn is_waiter_in(&self, entry: &BlockerEntry) -> bool {
+        (entry.edge.session_id, entry.edge.pid) == (self.session.id, self.session.pid)
+            && blocking::reaches_into(entry, span_of(&self.execution))
     }
 
     pub fn text<'b>(&'b self, texts: &'b Texts) -> Option<&'b Text> {

@@ -9,7 +9,7 @@ use waitscope::history::{ObjectName, ObjectRow};
 
 use super::inquiry::{Answered, Inquiry};
 use super::load::Line;
-use crate::analysis::queries;
+use crate::analysis::{queries, relations};
 use crate::output::human;
 
 /// So many rows are named, if each has a hundredth of its relation's lock time.
@@ -26,6 +26,12 @@ pub struct Relation {
 }
 
 impl Relation {
+    /// `public.orders in shop`.
+    pub fn name(&self) -> String {
+        let database = self.object.as_ref().and_then(ObjectName::datname).map(|name| format!(" in {name}"));
+        relations::relation(self.object.as_ref()) + &database.unwrap_or_default()
+    }
+
     fn add(&mut self, row: ObjectRow) {
         self.whole.add_calls(Some(row.calls));
         self.whole.add_time(&row.event.class, row.time);

@@ -174,12 +174,7 @@ fn draw(found: &Explained, workers: &[Part], blockers: &[BlockerEntry], texts: &
     fact("outcome", execution.outcome.name().into())?;
     let kernel = found.kept.as_ref().and_then(|kept| human::kernel_time(kept.on_cpu, kept.run_queue));
     kernel.map(|words| fact("kernel", words)).transpose()?;
-    let during = executions::span_of(execution);
-    for entry in blockers.iter().filter(|entry| {
-        (entry.edge.session_id, entry.edge.pid) == (session.id, session.pid)
-            && !entry.is_rest
-            && blocking::reaches_into(entry, during)
-    }) {
+    for entry in blockers.iter().filter(|entry| !entry.is_rest && found.is_waiter_in(entry)) {
         let last = entry.edge.blocker_query.as_ref().map(|query| format!(": {query}")).unwrap_or_default();
         fact("blocked by", format!("{}{last}", blocking::blocker(entry)))?;
     }
@@ -208,10 +203,7 @@ fn draw(found: &Explained, workers: &[Part], blockers: &[BlockerEntry], texts: &
 }
 
 fn draw_objects(out: &mut impl Write, found: &Explained) -> Result<()> {
-    let all = found.kept.iter().flat_map(|kept| &kept.objects);
-    let named = Vec::from_iter(
-        all.filter_map(|it| Some((it, it.object.as_ref().filter(|it| it.relname().is_some())?))),
-    );
+    let named = found.by_relation();
     if named.is_empty() {
         return Ok(());
     }

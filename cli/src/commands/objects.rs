@@ -3,10 +3,9 @@
 use std::io::Write;
 
 use anyhow::Result;
-use waitscope::history::{Dimension, ObjectName};
+use waitscope::history::Dimension;
 use waitscope::model::Topic;
 
-use crate::analysis::relations;
 use crate::answers::load::Line;
 use crate::answers::objects::{self, Relation};
 use crate::args::{Objects, WrongUsage};
@@ -44,10 +43,11 @@ fn draw(relations: &[Relation], limit: usize) -> Result<()> {
     let mut table = Table::new(&mut out, ["time", "share", "waits", "relation, and who waited for what"]);
     let mut push = |figures: [Cell; 3], words: Cell| table.push(figures.into_iter().chain([words]));
     let (shown, rest) = relations.split_at(limit.min(relations.len()));
-    for relation @ Relation { object, whole, parts, .. } in shown {
-        let database = object.as_ref().and_then(ObjectName::datname).map(|name| format!(" in {name}"));
-        let name = relations::relation(object.as_ref()) + &database.unwrap_or_default();
-        push(figures(whole.time, whole.calls.unwrap_or(0), Ink::Plain), Cell::text(name).ink(Ink::Bold))?;
+    for relation @ Relation { whole, parts, .. } in shown {
+        push(
+            figures(whole.time, whole.calls.unwrap_or(0), Ink::Plain),
+            Cell::text(relation.name()).ink(Ink::Bold),
+        )?;
         for part in parts.iter().take(PARTS) {
             let words = Cell::text(format!("  {}  {}", human::event(&part.event), objects::who(part)));
             push(figures(part.time, part.calls, Ink::Dim), words.ink(Ink::of_class(&part.event.class)))?;

@@ -128,7 +128,7 @@ pub fn event(view: &View, events: &Ranking) -> Result<Markup> {
 
 pub fn object(view: &View, all: &[Relation]) -> Markup {
     let Some(name) = &view.asked.object else { return html! {} };
-    let body = html! { @match all.iter().find(|it| lists::relation_name(it) == *name) {
+    let body = html! { @match all.iter().find(|it| it.name() == *name) {
         None => p.note { "No wait for it is on record in this window." },
         Some(relation @ Relation { whole, parts, .. }) => {
             @let rows = html! { @for part in parts.iter().take(PARTS) { tr {

@@ -60,13 +60,10 @@ fn find<'a>(
 
 fn body(view: &View, found: &Explained, locks: &[BlockerEntry]) -> Result<Markup> {
     let Explained { session, execution, parts, kept, .. } = found;
-    let (source, during) = (view.inquiry.source, executions::span_of(execution));
+    let source = view.inquiry.source;
     let (names, lanes) = (Relations::of(source)?, timeline(view, found)?);
-    let is_its_wait = |it: &BlockerEntry| {
-        (it.edge.session_id, it.edge.pid) == (session.id, session.pid) && blocking::reaches_into(it, during)
-    };
     let mut trees = blocking::heaviest_trees(locks);
-    trees.retain(|tree| tree.entries().any(is_its_wait));
+    trees.retain(|tree| tree.entries().any(|entry| found.is_waiter_in(entry)));
     let row = |name: Markup, on: &str, calls: Option<u64>, event, time| {
         html! { tr {
             td.name { (name) }
@@ -75,10 +72,7 @@ fn body(view: &View, found: &Explained, locks: &[BlockerEntry]) -> Result<Markup
             (lists::amount(bars::by_event(&[(event, time)], execution.elapsed), time, execution.elapsed))
         } }
     };
-    let objects = kept.iter().flat_map(|kept| &kept.objects);
-    let objects = Vec::from_iter(
-        objects.filter_map(|it| Some((it, it.object.as_ref().filter(|it| it.relname().is_some())?))),
-    );
+    let objects = found.by_relation();
     let host =
         kept.as_ref().and_then(|kept| kept.origin.client_addr.as_ref()).map(|host| format!(" from {host}"));
     Ok(html! {

@@ -3,14 +3,14 @@
 use anyhow::Result;
 use maud::{Markup, html};
 use waitscope::Nanos;
-use waitscope::history::{Dimension, ObjectName};
+use waitscope::history::Dimension;
 use waitscope::model::BlockerEntry;
 
 use super::frame;
 use super::view::View;
 use crate::analysis::blocking::{self, Tree};
+use crate::analysis::groups;
 use crate::analysis::queries::Texts;
-use crate::analysis::{groups, relations};
 use crate::answers::load::{Line, Ranking};
 use crate::answers::objects::{self, Relation};
 use crate::answers::{Answered, slow};
@@ -111,17 +111,11 @@ pub fn objects(view: &View) -> Result<Answered<Relation>> {
     Ok(Answered { rows: objects::by_relation(rows), period, notes })
 }
 
-/// What a relation is called, and is opened by.
-pub fn relation_name(relation: &Relation) -> String {
-    let database = relation.object.as_ref().and_then(ObjectName::datname).map(|name| format!(" in {name}"));
-    relations::relation(relation.object.as_ref()) + &database.unwrap_or_default()
-}
-
 pub fn relations(view: &View, all: &[Relation], notes: Markup) -> Markup {
     let (whole, scale) =
         (Line::sum(all.iter().map(|it| &it.whole)).time, all.first().map_or(Nanos(0), |it| it.whole.time));
     let rows = html! { @for relation in all.iter().take(view.rows_of("objects")) { tr {
-        @let (words, line) = (relation_name(relation), &relation.whole);
+        @let (words, line) = (relation.name(), &relation.whole);
         (name(Some(view.address.closed().with("object", &words).link()), &words, false))
         td.words { (relation.parts.first().map(|part| text::line(&human::event(&part.event)).into_owned()).unwrap_or_default()) }
         td.n { (human::count(line.calls.unwrap_or(0))) }
