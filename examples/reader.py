@@ -27,7 +27,7 @@ VIEWS = {
     "warnings": 10,
     "queries": 14,
 }
-WINDOW_VIEWS = {"load": 11, "queries_between": 12, "waits_between": 13}
+WINDOW_VIEWS = {"load": 11, "queries_between": 12, "waits_between": 13, "objects": 15, "slow": 16}
 
 
 class Value(ctypes.Structure):

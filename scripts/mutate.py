@@ -19,7 +19,7 @@ from pathlib import Path
 
 from tooling.shell import CHECKOUT
 
-FOLDERS = ["format", "segment", "writer", "reader", "monitor"]
+FOLDERS = ["format", "segment", "writer", "reader", "history", "monitor"]
 
 # Why no model fails without these. A key is a prefix of the names that this prints.
 NO_MAPPING = "orders the grant of a chunk, against a kill or a reader, and models have no mapping"
@@ -29,6 +29,7 @@ EARLY_RESET = "only keeps a maximum exact, not just within its bucket, in the in
 EXCUSED = {
     "segment/store.rs": NO_MAPPING,
     "segment/create.rs set_up": NO_MAPPING,
+    "history/": NO_MONITOR,
     "monitor/": NO_MONITOR,
     "reader/blockers.rs": NO_MONITOR,
     "segment/log.rs": NO_MONITOR,

@@ -34,7 +34,7 @@ def assert_times_a_sleep(cluster, clock):
 
 
 def test_the_monotonic_clock_can_be_asked_for(make_cluster):
-    assert_times_a_sleep(make_cluster({"waitscope.monotonic_clock": "on"}), "monotonic")
+    assert_times_a_sleep(make_cluster(monotonic_clock="on"), "monotonic")
 
 
 @pytest.mark.parametrize(
@@ -44,6 +44,6 @@ def test_the_counter_is_used_only_where_the_kernel_uses_it(make_cluster, tmp_pat
     stand_in = tmp_path / "clocksource"
     stand_in.write_text(f"{kernels}\n")
     with mounted(KERNELS_CHOICE, "--bind", stand_in):
-        cluster = make_cluster({"waitscope.monotonic_clock": "off"})
+        cluster = make_cluster(monotonic_clock="off")
     # Readers now see the machine's own file, and must go by the segment.
     assert_times_a_sleep(cluster, ours)

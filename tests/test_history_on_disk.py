@@ -14,6 +14,7 @@ import pytest
 from harness import run, wait_until
 from lock_support import block
 from mounts import tmpfs, unanswering
+from scenes import kill_everything
 from statement_support import worker_pid
 
 SLEEPS = """SELECT application_name, calls FROM waitscope_load(
@@ -56,14 +57,6 @@ def directory_of(cluster):
 
 def files(directory):
     return sorted(directory.rglob("*.wsh"))
-
-
-def kill_everything(cluster):
-    cluster.expect_crash()
-    cluster.signal_all(signal.SIGSTOP)
-    cluster.signal_all(signal.SIGKILL)
-    wait_until(lambda: not cluster.running and not cluster.pids(), "the server to die")
-    cluster.stop()
 
 
 def outage(cluster):
@@ -109,6 +102,7 @@ def test_history_survives_a_reset_a_crash_a_restart_and_a_kill(make_cluster):
 
     record(cluster, "kill")
     kill_everything(cluster)
+    cluster.stop()
     everyone = each("reset", "crash", "recovered", "restart", "kill")
     assert sleepers_in_files(cluster) == everyone
     cluster.start()
@@ -166,6 +160,7 @@ def test_a_stepped_clock_loses_and_doubles_nothing_and_a_power_cut_only_the_last
     record(cluster, "lost")
     segment = cluster.segment
     kill_everything(cluster)
+    cluster.stop()
     segment.unlink()
     cluster.start()
     assert sleepers(cluster) == each("first", "saved") | {"across": 1}

@@ -30,7 +30,7 @@ def test_a_kernel_that_gives_up_the_counter(make_cluster, tmp_path, is_used):
     stand_in = tmp_path / "clocksource"
     stand_in.write_text(f"{KERNELS_COUNTER}\n")
     with mounted(KERNELS_CHOICE, "--bind", stand_in):
-        cluster = make_cluster({"waitscope.monotonic_clock": not is_used})
+        cluster = make_cluster(monotonic_clock=not is_used)
         assert kinds(cluster) == []
         with stand_in.open("r+") as file:
             file.write("hpet".ljust(len(KERNELS_COUNTER)))
@@ -51,7 +51,7 @@ def test_a_reader_in_another_time_namespace(make_cluster, servers, readers):
     need(os.geteuid() == 0, "a time namespace takes root")
     wrapper = ["unshare", "--user", "--map-current-user", *shifted(servers)[1:]] if servers else []
     need(run(*shifted(1), "true", check=False).returncode == 0, "this machine allows no time namespaces")
-    cluster = make_cluster({"waitscope.monotonic_clock": "on"}, wrapper=wrapper)
+    cluster = make_cluster(monotonic_clock="on", wrapper=wrapper)
     sleeper = cluster.connect(capture="stats")
     sleeper.start("SELECT pg_sleep(600)")
     cluster.wait_for_event(sleeper.pid, "PgSleep")

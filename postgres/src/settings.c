@@ -153,7 +153,7 @@ ws_define_settings(WsAssignHooks assign)
 							&ws_keep_slow, ws_keep_slow, -1, INT_MAX,
 							PGC_SUSET, GUC_UNIT_MS, NULL, assign.keep_slow, NULL);
 	DefineCustomIntVariable("waitscope.blockers_after",
-							"Records who blocks a lock wait once it has lasted this long.",
+							"Records the blockers once an execution has waited for locks this long in all.",
 							"-1 turns this off.",
 							&ws_blockers_after, ws_blockers_after, -1, INT_MAX,
 							PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL, NULL);

@@ -29,7 +29,7 @@ DEFAULT_SETTINGS = {
 OUR_SETTINGS = (
     *("capture", "source", "ring_size", "max_memory", "directory"),
     *("max_queries", "query_text", "log_min_duration", "blockers_after", "history"),
-    *("retention", "max_disk", "history_directory"),
+    *("retention", "max_disk", "history_directory", "keep_slow", "monotonic_clock"),
 )
 MOST_SLEW = 0.0003
 

@@ -132,12 +132,12 @@ class Postmaster:
         """Declare that the crashes whose log lines match this regular expression are part of the test."""
         self._expected_crashes.append(pattern)
 
-    def crash_backend(self, pid: int, with_signal: int = signal.SIGKILL) -> None:
+    def crash_backend(self, pid: int) -> None:
         """Kill one child of the postmaster, and wait until the server has restarted after it."""
         assert pid in self.pids(), f"{pid} is not a process of this cluster"
         logged, postmaster = len(self.log()), self.pid
-        self.expect_crash(rf"\(PID {pid}\) was terminated by signal {int(with_signal)}\b")
-        os.kill(pid, with_signal)
+        self.expect_crash(rf"\(PID {pid}\) was terminated by signal 9\b")
+        os.kill(pid, signal.SIGKILL)
 
         def has_restarted() -> re.Match[str] | None:
             # Before 16 the postmaster restarts inside a signal handler. On a busy machine that can happen
