@@ -50,10 +50,8 @@ def test_waits_in_progress_are_load_and_idle_is_hidden_until_asked_for(cluster):
 
         terminal.resize(140, 40)
         terminal.press("i")
-        screen = terminal.wait_for(
-            rf"{chain.holder.pid} .* Client:ClientRead .*\(idle in transaction\)"
-        ).string
-        assert re.search(r"1\.00 +idle .* Client:ClientRead", screen)
+        terminal.wait_for(rf"{chain.holder.pid} .* Client:ClientRead .*\(idle in transaction\)")
+        terminal.wait_for(r"1\.00 +idle .* Client:ClientRead")
         terminal.wait_for(r"2\.00 +66\.7% .* Lock:relation")
 
 
