@@ -277,7 +277,8 @@
 
 /**
  * How to describe a subject of a type. "{0}" to "{3}" stand for its fields; "{r}" is field 1, as a relation.
- * Beside that, "({2},{3})" is a row of it.
+ * Beside that, "{2}" is a page of it and "({2},{3})" a row. "database {0}" names its database, which is otherwise
+ * the waiter's.
  */
 #define WAITSCOPE_NAME_SUBJECT_FORMAT 6
 
@@ -471,7 +472,7 @@
 #define WAITSCOPE_IDENTITY_HAS_PROCNUMBER 1
 
 /**
- * The blocker log must not keep this session's statements.
+ * Keeps this session's statements out of the blocker log, and the texts of nested ones out of its ring.
  */
 #define WAITSCOPE_IDENTITY_HIDES_TEXT 2
 
@@ -1218,7 +1219,7 @@ typedef struct waitscope_identity {
    */
   uint32_t reserved;
   /**
-   * Where its client is, for the history. Since release 1.1.
+   * Where its client is, for the history.
    */
   const char *client_addr;
 } waitscope_identity;
@@ -1953,17 +1954,16 @@ enum waitscope_status waitscope_segment_reset_all(struct waitscope_segment *segm
  * Has a live session that collects statistics trace too, from its next wait or step of an execution, for `duration_ns`
  * (at most 24 hours) or what is left of an earlier call if that is longer. The caller commits the ring, so this fails
  * as `waitscope_writer_set_level` would, but counts no refusal. A session at `WAITSCOPE_LEVEL_OFF` gives
- * `WAITSCOPE_INVALID_ARGUMENT`. Since release 1.1.
+ * `WAITSCOPE_INVALID_ARGUMENT`.
  */
 enum waitscope_status waitscope_segment_start_trace(struct waitscope_segment *segment,
                                                     uint64_t session_id,
                                                     uint64_t duration_ns);
 
 /**
- * Ends that time now, and leaves the session its own level. Gives `WAITSCOPE_END` if none was left. Since release 1.1.
+ * Ends that time now, and leaves the session its own level. Gives `WAITSCOPE_END` if none was left.
  */
-enum waitscope_status waitscope_segment_stop_trace(struct waitscope_segment *segment,
-                                                   uint64_t session_id);
+enum waitscope_status waitscope_segment_stop_trace(struct waitscope_segment *segment, uint64_t session_id);
 
 /**
  * Frees all orphans for reuse, and gives their number. Their waits stay in the cluster totals.
@@ -2163,7 +2163,7 @@ enum waitscope_status waitscope_writer_set_level(struct waitscope_writer *writer
 
 /**
  * Registers a callback, or none, that hears the level in force: at once, and whenever that may have changed. It is not
- * the level that was set if a ring was refused, or during `waitscope_segment_start_trace`. Since release 1.1.
+ * the level that was set if a ring was refused, or during `waitscope_segment_start_trace`.
  *
  * # Safety
  *

@@ -59,6 +59,18 @@ impl Error {
     }
 }
 
+impl Error {
+    /// For a failure that is kept as an `errno`.
+    pub(crate) fn into_io(self) -> io::Error {
+        match self {
+            Self::Io { source, .. } => source,
+            Self::OutOfMemory => io::Error::from_raw_os_error(libc::ENOMEM),
+            Self::Untrusted(..) => io::Error::from_raw_os_error(libc::EPERM),
+            other => io::Error::other(other),
+        }
+    }
+}
+
 impl From<std::collections::TryReserveError> for Error {
     fn from(_: std::collections::TryReserveError) -> Self {
         Self::OutOfMemory
@@ -82,7 +94,7 @@ impl fmt::Display for Error {
             Self::NoHistory(directory, why) => write!(out, "no history in {directory:?}: {why}"),
             Self::Full => write!(out, "the segment is at its memory limit; raise the limit"),
             Self::NoSpace => write!(out, "the file system that holds the segment is full; free some space"),
-            Self::OutOfMemory => write!(out, "out of memory while reading the segment"),
+            Self::OutOfMemory => write!(out, "out of memory"),
             Self::Busy => write!(out, "the segment is busy, perhaps because a process is stopped; try again"),
             Self::NoSuchSession(id) => write!(out, "there is no session {id}; it may have ended"),
             Self::NoRing(id) => write!(out, "session {id} has no ring; set its capture to trace"),

@@ -125,3 +125,13 @@ def test_slow_and_explain_name_the_blocker_and_the_row_live_saved_and_stopped(ma
     cluster.stop()
     check()
     check("--file", saved)
+
+
+@pytest.mark.one_server
+def test_explain_takes_a_rings_last_execution_within_the_window(cluster):
+    with cluster.connect("trace", options="-c waitscope.keep_slow=-1") as session:
+        with window(cluster) as earlier:
+            session.execute("SELECT 'wanted'")
+        session.execute("SELECT 'later', 1")
+        rows = cluster.cli("explain", "--pid", session.pid, *earlier.options)
+    assert {row["query"] for row in rows} == {"SELECT ?"}

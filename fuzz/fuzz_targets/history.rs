@@ -40,5 +40,5 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     read(question.cells(&store));
     read(question.queries(&store));
     read(question.waits(&store));
-    store.save(all.into(), &mut std::io::sink()).unwrap();
+    question.save(&store, &|_| true, &mut std::io::sink()).unwrap();
 });

@@ -1,17 +1,15 @@
 //! Wrapping libc calls, for a program that has no wait hooks of its own.
 
 use std::ffi::{c_int, c_void};
-use std::slice;
 
 use super::boundary::guard;
-use super::pointers::read_sized;
+use super::pointers::{read_sized, slice};
 use super::status::{CResult, waitscope_status};
 use crate::{Error, calls};
 
 /// How to recognise the program's waits. The callbacks must keep the rules of `waitscope_begin_hook`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-#[allow(non_camel_case_types)]
 pub struct waitscope_calls_config {
     /// `sizeof(waitscope_calls_config)`.
     pub size: usize,
@@ -63,14 +61,9 @@ pub unsafe extern "C" fn waitscope_calls_wrap(config: *const waitscope_calls_con
                 Error::InvalidArgument("wait_event_word must lead to the wait event, not NULL").into()
             );
         }
-        let multi_call_events = match (config.multi_call_events, config.multi_call_event_count) {
-            (_, 0) => Box::default(),
-            (events, _) if events.is_null() => {
-                return Err(Error::InvalidArgument("multi_call_events is NULL but its count is not 0").into());
-            }
-            // SAFETY: likewise for the list.
-            (events, count) => unsafe { slice::from_raw_parts(events, count) }.into(),
-        };
+        // SAFETY: likewise for the list.
+        let multi_call_events =
+            unsafe { slice(config.multi_call_events, config.multi_call_event_count) }?.into();
         let purposes = match config.flags {
             0 => calls::FOR_WAITS,
             WAITSCOPE_CALLS_FOLLOW_FILES => calls::FOR_WAITS | calls::FOR_FILES,

@@ -171,7 +171,8 @@ pub const WAITSCOPE_NAME_CUSTOM_EVENT: u32 = 4;
 /// A type of subject, by its `subject_type`.
 pub const WAITSCOPE_NAME_SUBJECT: u32 = 5;
 /// How to describe a subject of a type. "{0}" to "{3}" stand for its fields; "{r}" is field 1, as a relation.
-/// Beside that, "({2},{3})" is a row of it.
+/// Beside that, "{2}" is a page of it and "({2},{3})" a row. "database {0}" names its database, which is otherwise
+/// the waiter's.
 pub const WAITSCOPE_NAME_SUBJECT_FORMAT: u32 = 6;
 /// A subject's mode, by its `subject_mode`.
 pub const WAITSCOPE_NAME_MODE: u32 = 7;
@@ -297,7 +298,7 @@ pub extern "C" fn waitscope_segment_reset_all(segment: *mut waitscope_segment) -
 /// Has a live session that collects statistics trace too, from its next wait or step of an execution, for `duration_ns`
 /// (at most 24 hours) or what is left of an earlier call if that is longer. The caller commits the ring, so this fails
 /// as `waitscope_writer_set_level` would, but counts no refusal. A session at `WAITSCOPE_LEVEL_OFF` gives
-/// `WAITSCOPE_INVALID_ARGUMENT`. Since release 1.1.
+/// `WAITSCOPE_INVALID_ARGUMENT`.
 #[unsafe(no_mangle)]
 pub extern "C" fn waitscope_segment_start_trace(
     segment: *mut waitscope_segment,
@@ -309,7 +310,7 @@ pub extern "C" fn waitscope_segment_start_trace(
     })
 }
 
-/// Ends that time now, and leaves the session its own level. Gives `WAITSCOPE_END` if none was left. Since release 1.1.
+/// Ends that time now, and leaves the session its own level. Gives `WAITSCOPE_END` if none was left.
 #[unsafe(no_mangle)]
 pub extern "C" fn waitscope_segment_stop_trace(
     segment: *mut waitscope_segment,

@@ -57,7 +57,7 @@ same_codes!(Activity {
 
 /// `procnumber` is set.
 pub const WAITSCOPE_IDENTITY_HAS_PROCNUMBER: u32 = 1;
-/// The blocker log must not keep this session's statements.
+/// Keeps this session's statements out of the blocker log, and the texts of nested ones out of its ring.
 pub const WAITSCOPE_IDENTITY_HIDES_TEXT: u32 = 2;
 
 /// Who a session is. What is 0 or NULL shows as null. Strings are copied, up to 64 bytes each.
@@ -87,7 +87,7 @@ pub struct waitscope_identity {
     pub flags: u32,
     /// Must be 0.
     pub reserved: u32,
-    /// Where its client is, for the history. Since release 1.1.
+    /// Where its client is, for the history.
     pub client_addr: *const c_char,
 }
 
@@ -181,7 +181,7 @@ pub extern "C" fn waitscope_writer_set_level(writer: *mut waitscope_writer, leve
 }
 
 /// Registers a callback, or none, that hears the level in force: at once, and whenever that may have changed. It is not
-/// the level that was set if a ring was refused, or during `waitscope_segment_start_trace`. Since release 1.1.
+/// the level that was set if a ring was refused, or during `waitscope_segment_start_trace`.
 ///
 /// # Safety
 ///

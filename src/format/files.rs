@@ -118,6 +118,7 @@ impl<'a> FileTallies<'a> {
     pub fn begin(&self, tally: &FileTally) -> u64 {
         let turn = self.taken.get();
         self.place(turn).0.write(turn, tally);
+        // FILES: pairs with the load in `turns`.
         self.taken.release(turn + 1);
         turn
     }

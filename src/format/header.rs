@@ -33,7 +33,7 @@ plain_struct! {
         clock_is_counter: u64,
         clock_scale: Scale,
         max_bytes: u64,
-        /// How much of that sessions must leave for the shared tables.
+        /// The budgets of the shared tables. Only other tools read it.
         reserved_bytes: u64,
         /// The segment's own file. In a copy, nothing is alive.
         file: FileId,

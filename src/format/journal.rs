@@ -59,6 +59,7 @@ impl<'a> Journal<'a> {
     #[inline]
     pub fn append<I: Iterator<Item = u64>>(&self, tag: u16, words: impl Fn() -> I) {
         let length = words().count();
+        // JOURNAL: pairs with the load in `head`.
         let position = self.head.take(lines_for(length));
         let heading = position << 32 | (length as u64) << 16 | u64::from(tag);
         self.word(position, 1).set(heading);

@@ -76,7 +76,7 @@ frozen! {
     }
     Stats: size == 95232 { latest = 0, used = 64, max_since = 72, ledger = 80, keys = 152, cells = 1024 }
     LatestWait: size == 64 {
-        sequence = 0, descriptor = 8, start = 16, end = 24, journal_count = 32, journal_total = 40, position = 48,
+        sequence = 0, descriptor = 8, start = 16, end = 24, redo_count = 32, redo_total = 40, position = 48,
         requests = 56
     }
     SharedLedger: size == 32 { full_reset = 0, zeroing = 8, calls = 16, waited = 24 }

@@ -1,6 +1,6 @@
 //! One session's request that another trace for a time, and the say over that session's ring meanwhile.
 //!
-//! OFFER: a hook cannot take the lock, so this word decides between an owner that starts to write its ring and a
+//! A hook cannot take the lock, so this word decides between an owner that starts to write its ring and a
 //! holder of the lock that takes the ring away. Every change is one exchange. While the word is not 0, the slot
 //! has a ring.
 

@@ -126,7 +126,7 @@ plain_struct! {
         leader_pid: u64,
         dbid: u64,
         userid: u64,
-        /// Not 0 if its statements' text must not be stored.
+        /// Not 0 to keep its statements out of the blocker log, and the texts of nested ones out of its ring.
         hides_text: u64,
         backend_type: Label,
         datname: Label,

@@ -3,12 +3,12 @@
 //! The end of a wait stores one word. The wait is added to its cell when the next one begins, so readers add
 //! a finished wait themselves. To add it the writer
 //!
-//! 1. stores the cell's new count and total in the journal,
+//! 1. stores the cell's new count and total in two *redo* words,
 //! 2. makes the sequence odd, naming the cell and bucket in it,
 //! 3. stores both in the cell, and describes the next wait,
 //! 4. makes the sequence even again.
 //!
-//! A reader that finds the sequence odd takes the journal's values for that cell. So it never has to wait for
+//! A reader that finds the sequence odd takes those for that cell. So it never has to wait for
 //! the writer, and a writer that dies at any step has counted the wait exactly once.
 
 use super::cell::{Cell, Sparse, Tally};
@@ -122,8 +122,8 @@ pub struct LatestWait {
     pub(super) start: Word,
     /// 0 while the wait is in progress.
     pub(super) end: Word,
-    pub(super) journal_count: Word,
-    pub(super) journal_total: Word,
+    pub(super) redo_count: Word,
+    pub(super) redo_total: Word,
     /// Where in the ring the wait will be written.
     pub(super) position: Word,
     /// The lock's holder changes this to make the writer look for resets and offers, and keeps it odd while a reset is
@@ -161,10 +161,10 @@ impl LatestWait {
             std::hint::cold_path();
             cell.max.set(duration.0);
         }
-        // SEQUENCE: a reader that sees the new journal also sees that the last odd sequence is over.
+        // SEQUENCE: a reader that sees the new redo words also sees that the last odd sequence is over.
         before_overwrite();
-        self.journal_count.set(count);
-        self.journal_total.set(total);
+        self.redo_count.set(count);
+        self.redo_total.set(total);
         self.sequence.release(sequence | (index as u64) << 8 | (bucket as u64) << 1 | 1);
         // SEQUENCE: a reader that sees the cell or the wait change also sees the odd sequence.
         before_overwrite();
@@ -331,14 +331,14 @@ pub struct Sample {
     pub used: usize,
     pub wait: Option<Wait>,
     /// The count and total that the writer is in the middle of storing.
-    journal: Option<(u64, u64)>,
+    redo: Option<(u64, u64)>,
 }
 
 impl Sample {
     /// For a writer that is too quick to catch at rest: takes the cells as they are. Its latest wait has only
     /// just begun, and may be in them by the time they are read.
     fn without_overlay(self) -> Self {
-        Self { wait: None, journal: None, ..self }
+        Self { wait: None, redo: None, ..self }
     }
 }
 
@@ -376,8 +376,8 @@ impl Stats {
                 position: latest.position.get(),
             }
         });
-        let journal = is_adding.then(|| (latest.journal_count.get(), latest.journal_total.get()));
-        Some(Sample { sequence, ledger_version, ledger, used: self.used(), wait, journal })
+        let redo = is_adding.then(|| (latest.redo_count.get(), latest.redo_total.get()));
+        Some(Sample { sequence, ledger_version, ledger, used: self.used(), wait, redo })
     }
 
     /// Whether all that was read since `sample` belongs to that moment.
@@ -465,7 +465,7 @@ impl Stats {
             stats.clear()
         }
         if let Some((count, total)) =
-            sample.journal.filter(|_| usize::from((sample.sequence >> 8) as u8) == index)
+            sample.redo.filter(|_| usize::from((sample.sequence >> 8) as u8) == index)
         {
             stats.correct(((usize::from(sample.sequence as u8) >> 1).min(BUCKETS - 1), count));
             stats.total = Nanos(total);

@@ -133,10 +133,7 @@ pub fn merge_cells(cells: &mut Vec<Cell>) {
     cells.dedup_by(|next, kept| {
         let is_same = key(next) == key(kept);
         if is_same {
-            kept.time += next.time;
-            kept.kernel += next.kernel;
-            kept.calls = kept.calls.saturating_add(next.calls);
-            kept.errors = kept.errors.saturating_add(next.errors);
+            kept.add_figures(next);
         }
         is_same
     });

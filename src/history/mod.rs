@@ -29,6 +29,7 @@ pub(crate) mod read;
 pub(crate) mod recorder;
 mod sum;
 #[cfg(any(all(test, not(loom)), feature = "synthetic"))]
+#[doc(hidden)]
 pub mod synthetic;
 pub(crate) mod thin;
 pub(crate) mod thin_causes;

@@ -2,7 +2,7 @@
 
 use crate::histogram::Distribution;
 use crate::load::QueryKey;
-use crate::model::{EventName, Object, Outcome, RelationName, Text};
+use crate::model::{EventName, Object, Outcome, Query, RelationName, Text};
 use crate::scheduler::KernelTime;
 use crate::units::{Nanos, SessionId, Timestamp};
 
@@ -34,6 +34,18 @@ pub struct Origin {
     pub lost_application: bool,
     /// The same for clients and their addresses.
     pub lost_client: bool,
+}
+
+impl Origin {
+    /// The application as a row shows it.
+    pub(crate) fn shown_application(&self) -> Option<Text> {
+        if self.lost_application { Some(Query::OTHER.into()) } else { self.application_name.clone() }
+    }
+
+    /// The client as a row shows it.
+    pub(crate) fn shown_client(&self) -> Option<Text> {
+        if self.lost_client { Some(Query::OTHER.into()) } else { self.client_addr.clone() }
+    }
 }
 
 /// Which query some work was for.
@@ -88,6 +100,15 @@ pub struct Cell {
     pub time: Nanos,
     /// For `CPU*`, the scheduler's figures of all that query's work.
     pub kernel: KernelTime,
+}
+
+impl Cell {
+    pub fn add_figures(&mut self, other: &Self) {
+        self.calls = self.calls.saturating_add(other.calls);
+        self.errors = self.errors.saturating_add(other.errors);
+        self.time += other.time;
+        self.kernel += other.kernel;
+    }
 }
 
 /// The waits for one event that were for one object. Their time is in the cells too.

@@ -15,6 +15,7 @@ use super::model::{ObjectCell, SECOND, Slow, SlowPart};
 use super::recorder::Recorder;
 use super::write::limits::Limits;
 use super::write::saver::Saver;
+use crate::Error;
 use crate::histogram::{BUCKETS, Distribution, bucket_of, lower_edge};
 use crate::load::QueryKey;
 use crate::model::{EventName, Object, Outcome, RelationKey, RelationName};
@@ -266,7 +267,7 @@ impl Run {
     pub fn start(memory: &Path, data_directory: &Path, max_bytes: u64) -> io::Result<Self> {
         let (directory, data_directory) = (memory.into(), Some(data_directory.into()));
         let config = Config { directory, data_directory, max_bytes: Some(256 << 20), ..Config::default() };
-        let segment = Arc::new(Segment::create(&config)?);
+        let segment = Arc::new(Segment::create(&config).map_err(Error::into_io)?);
         Ok(Self {
             recorder: Recorder::new(segment.clone()),
             saver: Saver::open(segment.clone(), &default_directory())?,
@@ -294,7 +295,7 @@ impl Run {
     pub fn stop(mut self) -> io::Result<()> {
         self.recorder.close_minute();
         self.save()?;
-        Ok(self.segment.remove()?)
+        self.segment.remove().map_err(Error::into_io)
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::format::plain::nonzero;
+use crate::format::slot;
 use crate::model::{EventName, EventStats, Query, Snapshot, Totals};
 use crate::units::Nanos;
 
@@ -57,6 +59,16 @@ impl QueryKey {
     pub fn of(query: &Query) -> Self {
         let &Query { queryid, dbid, userid, worker, other, .. } = query;
         Self { queryid, dbid, userid, worker, other }
+    }
+
+    pub(crate) fn of_slot(query: &slot::QueryKey) -> Self {
+        Self {
+            queryid: Some(query.queryid as i64).filter(|&id| id != 0),
+            dbid: nonzero(query.database_and_role >> 32),
+            userid: nonzero(query.database_and_role & 0xFFFF_FFFF),
+            worker: query.worker != 0,
+            other: false,
+        }
     }
 }
 

@@ -3,7 +3,6 @@
 use super::active::Load;
 use super::finished::QueryKey;
 use crate::Result;
-use crate::format::plain::nonzero;
 use crate::format::slot::{self, Progress};
 use crate::model::{Execution, Query, Session, SessionState};
 use crate::reader::{Overview, Reader};
@@ -28,14 +27,7 @@ pub(super) struct Charge {
 impl Charge {
     fn of(progress: &Progress) -> Self {
         let query = progress.query;
-        let key = QueryKey {
-            queryid: Some(query.queryid as i64).filter(|&id| id != 0),
-            dbid: nonzero(query.database_and_role >> 32),
-            userid: nonzero(query.database_and_role & 0xFFFF_FFFF),
-            worker: query.worker != 0,
-            other: false,
-        };
-        let key = (query != slot::QueryKey::default()).then_some(key);
+        let key = (query != slot::QueryKey::default()).then(|| QueryKey::of_slot(&query));
         Self { execution: progress.execution, is_running: progress.start.0 != 0, key }
     }
 }

@@ -116,7 +116,8 @@ impl Info {
     }
 }
 
-/// A counter that [`Counter`], whose values are fixed, has no room for. The numbers go on from its last.
+/// A counter that [`Counter`], whose values are fixed, has no room for. The numbers follow its last; those
+/// that are left out are free.
 #[derive(Clone, Copy)]
 pub(crate) enum LaterCounter {
     BlockerLookupsFailed = 15,

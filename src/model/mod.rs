@@ -17,7 +17,8 @@ pub(crate) use info::LaterCounter;
 pub use info::{Counter, FullInfo, Info};
 use names::named;
 pub use names::{EventName, Text};
-pub use query::{Query, QueryDetails, QueryWait};
+pub(crate) use query::QueryDetails;
+pub use query::{Query, QueryWait};
 pub use relation::RelationName;
 pub(crate) use relation::{Object, RelationKey};
 pub use session::{

@@ -54,8 +54,7 @@ impl Query {
 
 /// All that is known of a query.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct QueryDetails {
+pub(crate) struct QueryDetails {
     /// Its totals.
     pub query: Query,
     /// What its database was called when its row was made, if the session knew.

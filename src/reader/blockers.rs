@@ -27,7 +27,7 @@ pub fn read_from(segment: &Segment, first: u64) -> Result<Vec<(u64, BlockerEntry
     crate::headroom::ensure()?;
     let (legend, relations, mut lists) = (Legend::of(segment), Relations::of(segment), BTreeMap::new());
     let sessions: BTreeMap<_, _> = segment.sessions().map(|claim| (claim.id, claim)).collect();
-    let has_monitor = !segment.is_copy && segment.header().monitor.is_held();
+    let has_monitor = segment.has_monitor();
     let mut entries = Vec::new();
     entries.try_reserve_exact(segment.used(Table::Blockers))?;
     for position in segment.log_positions(Table::Blockers).filter(|&position| position >= first) {

@@ -107,7 +107,7 @@ impl Reader {
     }
 
     /// The same, with each query's latencies, errors and names.
-    pub fn query_details(&self) -> Result<Vec<QueryDetails>> {
+    pub(crate) fn query_details(&self) -> Result<Vec<QueryDetails>> {
         queries::read_details(&self.0)
     }
 

@@ -64,8 +64,8 @@ fn named(reading: &QueryReading, names: &Names) -> Query {
     let waits = reading.waits.iter().map(|tally| (names.key(EventKey(tally.key)), tally.calls, tally.time));
     let key = reading.key.unwrap_or_default();
     let text = match reading.key {
-        None => Some("<other>".into()),
-        Some(key) if key.queryid == 0 => Some("<no query id>".into()),
+        None => Some(Query::OTHER.into()),
+        Some(key) if key.queryid == 0 => Some(Query::NO_ID.into()),
         Some(_) => reading.text.and_then(|text| text.text()),
     };
     Query {

@@ -32,8 +32,7 @@ pub fn next_to_log(segment: &Segment) -> Option<(u64, Warning)> {
 pub fn is_disk_stalled(segment: &Segment) -> bool {
     let since = Ticks(segment.header().saving.0.busy_since.get());
     since.0 != 0
-        && !segment.is_copy
-        && segment.header().monitor.is_held()
+        && segment.has_monitor()
         && segment.clock.scale.between(since, segment.clock.now()) > MONITOR_SILENCE
 }
 

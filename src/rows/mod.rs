@@ -18,7 +18,6 @@ mod waits;
 mod warnings;
 mod windows;
 
-pub use causes::SlowRow;
 pub use declaration::{Audience, Column, Declared, Field, Row, Type, Unit};
 pub use history::HistoryRow;
 pub use queries::QueryWaits;

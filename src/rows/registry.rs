@@ -7,7 +7,7 @@ use super::queries::QueryWaits;
 use super::stream::{Answered, Listed, Stream};
 use super::waits::{ClusterWaits, SessionWaits, WindowWaits};
 use super::windows::WindowQuery;
-use crate::history::{QueryTotals, Question, Store};
+use crate::history::{Question, Store};
 use crate::model::{Executions, Session};
 use crate::reader::{Overview, Reader};
 use crate::units::SessionId;
@@ -82,14 +82,12 @@ pub(crate) fn view(number: u32) -> Result<View> {
             Ok(Answered::new(question.load(store)?, |row| vec![row]))
         }),
         WAITSCOPE_VIEW_QUERIES_BETWEEN => View::of_window("queries_between", |store, question| {
-            Ok(Answered::new(undivided(question)?.queries(store)?, |totals| vec![WindowQuery(totals)]))
+            Ok(Answered::new(undivided(question)?.queries(store)?, |totals| vec![WindowQuery::of(totals)]))
         }),
         WAITSCOPE_VIEW_WAITS_BETWEEN => View::of_window("waits_between", |store, question| {
             Ok(Answered::new(undivided(question)?.waits(store)?, |totals| WindowWaits::of(&totals).collect()))
         }),
-        WAITSCOPE_VIEW_QUERIES => View::new("queries", |reader, _| {
-            Ok(all(reader.query_details()?.into_iter().map(QueryTotals::from)))
-        }),
+        WAITSCOPE_VIEW_QUERIES => View::new("queries", |reader, _| Ok(all(reader.query_totals()?))),
         WAITSCOPE_VIEW_OBJECTS => View::of_window("objects", |store, question| {
             Ok(Answered::new(undivided(question)?.objects(store)?, |row| vec![row]))
         }),

@@ -2,7 +2,7 @@
 
 use super::declaration::{Audience, row};
 use super::value::Value;
-use crate::history::{CellRow, Dimension, Group, LoadChange, LoadRow, QueryTotals};
+use crate::history::{CellRow, Dimension, Group, LoadChange, LoadRow, Origin, QueryTotals};
 use crate::model::{Query, Text};
 use crate::units::Nanos;
 
@@ -74,7 +74,14 @@ query_row!(QueryTotals, Audience::RoleIn("userid"), |row| *row, {});
 
 /// A row of `waitscope_queries_between`.
 #[derive(Clone, Debug)]
-pub struct WindowQuery(pub QueryTotals);
+pub struct WindowQuery(QueryTotals);
+
+impl WindowQuery {
+    /// The row of a query's figures in a window.
+    pub fn of(totals: QueryTotals) -> Self {
+        Self(totals)
+    }
+}
 
 query_row!(WindowQuery, Audience::SummedRoles, |row| row.0, {
     "started_at": Time => row.0.period.map(|period| period.window.since),
@@ -99,12 +106,13 @@ row!(CellRow, Audience::Statistics, |row| {
     "datname": Text => row.origin.as_ref().and_then(|it| it.datname.clone()),
     "userid": Oid => row.origin.as_ref().and_then(|it| it.userid),
     "usename": Text => row.origin.as_ref().and_then(|it| it.usename.clone()),
-    "application_name": Text => row.origin.as_ref().and_then(|it| it.application_name.clone()),
-    "client_addr": Text => row.origin.as_ref().and_then(|it| it.client_addr.clone()),
+    "application_name": Text => row.origin.as_ref().and_then(Origin::shown_application),
+    "client_addr": Text => row.origin.as_ref().and_then(Origin::shown_client),
     "backend_type": Text => row.origin.as_ref().and_then(|it| it.backend_type.clone()),
     "session_id": Int8 => row.session.map(|(id, _)| id),
     "pid": Int4 => row.session.map(|(_, pid)| pid),
-    "other": Bool => row.in_statement.is_none() || row.origin.is_none(),
+    "other": Bool => row.in_statement.is_none()
+        || row.origin.as_ref().is_none_or(|it| it.lost_application || it.lost_client),
     "calls": Int8 in Calls => (!row.event.is_cpu()).then_some(row.calls),
     "executions": Int8 => row.event.is_cpu().then_some(row.calls),
     "errors": Int8 => row.event.is_cpu().then_some(row.errors),

@@ -63,6 +63,10 @@ impl Segment {
         !self.is_copy && self.header().host.0.is_held()
     }
 
+    pub fn has_monitor(&self) -> bool {
+        !self.is_copy && self.header().monitor.is_held()
+    }
+
     pub fn epoch(&self) -> u32 {
         self.header().epoch.get() as u32
     }

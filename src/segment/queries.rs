@@ -226,7 +226,10 @@ impl<'a> Locked<'a> {
             self.unindex_query(&row);
             if row.dates_from(full_reset) {
                 let lost = sums[usize::from(row.head.key.worker.get() != 0)].merge(&row.load_raw().cleaned());
-                self.later_counter(LaterCounter::OverflowQueryWaits).add(lost);
+                // Adding nothing would still move the warning's times.
+                if lost != 0 {
+                    self.later_counter(LaterCounter::OverflowQueryWaits).add(lost);
+                }
                 self.counter(Counter::QueriesFolded).add(1);
             }
         }

@@ -162,6 +162,13 @@ fn the_other_row_counts_what_it_cannot_name_and_never_takes_a_name_back() {
     assert_eq!(host.reader.full_info().unwrap().overflow_query_waits, calls_of(&after, &overflow));
 }
 
+#[test]
+fn an_eviction_that_loses_no_name_dates_no_warning() {
+    let (host, _writer) = crowded(Level::Stats);
+    assert_ne!(host.counter(Counter::QueriesFolded), 0);
+    assert_eq!(host.segment.later_counter(LaterCounter::OverflowQueryWaits).span(), None);
+}
+
 /// A session on a table that has begun to evict.
 fn crowded(level: Level) -> (Host, Box<Writer>) {
     let host = host();

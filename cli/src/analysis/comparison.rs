@@ -60,7 +60,7 @@ impl Subject {
     }
 
     fn add(&mut self, side: usize, event: EventName, calls: u64, total: Nanos, p99: Option<Nanos>) {
-        let is_wait = event != EventName::cpu();
+        let is_wait = !event.is_cpu();
         let unseen = Pair([Side { calls: is_wait.then_some(0), ..Side::default() }; 2]);
         self.events.entry(event).or_insert(unseen).0[side] =
             Side { executions: 0, calls: is_wait.then_some(calls), total, p99 };

@@ -1,4 +1,4 @@
-//! What several commands work out from the model. Nothing here prints.
+//! What several commands work out from the model. Nothing here prints, but for a line of progress.
 
 pub mod blocking;
 pub mod comparison;

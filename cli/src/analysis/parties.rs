@@ -31,9 +31,14 @@ impl Party {
     }
 
     pub fn of_cell(cell: &CellRow) -> Option<Self> {
-        let unknown = Vec::from_iter(cell.in_statement.is_none().then_some(Dimension::Query));
+        let origin = cell.origin.clone()?;
+        let lost = [
+            cell.in_statement.is_none().then_some(Dimension::Query),
+            origin.lost_application.then_some(Dimension::Application),
+            origin.lost_client.then_some(Dimension::Client),
+        ];
         let queryid = cell.key.and_then(|key| key.queryid);
-        Some(Self { session: cell.session?, origin: cell.origin.clone()?, queryid, unknown })
+        Some(Self { session: cell.session?, origin, queryid, unknown: lost.into_iter().flatten().collect() })
     }
 
     pub fn running(mut self, queryid: Option<i64>) -> Self {

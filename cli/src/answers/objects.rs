@@ -47,8 +47,8 @@ impl Relation {
         }
     }
 
-    /// `rows (0,1) 62.0%, (0,7) 12.5%; page 0 99.0%, in 143 versions`, of its lock time. An update moves a row, mostly
-    /// within its page.
+    /// `hottest: row (0,1) 62.0%, (0,7) 12.5%; page 0 99.0%, in 143 rows or versions of one`, of its lock time. An update
+    /// moves a row, mostly within its page.
     pub fn hottest_rows(&self) -> Option<String> {
         let locks = self.parts.iter().filter(|part| &*part.event.class == "Lock").map(|part| part.time).sum();
         let mut rows =
@@ -69,7 +69,8 @@ impl Relation {
             _ => format!("page {page} {}, in {versions} rows or versions of one", human::share(time, locks)),
         });
         let rows = (!named.is_empty()).then(|| format!("row {}", named.join(", ")));
-        Some(format!("hottest: {}", Vec::from_iter(rows.into_iter().chain(page)).join("; ")))
+        let places = Vec::from_iter(rows.into_iter().chain(page));
+        (!places.is_empty()).then(|| format!("hottest: {}", places.join("; ")))
     }
 }
 

@@ -3,21 +3,22 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use waitscope::history::{Dimension, Question, SlowExecution, Window};
-use waitscope::model::{Execution, Session};
+use waitscope::history::{Dimension, Filter, Question, SlowExecution, Window};
+use waitscope::model::{Execution, Info, Session};
 use waitscope::{Nanos, SessionId};
 
 use super::coverage;
 use super::inquiry::{Answered, Inquiry};
 use crate::analysis::executions::{self, Explained, Slowest};
 use crate::output::human;
+use crate::source::Source;
 use crate::when::Span;
 
 /// History has an execution where it ended. One that reached into a window is looked for so long after.
 const AFTERWARDS: Nanos = Nanos::from_millis(3_600_000);
 
 /// Gives `visit` the kept executions that reach into the window, oldest first. Returns what their reader should know.
-pub fn each_kept(inquiry: &Inquiry, mut visit: impl FnMut(SlowExecution)) -> Result<Vec<String>> {
+fn each_kept(inquiry: &Inquiry, mut visit: impl FnMut(SlowExecution)) -> Result<Vec<String>> {
     let Question { window: Window { since, until }, .. } = inquiry.question;
     let mut question = inquiry.question.clone();
     question.window.until = (until + AFTERWARDS).min(until.max(inquiry.info.at));
@@ -31,6 +32,23 @@ pub fn each_kept(inquiry: &Inquiry, mut visit: impl FnMut(SlowExecution)) -> Res
     Ok(coverage::losses(answer.coverage()))
 }
 
+/// The last kept execution in the window for which `is_it` holds, and what its reader should know.
+pub fn last_kept(
+    inquiry: &Inquiry,
+    is_it: impl Fn(&SlowExecution) -> bool,
+) -> Result<(Option<SlowExecution>, Vec<String>)> {
+    let mut last = None;
+    let notes = each_kept(inquiry, |kept| last = Some(kept).filter(&is_it).or(last.take()))?;
+    Ok((last, notes))
+}
+
+/// Adds what history has of an execution that a ring holds.
+pub fn with_kept<'a>(source: &Source, info: &Info, one: Explained<'a>) -> Result<Explained<'a>> {
+    let inquiry = Inquiry::new(source, info.clone(), executions::span_of(&one.execution), Filter::default())?;
+    let (kept, _) = last_kept(&inquiry, |it| (it.session_id, it.pid, it.execution_id) == one.identity())?;
+    Ok(Explained { kept, ..one })
+}
+
 /// Up to `limit` of those that took at least `over`, the slowest first. With no window, that is all that the rings hold,
 /// and the last hour of history. The number is of all that were found.
 pub fn within<'a>(
@@ -41,16 +59,17 @@ pub fn within<'a>(
 ) -> Result<(Answered<Explained<'a>>, u64)> {
     let (filter, mut slowest, mut more) = (&inquiry.question.filter, Slowest::new(limit), 0u64);
     let has_ring = |id: SessionId| sessions.iter().any(|session| session.id == id && session.has_ring);
+    let mut add_kept = |one: Explained<'a>, slowest: &mut Slowest<'a>| {
+        more = more.saturating_add(one.kept.as_ref().map_or(0, |kept| kept.more));
+        slowest.add(one);
+    };
     let mut also_in_rings = HashMap::new();
     let mut notes = each_kept(inquiry, |kept| {
         if kept.elapsed >= over {
             let one = Explained::of_kept(kept);
             match has_ring(one.session.id) {
                 true => _ = also_in_rings.insert(one.identity(), one),
-                false => {
-                    more = more.saturating_add(one.kept.as_ref().map_or(0, |kept| kept.more));
-                    slowest.add(one);
-                }
+                false => add_kept(one, &mut slowest),
             }
         }
     })?;
@@ -59,7 +78,7 @@ pub fn within<'a>(
         let kept = also_in_rings.remove(&one.identity()).and_then(|one| one.kept);
         slowest.add(Explained { kept, ..one });
     })?;
-    also_in_rings.into_values().for_each(|one| slowest.add(one));
+    also_in_rings.into_values().for_each(|one| add_kept(one, &mut slowest));
 
     let (found, rows) = (slowest.found, slowest.into_list());
     if more > 0 {

@@ -60,7 +60,7 @@ pub fn run(paths: [&Path; 2], layout: &Layout) -> Result<()> {
     if !layout.is_brief() {
         return print(&comparison, layout);
     }
-    let start = |snapshot: &Snapshot| snapshot.info.reset_at.unwrap_or(snapshot.info.created_at);
+    let start = |snapshot: &Snapshot| since_reset(&snapshot.info).from;
     let from =
         [start(before), if comparison.discontinuity.is_some() { start(after) } else { before.info.at }];
     let mut out = console::stdout();

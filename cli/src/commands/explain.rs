@@ -9,8 +9,8 @@ use waitscope::Nanos;
 use waitscope::model::{BlockerEntry, Execution, Info, Session, Topic};
 use waitscope::rows::{Field, Type};
 
+use super::execution_columns::{KEPT_COLUMNS, execution_columns, execution_values, kept_values};
 use super::explain_nested;
-use super::slow::{KEPT_COLUMNS, execution_columns, execution_values, kept_values};
 use crate::analysis::blocking;
 use crate::analysis::executions::{self, Explained};
 use crate::analysis::parts::Part;
@@ -25,14 +25,19 @@ use crate::source::warnings::warn;
 use crate::source::{self, Source};
 use crate::when::Span;
 
-/// With no window, history is searched so many hours back, and then further.
-const REACH: [u64; 3] = [1, 48, 24 * 3660];
+/// With no window, history is searched so many hours back, and then further. Minutes, which keep more executions than
+/// hours, answer for under two days.
+const REACH: [u64; 3] = [1, 47, 24 * 3660];
 
 pub fn run(source: &Source, options: &Explain) -> Result<()> {
     let snapshot = super::look(source, &options.layout)?.snapshot;
-    let in_ring =
-        options.session.find(&snapshot).and_then(|session| find(source, session, options.execution));
-    let mut found = with_kept(source, options, &snapshot.info, in_ring)?;
+    let asked = options.window.span(source.now(&snapshot.info))?;
+    let session = options.session.find(&snapshot);
+    let mut found = match session.and_then(|session| find_in_ring(source, session, options.execution, asked))
+    {
+        Ok(one) => slow::with_kept(source, &snapshot.info, one)?,
+        Err(error) => find_kept(source, options, &snapshot.info, asked, error)?,
+    };
     let span = executions::span_of(&found.execution);
     warn(source, &snapshot.info, &[Topic::Traces, Topic::Blockers], span)?;
     let workers = workers_of(&found, source, &snapshot.sessions)?;
@@ -74,32 +79,14 @@ fn time_of(parts: &[Part]) -> Nanos {
     parts.iter().map(|part| part.total).sum()
 }
 
-/// Adds what history has of an execution. For one that no ring has, that is all there is.
-fn with_kept<'a>(
+/// Looks in history for an execution that no ring has. `error` says why none has.
+fn find_kept<'a>(
     source: &Source,
     options: &Explain,
     info: &Info,
-    in_ring: Result<Explained<'a>>,
+    asked: Span,
+    error: anyhow::Error,
 ) -> Result<Explained<'a>> {
-    let latest = |info: &Info, span: Span, id: Option<u64>| -> Result<_> {
-        let (inquiry, mut latest) =
-            (Inquiry::new(source, info.clone(), span, options.session.filter()?)?, None);
-        let notes = slow::each_kept(&inquiry, |kept| {
-            if id.is_none_or(|id| id == kept.execution_id) {
-                latest = Some(kept);
-            }
-        })?;
-        Ok(latest.ok_or(notes))
-    };
-    let asked = options.window.span(source.now(info))?;
-    let error = match in_ring {
-        Ok(found) if asked.overlaps(executions::span_of(&found.execution)) => {
-            let kept = latest(info, executions::span_of(&found.execution), Some(found.execution.id))?.ok();
-            return Ok(Explained { kept: kept.filter(|kept| kept.pid == found.session.pid), ..found });
-        }
-        Ok(_) => anyhow!("its ring has no such execution in that window"),
-        Err(error) => error,
-    };
     // History lacks the second that is under way.
     let mut info = info.clone();
     if source.is_live(&info) && asked.to >= info.at {
@@ -109,17 +96,23 @@ fn with_kept<'a>(
     let further = REACH.map(|hours| Span { from: info.at - Nanos::from_millis(hours * 3_600_000), ..asked });
     let mut notes = Vec::new();
     for &span in if options.window.is_given() { std::slice::from_ref(&asked) } else { &further } {
-        match latest(&info, span, options.execution)? {
-            Ok(kept) => return Ok(Explained::of_kept(kept)),
-            Err(losses) => notes = losses,
+        let inquiry = Inquiry::new(source, info.clone(), span, options.session.filter()?)?;
+        match slow::last_kept(&inquiry, |it| options.execution.is_none_or(|id| id == it.execution_id))? {
+            (Some(kept), _) => return Ok(Explained::of_kept(kept)),
+            (None, losses) => notes = losses,
         }
     }
     super::conclude(&notes)?;
     bail!("{error}. History has kept no such execution either: see waitscope.keep_slow")
 }
 
-fn find<'a>(source: &Source, session: &'a Session, id: Option<u64>) -> Result<Explained<'a>> {
-    let (mut found, mut held) = (None, None);
+fn find_in_ring<'a>(
+    source: &Source,
+    session: &'a Session,
+    id: Option<u64>,
+    asked: Span,
+) -> Result<Explained<'a>> {
+    let (mut found, mut held, mut is_elsewhere) = (None, None, false);
     executions::each(
         source,
         session,
@@ -127,11 +120,15 @@ fn find<'a>(source: &Source, session: &'a Session, id: Option<u64>) -> Result<Ex
         |one| {
             held = Some((held.map_or(one.execution.id, |(first, _)| first), one.execution.id));
             if id.is_none_or(|id| id == one.execution.id) {
-                found = Some(one);
+                match asked.overlaps(executions::span_of(&one.execution)) {
+                    true => found = Some(one),
+                    false => is_elsewhere = true,
+                }
             }
         },
     )?;
     found.ok_or_else(|| match held.zip(id) {
+        _ if is_elsewhere => anyhow!("its ring has no such execution in that window"),
         _ if !session.has_ring => source::no_ring(session),
         Some(((first, last), id)) => {
             anyhow!(

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use waitscope::rows::{Field, Type, Value};
 
-use super::slow::{execution_columns, execution_values};
+use super::execution_columns::{execution_columns, execution_values};
 use crate::analysis::executions::Explained;
 use crate::analysis::parts::Part;
 use crate::analysis::queries::Texts;

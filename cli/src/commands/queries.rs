@@ -28,7 +28,7 @@ pub fn run(source: &Source, options: &Queries) -> Result<()> {
             answer.notes.push("totals are not kept by that filter, so this is of the last hour".into());
         }
         if super::head(layout, answer.period.filter(|_| !answer.rows.is_empty()))? {
-            show(answer.rows.into_iter().take(limit), WindowQuery, layout)?;
+            show(answer.rows.into_iter().take(limit), WindowQuery::of, layout)?;
         }
         return super::conclude(&answer.notes);
     }

@@ -42,20 +42,16 @@ fn find<'a>(
     view: &'a View,
     identity @ (id, pid, number): (SessionId, u32, u64),
 ) -> Result<Option<Explained<'a>>> {
-    let (mut inquiry, mut kept, mut in_ring) = (view.inquiry.clone(), None, None);
-    inquiry.question.filter = Filter::default();
-    slow::each_kept(&inquiry, |it| {
-        if (it.session_id, it.pid, it.execution_id) == identity {
-            kept = Some(it);
-        }
-    })?;
+    let (mut inquiry, mut in_ring) = (view.inquiry.clone(), None);
     if let Some(session) = view.snapshot.sessions.iter().find(|it| (it.id, it.pid) == (id, pid)) {
         executions::each(inquiry.source, session, |it| it.id == number, |one| in_ring = Some(one))?;
     }
-    Ok(match in_ring {
-        Some(one) => Some(Explained { kept, ..one }),
-        None => kept.map(Explained::of_kept),
-    })
+    if let Some(one) = in_ring {
+        return slow::with_kept(inquiry.source, &inquiry.info, one).map(Some);
+    }
+    inquiry.question.filter = Filter::default();
+    let (kept, _) = slow::last_kept(&inquiry, |it| (it.session_id, it.pid, it.execution_id) == identity)?;
+    Ok(kept.map(Explained::of_kept))
 }
 
 fn body(view: &View, found: &Explained, locks: &[BlockerEntry]) -> Result<Markup> {

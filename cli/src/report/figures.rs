@@ -14,6 +14,7 @@ use crate::analysis::{events, history};
 use crate::answers::{self, Answered, Inquiry, timeline};
 use crate::output::human;
 use crate::page::load::COLUMNS;
+use crate::source::warnings::since_reset;
 
 /// The most rows of a table.
 pub const ROWS: usize = 15;
@@ -78,8 +79,7 @@ impl<'a> Figures<'a> {
         self.events =
             waits.chain([TopEvent { event: EventName::cpu(), time, calls: None, durations: None }]).collect();
         self.queries = answers::queries::since_reset(inquiry.source, &Filter::default())?.rows;
-        self.period =
-            format!("since {}", human::moment(snapshot.info.reset_at.unwrap_or(snapshot.info.created_at)));
+        self.period = format!("since {}", human::moment(since_reset(&snapshot.info).from));
         Ok(())
     }
 
@@ -92,7 +92,7 @@ impl<'a> Figures<'a> {
                 events::merged(kinds.iter().flat_map(|kind| &kind.totals.waits).filter(|waits| !waits.idle));
         }
         for load in history::sum(&self.points).load {
-            let calls = (load.event != EventName::cpu()).then_some(load.calls);
+            let calls = (!load.event.is_cpu()).then_some(load.calls);
             self.events.push(TopEvent {
                 durations: durations.remove(&load.event),
                 event: load.event,

@@ -19,6 +19,6 @@ mod tests;
 mod write;
 
 pub use excerpt::Excerpt;
-pub use frame::{MAX_BLOCK_BYTES, MAX_BLOCKS, MAX_FILE_BYTES, MAX_RATIO, MAX_TABLE_BYTES};
+pub use frame::{MAX_FILE_BYTES, MAX_TABLE_BYTES};
 pub use read::Saved;
 pub(crate) use write::{Tables, Writer};

@@ -66,7 +66,7 @@ impl Source {
     pub fn query_totals(&self) -> Result<Vec<QueryTotals>> {
         Ok(match self {
             Self::Saved(saved) => saved.queries.clone(),
-            Self::Segment(reader) => reader.query_details()?.into_iter().map(QueryTotals::from).collect(),
+            Self::Segment(reader) => reader.query_totals()?,
         })
     }
 

@@ -5,8 +5,10 @@ mod contents;
 mod place;
 mod selector;
 pub mod warnings;
+mod watcher;
 
 pub use advice::{no_ring, note_if_empty, why_empty};
 pub use contents::Source;
-pub use place::{Place, Watcher};
+pub use place::Place;
 pub use selector::{OneSession, Selector};
+pub use watcher::Watcher;

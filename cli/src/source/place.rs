@@ -1,4 +1,4 @@
-//! Finds what to read from the options and the environment, and finds it again after a restart.
+//! Finds what to read from the options and the environment.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, IsTerminal, Read};
@@ -9,7 +9,7 @@ use clap::{Args, ValueHint};
 use tempfile::NamedTempFile;
 use waitscope::history::Store;
 use waitscope::model::{Info, Text};
-use waitscope::{Error, Generation, Overview, Reader, Timestamp};
+use waitscope::{Error, Generation, Reader, Timestamp};
 
 use super::Source;
 use crate::output::console::note;
@@ -80,7 +80,7 @@ impl Place {
     }
 
     /// With `cluster`, a search considers only the segments of that data directory.
-    fn open_cluster(&self, cluster: Option<&Text>) -> Result<Source> {
+    pub(super) fn open_cluster(&self, cluster: Option<&Text>) -> Result<Source> {
         if let Some(file) = &self.file {
             let source = Source::open_file(file)?;
             return source.require_segment().map(|()| source);
@@ -234,48 +234,4 @@ fn spool_standard_input() -> Result<NamedTempFile> {
     let length = io::copy(&mut start.chain(input).take(MAX_FILE_BYTES + 1), &mut copy)?;
     ensure!(length <= MAX_FILE_BYTES, "it is longer than {} GiB", MAX_FILE_BYTES >> 30);
     Ok(copy)
-}
-
-/// Keeps reading one cluster, whose segment is a new file after each full restart.
-pub struct Watcher {
-    place: Place,
-    cluster: Option<Text>,
-    source: Option<Source>,
-}
-
-impl Watcher {
-    pub fn new(place: Place) -> Self {
-        Self { place, cluster: None, source: None }
-    }
-
-    /// The cluster's present segment or, if it has none, its history.
-    pub fn history(&mut self) -> Result<&Source> {
-        let is_one_file = self.place.file.as_ref().is_some_and(|file| !file.is_dir());
-        let kept =
-            self.source.take().filter(|source| is_one_file || source.info().is_ok_and(|it| it.running));
-        let source = match (kept, self.cluster.as_ref().filter(|_| self.place.file.is_none())) {
-            (Some(source), _) => source,
-            (None, Some(cluster)) if self.place.data_directory().is_none() => {
-                let named = Place { pgdata: Some((**cluster).into()), directory: None, ..self.place.clone() };
-                self.place.open_cluster(Some(cluster)).or_else(|_| named.open_history())?
-            }
-            (None, _) => self.place.open_history()?,
-        };
-        self.cluster = source.info()?.data_directory;
-        Ok(self.source.insert(source))
-    }
-
-    /// An overview of the cluster's present segment, and that segment.
-    pub fn read(&mut self) -> Result<(Overview, &Source)> {
-        let is_current =
-            |source: &Source| self.place.file.is_some() || source.info().is_ok_and(|info| info.running);
-        let source = match self.source.take().filter(is_current) {
-            Some(source) => source,
-            None => self.place.open_cluster(self.cluster.as_ref())?,
-        };
-        let source = self.source.insert(source);
-        let overview = source.overview()?;
-        self.cluster.clone_from(&overview.snapshot.info.data_directory);
-        Ok((overview, source))
-    }
 }

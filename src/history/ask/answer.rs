@@ -127,9 +127,8 @@ impl<R> Answer<R> {
         self.texts.fill(&self.scan, blanks.collect())?;
         self.ready = std::mem::take(&mut self.made).into();
         if self.stage == Stage::Over {
-            let found = self.scan.coverage();
-            self.coverage.damaged_blocks = self.coverage.damaged_blocks.max(found.damaged_blocks);
-            self.coverage.unreadable = found.unreadable;
+            self.coverage.damaged_blocks = self.coverage.damaged_blocks.max(self.scan.damaged_blocks());
+            self.coverage.unreadable = self.scan.unreadable();
         }
         Ok(())
     }

@@ -98,7 +98,7 @@ impl Summing<CellRow> for Cells {
             event: self.names.events.get(event as usize).cloned().unwrap_or_else(EventName::overflow),
             in_statement: query.map(|(work, _)| *work != Work::Background),
             key: query.and_then(|(work, _)| if let Work::Query(key) = work { Some(*key) } else { None }),
-            query: query.and_then(|(_, text)| text.clone()),
+            query: None,
             origin: self.names.origins.get(origin as usize).cloned(),
             session: self.names.sessions.get(session as usize).copied(),
             calls,

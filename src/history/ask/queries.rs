@@ -17,7 +17,6 @@ use super::question::Question;
 use super::sieve::{ByPlace, Sieve, Verdict, prefer_queries};
 use super::texts::Blank;
 use super::window::{Period, Window};
-use crate::Result;
 use crate::histogram::Distribution;
 use crate::history::Store;
 use crate::history::codec::Lists;
@@ -26,6 +25,7 @@ use crate::history::read::scan::Wanted;
 use crate::load::QueryKey;
 use crate::model::{EventName, Query, QueryDetails, QueryWait, Text};
 use crate::units::Nanos;
+use crate::{Reader, Result};
 
 const MAX_GROUPS: usize = 100_000;
 /// Only so many queries, the heaviest, get a histogram.
@@ -57,20 +57,14 @@ pub struct QueryTotals {
     pub latency_window: Option<Window>,
 }
 
-/// The totals since the last reset.
-impl From<QueryDetails> for QueryTotals {
-    fn from(details: QueryDetails) -> Self {
-        let QueryDetails { query, datname, usename, latency, errors, on_cpu, run_queue } = details;
-        Self {
-            query,
-            datname,
-            usename,
-            errors,
-            on_cpu,
-            run_queue,
-            latency: latency.map(Box::new),
-            ..Self::default()
-        }
+impl Reader {
+    /// Each query's figures since the last reset.
+    pub fn query_totals(&self) -> Result<Vec<QueryTotals>> {
+        let totals = |QueryDetails { query, datname, usename, latency, errors, on_cpu, run_queue }| {
+            let latency = latency.map(Box::new);
+            QueryTotals { query, datname, usename, errors, on_cpu, run_queue, latency, ..Default::default() }
+        };
+        Ok(self.query_details()?.into_iter().map(totals).collect())
     }
 }
 

@@ -19,7 +19,8 @@ pub struct Question {
     pub filter: Filter,
     /// For [`Question::load`]: what to tell apart.
     pub group_by: Vec<Dimension>,
-    /// For [`Question::load`]: how long a time each row is for. With none, it is the whole window.
+    /// How long a time each row of the load, of the cells and of the latencies is for. With none, the load is of the
+    /// whole window.
     pub step: Option<Nanos>,
     /// A moment at which a step starts, such as a local midnight. By default, a midnight in UTC.
     pub align: Timestamp,

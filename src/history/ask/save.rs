@@ -11,8 +11,9 @@ use crate::history::model::{Interval, Names};
 use crate::model::BlockerEntry;
 
 impl Question {
-    /// [`Store::save`] for only what passes the filter, and the blockers that are wanted. Histograms that the filter
-    /// cannot apply to are left out.
+    /// Writes the window out, for [`Store::from_bytes`]: what passes the filter in every tier, its texts, and the blockers
+    /// that are wanted. Histograms that the filter cannot apply to are left out. Returns how many blocks were too
+    /// damaged to copy.
     pub fn save(
         &self,
         store: &Store,
@@ -26,8 +27,7 @@ impl Question {
                 (failure, *interval) = (Some(error), Interval::default());
             }
         };
-        let damaged_blocks =
-            store.save_some(self.window.in_whole_seconds().into(), &mut edit, is_wanted, out)?;
+        let damaged_blocks = store.save(self.window.in_whole_seconds().into(), &mut edit, is_wanted, out)?;
         failure.map_or(Ok(damaged_blocks), Err)
     }
 

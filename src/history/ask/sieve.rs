@@ -132,10 +132,7 @@ pub(super) fn prefer_queries(interval: &mut Interval, counts: impl Fn(&Cell) -> 
             kernel: Default::default(),
             ..cell
         });
-        sum.calls = sum.calls.saturating_add(cell.calls);
-        sum.errors = sum.errors.saturating_add(cell.errors);
-        sum.time += cell.time;
-        sum.kernel += cell.kernel;
+        sum.add_figures(&cell);
     }
     for listed in &*small_queries {
         rest.entry(listed.event).and_modify(|sum| {

@@ -32,21 +32,6 @@ pub struct Wanted {
     pub lists: Lists,
 }
 
-/// What the intervals that a scan has given really cover.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Coverage {
-    /// From the earliest start to the latest end.
-    pub period: Option<Range<Timestamp>>,
-    /// A minute or longer if such an interval had to be given though it spans two steps or an edge; else a second.
-    pub step: Nanos,
-    pub watched: Nanos,
-    pub damaged_blocks: u64,
-    /// Some intervals came from a tier that has no latencies.
-    pub lacks_latencies: bool,
-    /// Why the files on disk were left out.
-    pub unreadable: Option<Text>,
-}
-
 enum Task {
     /// Find these seconds in this tier, by its place in [`Kind::TIERS`], or in those after it.
     Find { tier: usize, run: u64, numbers: Range<u64> },
@@ -66,7 +51,6 @@ pub struct Part {
 enum Verdict {
     Skip,
     Take,
-    TakeTooCoarse,
     /// Leave it to this tier.
     HandOn(usize),
 }
@@ -79,7 +63,6 @@ pub struct Scan {
     late_names: Option<LateNames>,
     /// One for each of the catalog's segments, once any is needed.
     relations: Vec<Relations>,
-    coverage: Coverage,
 }
 
 fn length(kind: Kind) -> Nanos {
@@ -95,16 +78,17 @@ impl Scan {
     pub(super) fn new(catalog: Catalog, wanted: Wanted) -> Self {
         let runs = catalog.runs(&wanted.window).into_iter().rev();
         let tasks = runs.map(|run| Task::Find { tier: 0, run, numbers: 0..u64::MAX }).collect();
-        let coverage = Coverage {
-            step: length(Kind::Seconds),
-            unreadable: catalog.unreadable.clone(),
-            ..Coverage::default()
-        };
-        Self { catalog, wanted, tasks, late_names: None, relations: Vec::new(), coverage }
+        Self { catalog, wanted, tasks, late_names: None, relations: Vec::new() }
     }
 
-    pub fn coverage(&self) -> Coverage {
-        Coverage { damaged_blocks: self.catalog.damaged_blocks(&self.wanted.window), ..self.coverage.clone() }
+    /// How many damaged blocks it has met so far.
+    pub fn damaged_blocks(&self) -> u64 {
+        self.catalog.damaged_blocks(&self.wanted.window)
+    }
+
+    /// Why the files on disk are left out.
+    pub fn unreadable(&self) -> Option<Text> {
+        self.catalog.unreadable.clone()
     }
 
     /// The texts of those of the queries that have one. Each ran at some time `during` this.
@@ -173,7 +157,6 @@ impl Scan {
                     tasks.push(Task::Find { tier, run, numbers: wanted });
                     continue;
                 }
-                Verdict::TakeTooCoarse => self.coverage.step = self.coverage.step.max(length(kind)),
                 Verdict::Take => {}
             }
             match tasks.last_mut() {
@@ -208,7 +191,7 @@ impl Scan {
             return Verdict::Take;
         }
         let finer = Kind::TIERS.partition_point(|&kind| length(kind) >= length(Kind::TIERS[tier]));
-        if self.can_replace(finer, run, span) { Verdict::HandOn(finer) } else { Verdict::TakeTooCoarse }
+        if self.can_replace(finer, run, span) { Verdict::HandOn(finer) } else { Verdict::Take }
     }
 
     /// Whether the tiers from `finer` on have all of a span's seconds that may be in the window.
@@ -234,7 +217,7 @@ impl Scan {
     }
 
     fn complete(&mut self, mut part: Part) -> Result<Part> {
-        let Stretch { names, intervals } = &mut part.stretch;
+        let names = &mut part.stretch.names;
         if names.queries.iter().any(|(work, _)| matches!(work, Work::Unnamed(_))) {
             let late_names = match self.late_names.take() {
                 Some(known) => known,
@@ -246,13 +229,6 @@ impl Scan {
             let segments = &self.catalog.segments;
             self.relations.extend(segments[self.relations.len()..].iter().map(|it| Relations::of(it)));
             segments.iter().zip(&self.relations).any(|(segment, known)| name_objects(names, segment, known));
-        }
-        let coverage = &mut self.coverage;
-        coverage.lacks_latencies |= part.kind == Kind::Seconds;
-        for (_, interval) in intervals {
-            let period = coverage.period.get_or_insert(interval.start..interval.end);
-            *period = period.start.min(interval.start)..period.end.max(interval.end);
-            coverage.watched += interval.watched;
         }
         Ok(part)
     }

@@ -69,7 +69,7 @@ impl Store {
         Ok(Self(Sources { folder: Some(folder), ..Sources::default() }))
     }
 
-    /// What [`Store::save`] wrote.
+    /// What [`Question::save`](crate::history::Question::save) wrote.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
         Ok(Self(Sources { bytes: Some(Arc::new(bytes)), ..Sources::default() }))
     }
@@ -133,14 +133,8 @@ impl Store {
         Ok(incidents)
     }
 
-    /// Writes a window out: its intervals in every tier, their texts, and its blockers. Returns how many blocks were
-    /// too damaged to copy.
-    pub fn save(&self, window: Range<Timestamp>, out: &mut dyn Write) -> Result<u64> {
-        self.save_some(window, &mut |_, _| (), &|_| true, out)
-    }
-
-    /// The same, with what `edit` leaves of each interval, and the blockers that are wanted.
-    pub(crate) fn save_some(
+    /// Writes a window out, with what `edit` leaves of each interval, and the blockers that are wanted.
+    pub(crate) fn save(
         &self,
         window: Range<Timestamp>,
         edit: &mut dyn FnMut(&Names, &mut Interval),

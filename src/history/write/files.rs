@@ -12,6 +12,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 
 use super::limits::{Limits, spare_bytes};
+use crate::Error;
 use crate::history::codec::block::{Block, Head, Kind};
 use crate::history::folder::{self, FileName};
 use crate::history::model::SECOND;
@@ -40,7 +41,7 @@ impl Files {
     }
 
     pub fn list(&self) -> io::Result<Vec<FileName>> {
-        match folder::check_owner(&self.folder, self.owner).map_err(io::Error::from) {
+        match folder::check_owner(&self.folder, self.owner).map_err(Error::into_io) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
             checked => checked.and_then(|()| folder::list(&self.folder)),
         }
@@ -146,7 +147,7 @@ impl Files {
     /// Makes the folder if need be. Fails unless so many bytes may be written there.
     pub fn open_folder(&self, incoming: u64) -> io::Result<File> {
         self.create_folder(&self.folder)?;
-        folder::check_owner(&self.folder, self.owner)?;
+        folder::check_owner(&self.folder, self.owner).map_err(Error::into_io)?;
         let folder = File::open(&self.folder)?;
         if incoming > spare_bytes_in(&folder)? {
             return Err(io::Error::from_raw_os_error(libc::ENOSPC));

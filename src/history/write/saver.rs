@@ -47,7 +47,7 @@ impl Saver {
     pub fn open(segment: Arc<Segment>, directory: &Path) -> io::Result<Self> {
         let data_directory = segment.data_directory().ok_or(io::ErrorKind::NotFound)?;
         folder::announce(&data_directory, directory)?;
-        let folder = folder::own(&data_directory, directory)?;
+        let folder = folder::own(&data_directory, directory).map_err(Error::into_io)?;
         let group = fs::metadata(&segment.path).ok().as_ref().and_then(reading_group);
         let files = Files::new(folder, fs::metadata(&data_directory)?.uid(), group);
         let previous = open_generation(&data_directory, Generation::Previous).ok();
@@ -72,7 +72,7 @@ impl Saver {
         if self.is_off(limits) {
             return Ok(false);
         }
-        headroom::ensure_for(MINUTE_BYTES)?;
+        headroom::ensure_for(MINUTE_BYTES).map_err(Error::into_io)?;
         let is_own = self.inherited.is_none();
         let follower = self.inherited.as_mut().unwrap_or(&mut self.follower);
         let whole = follower.next_minute(self.may_wait && is_own);
@@ -80,7 +80,7 @@ impl Saver {
         if is_own && !is_whole && !follower.has_many_incidents() {
             return Ok(false);
         }
-        let mut blocks = follower.take_incidents(now)?;
+        let mut blocks = follower.take_incidents(now).map_err(Error::into_io)?;
         let cut_short = || {
             let minute = OpenMinute::recover(&follower.segment).close(&follower.segment)?;
             Some(follower.with_names(minute).0)
@@ -165,7 +165,7 @@ impl Saver {
     ) -> io::Result<Vec<Block>> {
         let mut bytes = Vec::new();
         folder::open(&self.files.folder.join(name.spelled()))?.read_to_end(&mut bytes)?;
-        headroom::ensure_for(HOUR_BYTES)?;
+        headroom::ensure_for(HOUR_BYTES).map_err(Error::into_io)?;
         let source = Source::Bytes(Arc::new(bytes));
         let mut lacked_memory = false;
         let decode = |(place, head): (u64, Head)| {
@@ -175,7 +175,7 @@ impl Saver {
             decoded.inspect_err(|failure| lacked_memory |= *failure != Damage).ok()
         };
         let blocks = pack(&mut source.index(&name.period())?.heads.into_iter().filter_map(decode));
-        if lacked_memory { Err(Error::OutOfMemory.into()) } else { Ok(blocks) }
+        if lacked_memory { Err(Error::OutOfMemory.into_io()) } else { Ok(blocks) }
     }
 
     /// The latest end of a file's period that is no later than `now`.
@@ -190,16 +190,4 @@ fn seconds_saved(files: &Files, names: &[FileName], segment: &Segment) -> u64 {
         |&kind: &Kind| names.iter().rfind(|it| (it.kind, it.run) == (kind, segment.creation.segment_id));
     let end = |name| Some(Shelf::of_file(&files.folder, name).index().heads.last()?.1.span.numbers.end);
     [Kind::Hours, Kind::RecentMinute].iter().filter_map(newest).filter_map(end).max().unwrap_or(0)
-}
-
-/// A failure to save is kept as an `errno`.
-impl From<Error> for io::Error {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Io { source, .. } => source,
-            Error::OutOfMemory => Self::from_raw_os_error(libc::ENOMEM),
-            Error::Untrusted(..) => Self::from_raw_os_error(libc::EPERM),
-            other => Self::other(other),
-        }
-    }
 }

@@ -49,8 +49,6 @@ struct Advanced {
     task: Task,
     /// How much of its waits that covers.
     waited: Nanos,
-    /// It has no query, and a text of its own.
-    has_statement: bool,
 }
 
 #[derive(Default)]
@@ -331,17 +329,12 @@ impl Account {
         let (id, vitals) = (PartId::of(&seen.progress), &seen.vitals);
         let is_open = self.reported < Some(id);
         let unwaited = if is_open && seen.progress.start.0 != 0 {
-            self.advance_execution(segment, &seen, claim, waiting, turn, sheet)
+            self.advance_execution(segment, &seen, waiting, turn, sheet)
         } else {
             let rest = self.rest();
             self.waits.owed().into_iter().for_each(|(key, amount)| self.give_owed(rest, key, amount));
             self.waits.mark_advance();
-            self.advanced = is_open.then_some(Advanced {
-                id,
-                task: Task::Background,
-                waited: Nanos(1),
-                has_statement: false,
-            });
+            self.advanced = is_open.then_some(Advanced { id, task: Task::Background, waited: Nanos(1) });
             vitals.unwaited - if turn != Turn::Usual { Nanos(0) } else { undecided(segment, &seen) }
         };
         self.give_cpu_until(self.rest(), unwaited, vitals.cpu - (vitals.unwaited - unwaited).min(vitals.cpu));
@@ -397,7 +390,6 @@ impl Account {
         &mut self,
         segment: &Segment,
         seen: &Seen,
-        claim: Option<Claim<'_>>,
         waiting: Option<(EventKey, Nanos)>,
         turn: Turn,
         sheet: &mut Sheet,
@@ -407,19 +399,13 @@ impl Account {
         let (waited, cpu) =
             (vitals.waited + age - progress.waited_before, vitals.unwaited - seen.unwaited_before);
         let before = self.advanced.filter(|advanced| advanced.id == id);
-        let mut advanced =
-            before.unwrap_or(Advanced { id, task: Task::Other, waited: Nanos(0), has_statement: false });
+        let mut advanced = before.unwrap_or(Advanced { id, task: Task::Other, waited: Nanos(0) });
         let is_long = waited + cpu >= LONG || turn != Turn::Usual;
         if is_long && progress.query != QueryKey::default() {
             advanced.task = named(before, progress.query, sheet);
         } else if is_long {
             let name = ExecutionName { started_at: segment.time_of(progress.start), pid: seen.pid };
             advanced.task = before.map_or(Task::Unnamed(name), |before| before.task);
-            let statement = claim.and_then(|claim| {
-                claim.body.statement.read(progress.execution).filter(|_| claim.slot.is_still(claim.id))
-            });
-            advanced.has_statement |= statement.is_some();
-            sheet.set_statement(advanced.task, statement.and_then(|statement| statement.text()));
         }
 
         let (owed, rest) = (self.waits.owed(), self.rest());
@@ -457,10 +443,8 @@ fn amounts(cells: Waits<'_>) -> impl Iterator<Item = (EventKey, Amount)> + Clone
 
 /// The task of an execution whose query is `query`. If it had an advance with no name, says what that was.
 fn named(advanced: Option<Advanced>, query: QueryKey, sheet: &mut Sheet) -> Task {
-    match advanced {
-        Some(Advanced { task, has_statement: true, .. }) if query.queryid == 0 => return task,
-        Some(Advanced { task: Task::Unnamed(name), .. }) => sheet.name_late(name, query),
-        _ => {}
+    if let Some(Advanced { task: Task::Unnamed(name), .. }) = advanced {
+        sheet.name_late(name, query);
     }
     Task::Query(query)
 }

@@ -18,7 +18,7 @@ use crate::history::model::{
 };
 use crate::history::thin_causes::keep_fairly;
 use crate::load::sums::Sums;
-use crate::model::{EventName, Object, RelationKey, Text};
+use crate::model::{EventName, Object, Query, RelationKey, Text};
 use crate::scheduler::KernelTime;
 use crate::segment::Segment;
 use crate::units::{Nanos, SessionId, WaitEvent};
@@ -81,7 +81,6 @@ pub struct Sheet {
     /// Each with its task, origin and session.
     kept: Vec<(KeptExecution, [Place; 3])>,
     latencies: HashMap<Place, Box<Distribution>>,
-    statements: HashMap<Task, Text>,
     late_names: Vec<(ExecutionName, load::QueryKey)>,
 }
 
@@ -206,12 +205,8 @@ impl Sheet {
         self.latencies.entry(place).or_default()
     }
 
-    pub fn set_statement(&mut self, task: Task, statement: Option<Text>) {
-        self.statements.extend(statement.map(|statement| (task, statement)));
-    }
-
     pub fn name_late(&mut self, name: ExecutionName, query: QueryKey) {
-        self.late_names.push((name, public_key(&query)));
+        self.late_names.push((name, load::QueryKey::of_slot(&query)));
     }
 
     /// What still matters of an interval that is left out.
@@ -295,9 +290,9 @@ impl Sheet {
             Task::Query(query) => {
                 let text = earlier.get(&query).cloned().or_else(|| text_of(segment, &query));
                 texts.extend(text.clone().map(|text| (query, text)));
-                (Work::Query(public_key(&query)), text)
+                (Work::Query(load::QueryKey::of_slot(&query)), text)
             }
-            Task::Unnamed(name) => (Work::Unnamed(name), self.statements.get(task).cloned()),
+            Task::Unnamed(name) => (Work::Unnamed(name), None),
             Task::Background | Task::Other => (Work::Background, None),
         });
         let names = Names {
@@ -311,20 +306,10 @@ impl Sheet {
     }
 }
 
-fn public_key(query: &QueryKey) -> load::QueryKey {
-    load::QueryKey {
-        queryid: Some(query.queryid as i64).filter(|&id| id != 0),
-        dbid: nonzero(query.database_and_role >> 32),
-        userid: nonzero(query.database_and_role & 0xFFFF_FFFF),
-        worker: query.worker != 0,
-        other: false,
-    }
-}
-
 /// Workers store no text, and take their leader's.
 fn text_of(segment: &Segment, query: &QueryKey) -> Option<Text> {
     match query.queryid {
-        0 => Some("<no query id>".into()),
+        0 => Some(Query::NO_ID.into()),
         _ => segment.describe_query(&QueryKey { worker: 0, ..*query })?.0?.text(),
     }
 }

@@ -1,7 +1,7 @@
-//! Writing the blocker log. Each round has four steps, with a file each:
+//! Writing the blocker log. Each round has four steps:
 //!
 //! 1. `waiters` finds the lock waits in the segment, which costs the host nothing.
-//! 2. `host` copies each lock that a long wait is for, and works out who in its queue waits for whom.
+//! 2. `watcher` has the host copy each lock that a long wait is for, and `host` works out who in its queue waits for whom.
 //! 3. `incidents` arranges the waits under their roots, and chooses those that get entries of their own.
 //! 4. `entries` opens, updates and closes the entries.
 //!

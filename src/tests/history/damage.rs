@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
+use crate::history::Question;
 use crate::history::codec::block::{Block, HEADER_BYTES, Head, Span};
 use crate::history::codec::{Stretch, encode_intervals};
 use crate::model::Text;
@@ -78,7 +79,9 @@ fn nonsense_under_a_good_checksum_ends_no_reader() {
             Block::new(head.kind.unwrap(), head.run, head.span, &payload).bytes
         };
         let store = Store::from_bytes(blocks_of(&whole).into_iter().flat_map(forge).collect()).unwrap();
-        damaged.set(damaged.get() + store.save(ALWAYS, &mut Vec::new()).unwrap());
+        damaged.set(
+            damaged.get() + Question::new(ALWAYS.into()).save(&store, &|_| true, &mut Vec::new()).unwrap(),
+        );
     });
     assert!(damaged.get() > 20);
 }

@@ -126,7 +126,7 @@ fn the_same_files_are_read_when_written_today_and_when_saved_as_a_window() {
     write(&server);
     check(&server.disk());
     let mut saved = Vec::new();
-    server.disk().save(at(3480)..at(3660), &mut saved).unwrap();
+    Question::new((at(3480)..at(3660)).into()).save(&server.disk(), &|_| true, &mut saved).unwrap();
     check(&Store::from_bytes(saved).unwrap());
     if let Some(folder) = std::env::var_os("WAITSCOPE_SAVE_HISTORY").map(PathBuf::from) {
         server

@@ -20,7 +20,7 @@ use crate::history::codec::Lists;
 use crate::history::codec::block::Kind;
 use crate::history::folder::{self, FileName};
 use crate::history::model::*;
-use crate::history::read::scan::{Coverage, Wanted};
+use crate::history::read::scan::Wanted;
 use crate::history::synthetic::{Run, Workload};
 use crate::model::EventName;
 use crate::units::{Nanos, Timestamp};
@@ -110,10 +110,30 @@ fn record_marks(run: &mut Run, during: Range<i64>, length: i64) -> Vec<i64> {
     marks
 }
 
+/// What the intervals of a scan cover.
+struct Coverage {
+    period: Option<Range<Timestamp>>,
+    watched: Nanos,
+    /// That of the longest.
+    step: Nanos,
+    damaged_blocks: u64,
+    is_unreadable: bool,
+}
+
 fn scan(store: &Store, window: Range<Timestamp>, step: Option<i64>, lists: Lists) -> (Vec<Batch>, Coverage) {
     let mut scan =
         store.scan(Wanted { window, step: step.map(seconds), origin: Timestamp(0), lists }).unwrap();
-    (scan.by_ref().map(Result::unwrap).collect(), scan.coverage())
+    let batches: Vec<_> = scan.by_ref().map(Result::unwrap).collect();
+    let intervals = || batches.iter().flat_map(|batch| &batch.intervals);
+    let (start, end) = (intervals().map(|it| it.start).min(), intervals().map(|it| it.end).max());
+    let coverage = Coverage {
+        period: start.zip(end).map(|(start, end)| start..end),
+        watched: intervals().map(|it| it.watched).sum(),
+        step: intervals().map(|it| it.end.since(it.start)).max().unwrap_or_default(),
+        damaged_blocks: scan.damaged_blocks(),
+        is_unreadable: scan.unreadable().is_some(),
+    };
+    (batches, coverage)
 }
 
 /// The marks in a window, in order, each as often as it is found.

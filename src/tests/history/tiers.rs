@@ -30,7 +30,7 @@ fn any_window_has_the_same_sums_at_any_step_from_memory_and_from_disk() {
             let (found, coverage) = scan(store, window.clone(), step, Lists::Cells);
             assert_eq!((by_event(&found), by_origin(&found)), (by_event(wanted), by_origin(wanted)));
             assert_eq!(by_query(&found), by_query(wanted));
-            assert_eq!((coverage.watched, coverage.step), (seconds(20 * wanted.len() as i64), seconds(1)));
+            assert_eq!(coverage.watched, seconds(20 * wanted.len() as i64));
         }
     });
 }
@@ -73,13 +73,13 @@ fn minutes_and_hours_keep_the_latencies() {
 }
 
 #[test]
-fn where_seconds_have_gone_the_answer_is_whole_minutes_and_says_so() {
+fn where_seconds_have_gone_the_answer_is_whole_minutes() {
     let server = Server::new();
     record_marks(&mut server.start(), 0..300, 10);
     server.remove(&[Kind::Seconds]);
     let (found, coverage) = marks(&server.disk(), at(70)..at(130), Some(1));
     assert_eq!(found, Vec::from_iter((60..180).step_by(10)));
-    assert_eq!((coverage.period, coverage.step), (Some(at(60)..at(180)), seconds(60)));
+    assert_eq!(coverage.period, Some(at(60)..at(180)));
 }
 
 #[test]

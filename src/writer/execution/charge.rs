@@ -120,6 +120,7 @@ fn pin_row_of<'a>(segment: &'a Segment, claim: &Claim<'_>, lane: &Lane) -> Optio
 fn charge_beside_lane(segment: &Segment, claim: &Claim<'_>, lane: &Lane, gain: Tally) {
     let query = Purpose::load(&lane.purpose).query;
     if let Some(journal) = segment.journal() {
+        // A part with this outcome counts as no execution.
         let part = Part { query: Some(query), outcome: Outcome::Commit, cpu: Nanos(0), bounds: None };
         journal.report_part(claim.id, &part, || [(gain, [0; 2])].into_iter());
     }

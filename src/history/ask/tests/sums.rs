@@ -5,6 +5,8 @@ use std::collections::HashSet;
 use fastrand::Rng;
 
 use super::*;
+use crate::history::CellRow;
+use crate::rows::Row;
 
 /// Some seconds, with as little room as the seed says, and all their cells as they were.
 fn random_history(random: &mut Rng) -> (Store, Vec<Cell>) {
@@ -213,6 +215,16 @@ fn a_lost_application_and_a_lost_origin_are_one_row_unless_more_tells_them_apart
     let store = Made::default().add(Kind::Seconds, &names, interval(0, 1, cells)).store();
     assert_eq!(load(&ask(&[Dimension::Application], &[]), &store).0.len(), 1);
     assert_eq!(load(&ask(&[Dimension::Application, Dimension::User], &[]), &store).0.len(), 2);
+}
+
+#[test]
+fn a_cell_that_has_lost_its_application_does_not_pass_for_one_that_had_none() {
+    let mut names = names();
+    names.origins[0] = Origin { application_name: None, lost_application: true, ..names.origins[0].clone() };
+    let store = Made::default().add(Kind::Seconds, &names, interval(0, 1, vec![cell(READ, 0, 1, 1)])).store();
+    let row = ask(&[], &[]).cells(&store).unwrap().next().unwrap().unwrap();
+    let column = |name| CellRow::COLUMNS.iter().find(|it| it.0 == name).unwrap().1(&row);
+    assert_eq!((column("application_name"), column("other")), ("<other>".into(), true.into()));
 }
 
 #[test]
