@@ -14,6 +14,7 @@ from pathlib import Path
 from tooling.shell import CHECKOUT, ToolError, output
 
 SAVED = CHECKOUT / "tests/fixtures/format-1.waitscope"
+SAVED_WITH_HISTORY = CHECKOUT / "tests/fixtures/format-1-history.waitscope"
 SEGMENT = CHECKOUT / "abi/segment-1.xz"
 TIMES = (
     *("now", "10m", "1h30m", "03:10", "03:10:05.5", "2021-05-04", "2021-05-04 03:10", "2021-05-04T03:10:05"),
@@ -30,6 +31,11 @@ ROW_COMMANDS = (
     *("info", "sessions", "waits", "waits --session {session}", "waits --event Lock:* --histogram"),
     *("queries", "history", "blockers", "trace --session {session}", "slow --over 0"),
     *("explain --session {session}", "diff {saved} {saved}"),
+)
+COMMANDS_SINCE_1_1 = (
+    *("warnings", "load --by event,query,database,user,application,client,backend_type,session", "objects"),
+    *("history --by application", "queries --last 1h", "waits --last 1h", "diff --last 2s"),
+    "explain --session {session} --nested",
 )
 JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array"}
 
@@ -75,21 +81,21 @@ def options(cli: Path) -> list[str]:
 
 
 @contextlib.contextmanager
-def frozen_segment() -> Iterator[Path]:
+def unpacked(segment: Path) -> Iterator[Path]:
     with tempfile.NamedTemporaryFile() as copy:
-        copy.write(lzma.decompress(SEGMENT.read_bytes()))
+        copy.write(lzma.decompress(segment.read_bytes()))
         copy.flush()
         yield Path(copy.name)
 
 
-def keys_in(cli: Path, file: Path) -> Iterator[str]:
+def keys_in(cli: Path, file: Path, commands: tuple[str, ...] = ROW_COMMANDS) -> Iterator[str]:
     def rows(*words: str) -> list[dict[str, object]]:
-        place = () if words[0] == "diff" else ("--file", file)
+        place = () if str(SAVED) in words else ("--file", file)
         return [json.loads(line) for line in output(cli, *words, *place, "--format=json").split("\n") if line]
 
     traced = {row["session_id"] for row in rows("slow", "--over=0")}
     traced &= {row["session_id"] for row in rows("sessions") if row["has_ring"]}
-    for command in ROW_COMMANDS:
+    for command in commands:
         name = " ".join(word for word in command.split() if re.fullmatch(r"[-a-z]+", word))
         for words in {tuple(w.format(session=s, saved=SAVED) for w in command.split()) for s in traced}:
             for key, value in (item for row in rows(*words) for item in row.items()):
@@ -100,8 +106,9 @@ def keys_in(cli: Path, file: Path) -> Iterator[str]:
 
 def keys(cli: Path) -> list[str]:
     """Each JSON key of each row command, and its type wherever the stored files give it a value."""
-    with frozen_segment() as segment:
-        return sorted({*keys_in(cli, SAVED), *keys_in(cli, segment)})
+    later = keys_in(cli, SAVED_WITH_HISTORY, ROW_COMMANDS + COMMANDS_SINCE_1_1)
+    with unpacked(SEGMENT) as segment:
+        return sorted({*keys_in(cli, SAVED), *keys_in(cli, segment), *later})
 
 
 def served(cli: Path, *arguments: str | Path) -> str:
@@ -131,6 +138,9 @@ def metrics_in(page: str) -> Iterator[str]:
 
 def metrics(cli: Path) -> list[str]:
     """Each metric's type and labels. Those that `metrics` prints too are listed under both commands."""
-    arguments = ("--file", SAVED, "--queries=10")
-    printed = {f"metrics: {fact}" for fact in metrics_in(output(cli, "metrics", *arguments))}
-    return sorted(printed | {f"serve: {fact}" for fact in metrics_in(served(cli, *arguments))})
+    facts: set[str] = set()
+    for file in (SAVED, SAVED_WITH_HISTORY):
+        arguments = ("--file", file, "--queries=10")
+        facts.update(f"metrics: {fact}" for fact in metrics_in(output(cli, "metrics", *arguments)))
+        facts.update(f"serve: {fact}" for fact in metrics_in(served(cli, *arguments)))
+    return sorted(facts)

@@ -2,7 +2,7 @@
 """Add what is new to the frozen surface in abi/. Run it as `make freeze`, at a release.
 
 Each .txt file there has one fact a line, and tests/test_frozen.py fails when one is no longer true.
-The Rust API is frozen by tests/released_api.rs, which is added to by hand.
+The Rust API is frozen by tests/released_api/, which is added to by hand.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import lzma
 import re
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,10 +22,12 @@ from tooling.shell import CHECKOUT, ToolError, output, run_main
 
 ABI = CHECKOUT / "abi"
 HEADER = CHECKOUT / "include/waitscope.h"
-SEGMENT_ROWS = ABI / "segment-1.jsonl.xz"
 RELEASES = {"1.0": "d709ad3dc93640aa23aaee006ef6cf0e5bb74075"}
 """The commit of each."""
-VIEWS = ("info", "sessions", "session_waits", "waits", "query_waits", "history", "blockers")
+VIEWS = (
+    *("info", "sessions", "session_waits", "waits", "query_waits", "history", "blockers", "queries"),
+    *("load", "queries_between", "waits_between", "objects", "slow"),
+)
 VIEWS_OF_A_RING = ("trace", "executions")
 
 Row = dict[str, object]
@@ -118,8 +120,12 @@ def frozen(part: str) -> list[str]:
     return (ABI / f"{part}.txt").read_text().splitlines()
 
 
-def rows_of_frozen_segment(library: Path) -> list[Row]:
-    with command_line.frozen_segment() as copy:
+def segment_of(version: int) -> Path:
+    return ABI / f"segment-{version}.xz"
+
+
+def rows_in(segment: Path, library: Path, views: Collection[object]) -> list[Row]:
+    with command_line.unpacked(segment) as copy:
 
         def read(view: str, session: object = 0) -> list[Row]:
             command = (CHECKOUT / "examples/reader.py", copy, view, f"--session={session}")
@@ -128,42 +134,40 @@ def rows_of_frozen_segment(library: Path) -> list[Row]:
 
         rings = [session["session_id"] for session in read("sessions") if session["has_ring"]]
         return [
-            *(row for view in VIEWS for row in read(view)),
+            *(row for view in VIEWS if view in views for row in read(view)),
             *(row for session in rings for view in VIEWS_OF_A_RING for row in read(view, session)),
         ]
 
 
-def frozen_rows() -> list[Row]:
-    return [json.loads(line) for line in lzma.decompress(SEGMENT_ROWS.read_bytes()).splitlines()]
+def frozen_rows(segment: Path) -> list[Row]:
+    lines = lzma.decompress(segment.with_suffix(".jsonl.xz").read_bytes()).splitlines()
+    return [json.loads(line) for line in lines]
 
 
 def freeze_segment(maker: Path, library: Path) -> None:
+    """Keep a segment of today's format, and its rows, unless there is one."""
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        command_line.SEGMENT.write_bytes(lzma.compress(Path(output(maker, folder)).read_bytes()))
-    lines = [json.dumps(row) + "\n" for row in rows_of_frozen_segment(library)]
-    SEGMENT_ROWS.write_bytes(lzma.compress("".join(lines).encode()))
+        made = Path(output(maker, folder)).read_bytes()
+    segment = segment_of(int.from_bytes(made[8:16], "little"))
+    if not segment.exists():
+        segment.write_bytes(lzma.compress(made))
+        lines = [json.dumps(row) + "\n" for row in rows_in(segment, library, VIEWS)]
+        segment.with_suffix(".jsonl.xz").write_bytes(lzma.compress("".join(lines).encode()))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--afresh",
-        action="store_true",
-        help="forget what was frozen, and make a new segment: only for a surface that was never released",
-    )
-    afresh = parser.parse_args().afresh
+    argparse.ArgumentParser(description=__doc__).parse_args()
     output("cargo", "build", "--profile=cli", "--package=waitscope-cli", "--target-dir=target", cwd=CHECKOUT)
     with builds.built(builds.LIBRARY, builds.options_for(None), "ctests/make_segment") as folder:
         library = folder / "libwaitscope.so.1"
         for part, facts_of in PARTS.items():
             facts = facts_of(Built(library, CHECKOUT / "target/cli/waitscope"))
-            if not afresh and (broken := [fact for fact in frozen(part) if fact not in facts]):
+            if broken := [fact for fact in frozen(part) if fact not in facts]:
                 raise ToolError(
                     f"abi/{part}.txt is no longer true: {broken}. Restore these, and add instead."
                 )
             (ABI / f"{part}.txt").write_text("".join(fact + "\n" for fact in facts))
-        if afresh:
-            freeze_segment(folder / "ctests/make_segment", library)
+        freeze_segment(folder / "ctests/make_segment", library)
 
 
 if __name__ == "__main__":

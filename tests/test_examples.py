@@ -12,7 +12,6 @@ import time
 
 import pytest
 
-import command_line
 import freeze
 from harness import CHECKOUT, run
 
@@ -183,7 +182,8 @@ class Stranger:
 
 
 def test_a_tool_that_follows_the_format_page_finds_the_librarys_rows():
-    stranger, rows = Stranger(lzma.decompress(command_line.SEGMENT.read_bytes())), freeze.frozen_rows()
+    segment = freeze.segment_of(1)
+    stranger, rows = Stranger(lzma.decompress(segment.read_bytes())), freeze.frozen_rows(segment)
     assert stranger.data[:16] == b"waitscop" + struct.pack("<Q", 1)
     assert stranger.total_calls() == {
         row["wait_event"]: row["calls"] for row in rows if row["view"] == "waits"

@@ -21,9 +21,12 @@ def test_the_library_exports_what_the_header_declares_and_nothing_else(product):
     assert set(freeze.symbols(product.library)) == names | {"soname: [libwaitscope.so.1]"}
 
 
-def test_a_segment_of_the_first_release_still_gives_the_same_rows(product):
-    frozen, now = freeze.frozen_rows(), freeze.rows_of_frozen_segment(product.library)
-    assert {row["view"] for row in frozen} == {*freeze.VIEWS, *freeze.VIEWS_OF_A_RING}
+@pytest.mark.parametrize(("version", "view_count"), [(1, 9), (2, 13)])
+def test_a_segment_of_each_released_format_still_gives_the_same_rows(product, version, view_count):
+    frozen = freeze.frozen_rows(freeze.segment_of(version))
+    views = {row["view"] for row in frozen}
+    now = freeze.rows_in(freeze.segment_of(version), product.library, views)
+    assert len(views) == view_count
     assert len(now) == len(frozen)
     for row, expected in zip(now, frozen, strict=True):
         assert {column: row[column] for column in expected} == expected

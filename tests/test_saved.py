@@ -17,6 +17,9 @@ from scenes import LockChain, finish, hostile_session, kill_everything
 pytestmark = pytest.mark.one_server
 
 FIXTURE = CHECKOUT / "tests/fixtures/format-1.waitscope"
+EACH_FIXTURE = pytest.mark.parametrize(
+    ("fixture", "kinds"), [(FIXTURE, 7), (FIXTURE.with_stem("format-1-history"), 12)], ids=["1.0", "1.1"]
+)
 
 
 def blocks_of(path):
@@ -95,24 +98,26 @@ def test_a_saved_file_is_private_and_a_failed_save_keeps_the_old_one(cluster, tm
     assert "could not write" in cluster.cli_raw("save", tmp_path / "absent/saved", check=False).stderr
 
 
-def test_the_fixture_of_format_1_still_gives_its_rows(product):
-    for line in FIXTURE.with_suffix(".jsonl").read_text().splitlines():
+@EACH_FIXTURE
+def test_a_released_file_still_gives_its_rows(product, fixture, kinds):
+    for line in fixture.with_suffix(".jsonl").read_text().splitlines():
         case = json.loads(line)
-        printed = product.rows(*case["command"].split(), "--file", FIXTURE)
+        printed = product.rows(*case["command"].split(), "--file", fixture)
         assert len(printed) == len(case["rows"]) > 0
         for row, expected in zip(printed, case["rows"], strict=True):
             assert expected.items() <= row.items(), case["command"]
-    assert {kind for kind, _, _ in blocks_of(FIXTURE)} == set(range(1, 8))
+    assert {kind for kind, _, _ in blocks_of(fixture)} == set(range(1, kinds + 1))
 
 
-def test_the_page_on_the_format_names_every_field_of_the_fixture():
+@EACH_FIXTURE
+def test_the_page_on_the_format_names_every_field_of_the_fixture(fixture, kinds):
     def fields(value):
         if isinstance(value, dict):
             return set(value).union(*(fields(inner) for name, inner in value.items() if name != "counters"))
         return set().union(*map(fields, value)) if isinstance(value, list) else set()
 
     named = set(re.findall(r"`(\w+)`", (CHECKOUT / "docs/saved-files.md").read_text()))
-    assert fields([records for _, _, records in blocks_of(FIXTURE)]) <= named
+    assert fields([records for _, _, records in blocks_of(fixture)]) <= named
 
 
 @pytest.mark.parametrize(

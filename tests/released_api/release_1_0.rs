@@ -1,11 +1,7 @@
-//! The Rust API of every release, as a program outside the crate sees it. While this compiles, so do they.
-//!
-//! Add to it at a release, and never change what is here.
-
-#![allow(clippy::type_complexity, reason = "signatures are spelled out, so that no alias can hide a change")]
+//! What release 1.0 offered.
 
 use std::collections::TryReserveError;
-use std::fmt::{Debug, Display};
+use std::fmt::Display;
 use std::hash::Hash;
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub};
@@ -24,47 +20,7 @@ use waitscope::{
     Error, Generation, Load, Nanos, Overview, Reader, Result, SessionId, Timestamp, Trace, WaitEvent,
 };
 
-/// Each of the types has these traits.
-macro_rules! traits {
-    ($($type:ty),+ => $($bounds:tt)+) => {
-        const _: () = {
-            const fn check<T: $($bounds)+>() {}
-            $(check::<$type>();)+
-        };
-    };
-}
-
-/// Each path has this type.
-macro_rules! signatures {
-    ($($path:expr => $type:ty;)+) => { $(const _: $type = $path;)+ };
-}
-
-/// The struct has exactly these fields, and can be taken apart and built.
-macro_rules! fields {
-    ($($name:ident { $($field:ident: $type:ty),+ $(,)? })+) => {$(
-        const _: fn($name) -> ($($type,)+) = |$name { $($field),+ }| ($($field,)+);
-        const _: fn($($type),+) -> $name = |$($field),+| $name { $($field),+ };
-    )+};
-}
-
-/// The enum has exactly these variants, with these codes, and the functions that name them.
-macro_rules! variants {
-    ($($name:ident { $($variant:ident = $code:literal),+ $(,)? })+) => {$(
-        const _: fn($name) = |value| match value { $($name::$variant => ()),+ };
-        const _: () = { $(assert!($name::$variant as u64 == $code);)+ };
-        const _: &str = $name::ALL[0].name();
-        signatures! {
-            $name::ALL => &[$name];
-            $name::name => fn($name) -> &'static str;
-            $name::from_name => fn(&str) -> Option<$name>;
-            $name::from_code => fn(u64) -> Option<$name>;
-        }
-    )+};
-}
-
-/// What every plain value can do, the automatic traits included.
-trait Plain: Debug + Send + Sync + Unpin + UnwindSafe + RefUnwindSafe + 'static {}
-impl<T: Debug + Send + Sync + Unpin + UnwindSafe + RefUnwindSafe + 'static> Plain for T {}
+use super::Plain;
 
 // Units
 
