@@ -64,7 +64,7 @@ header: deps-build
 	cp "$$(cargo check -p waitscope --message-format json | grep -o '"out_dir":"[^"]*/waitscope-[^"]*' | cut -d'"' -f4)/waitscope.h" include/
 
 freeze: deps-test
-	PYTHONPATH=scripts abi/freeze.py $(ARGS)
+	PYTHONPATH=scripts abi/freeze.py
 
 lint: deps-lint
 	scripts/lint.sh
@@ -76,14 +76,14 @@ count: deps-bench
 	$(WITH_TOOLS) PYTHONPATH=scripts:tests benches/count.py $(ARGS)
 
 stress: deps-test deps-packaging
-	WAITSCOPE_MORE_LEAPS=1 RUSTFLAGS="--cfg loom" cargo test --profile loom --package waitscope --lib loom --target-dir target/loom
 	mkdir -p build/stress
-	scripts/mutate.py --summary build/stress/mutations.json
 	scripts/build.py library library-asan
-	meson test -C build/library --no-rebuild --verbose --setup stress --suite stress
-	meson test -C build/library-asan --no-rebuild --print-errorlogs
 	scripts/e2e.sh --server stock-asan --server hooked-asan -n $(JOBS) --junit-xml build/stress/sanitized.xml
+	meson test -C build/library-asan --no-rebuild --print-errorlogs
+	meson test -C build/library --no-rebuild --verbose --setup stress --suite stress
 	scripts/e2e.sh --server stock --server hooked -m stress -n 4 -o junit_family=xunit1 --junit-xml build/stress/long.xml
+	WAITSCOPE_MORE_LEAPS=1 RUSTFLAGS="--cfg loom" cargo test --profile loom --package waitscope --lib loom --target-dir target/loom
+	scripts/mutate.py --summary build/stress/mutations.json
 	scripts/safety_figures.py stress
 
 fuzz: deps-build
