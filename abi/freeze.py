@@ -22,7 +22,10 @@ from tooling.shell import CHECKOUT, ToolError, output, run_main
 
 ABI = CHECKOUT / "abi"
 HEADER = CHECKOUT / "include/waitscope.h"
-RELEASES = {"1.0": "d709ad3dc93640aa23aaee006ef6cf0e5bb74075"}
+RELEASES = {
+    "1.0": "d709ad3dc93640aa23aaee006ef6cf0e5bb74075",
+    "1.1": "9d2f19c91751263aa1117aba779b0a6e58f05a31",
+}
 """The commit of each."""
 VIEWS = (
     *("info", "sessions", "session_waits", "waits", "query_waits", "history", "blockers", "queries"),
