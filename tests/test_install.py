@@ -103,6 +103,7 @@ def test_a_server_that_is_too_new_is_refused_in_one_line(tmp_path):
         assert "PostgreSQL 19beta1. This release supports PostgreSQL 14 to 18 only." in complaints[0]
 
 
+@pytest.mark.only(sanitized=False)
 def test_installcheck_passes_on_an_installed_server(server):
     assert (
         "passed" in run("make", "-C", CHECKOUT, "installcheck", f"PG_CONFIG={server.bindir}/pg_config").stdout

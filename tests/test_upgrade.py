@@ -9,6 +9,7 @@ import pytest
 
 import freeze
 from harness import CHECKOUT, wait_until
+from staging import next_second
 
 RELEASED = [re.findall(r"--([\d.]+)\.sql$", line)[0] for line in freeze.frozen("scripts")]
 CURRENT = ".".join(json.loads((CHECKOUT / "META.json").read_text())["version"].split(".")[:2])
@@ -38,6 +39,7 @@ OWN_GRANTS = """
     REVOKE SELECT ON waitscope_blockers, waitscope_info FROM PUBLIC;
     GRANT SELECT ON waitscope_blockers, waitscope_info TO app"""
 ARGUMENTS = {
+    "pid": "pg_backend_pid()",
     "session_id": "current_setting('test.session_id')::int8",
     "procnumber": "(SELECT procnumber FROM waitscope_sessions WHERE session_id = waitscope_session_id())",
 }
@@ -48,7 +50,8 @@ SETTLED = ("waitscope_blockers", "waitscope_trace", "waitscope_executions")
 
 @pytest.fixture(scope="module")
 def module_cluster(make_module_cluster):
-    cluster = make_module_cluster(capture="trace", blockers_after=10, fsync="off")
+    # More history than fits, so that there is a warning to read.
+    cluster = make_module_cluster(capture="trace", blockers_after=10, keep_slow=0, history="7d", fsync="off")
     cluster.execute("CREATE ROLE app LOGIN")
     return cluster
 
@@ -134,6 +137,7 @@ def test_a_released_version_works_and_upgrades_beneath_a_users_views_and_grants(
     session_id = wait_for_a_lock(cluster)
     for session in sessions:
         session.execute(f"SET test.session_id = {session_id}; SELECT pg_sleep(0.001)")
+    next_second(cluster)
     before = [use(session, reading) for session in sessions]
     assert outcomes(before[0]) == dict.fromkeys(reading, "rows")
     for found in before:

@@ -37,9 +37,9 @@ class Server:
             bindir=builds.stage(name, pg_config, root, rebuild),
         )
         if server.sanitized:
-            # Otherwise ASan starts inside some library's call of bindtextdomain, and the next one hangs.
-            flags = ("-shared", "-fPIC", "-fsanitize=address", "-Wl,-z,initfirst")
-            run("cc", *flags, "-xc", "-", "-o", root / "start_asan.so", input="int start_asan;")
+            flags = ("-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-fsanitize=address")
+            source = Path(__file__).with_name("start_asan.c")
+            run("cc", *flags, "-Wl,-z,initfirst", source, "-o", root / "start_asan.so")
         server.initdb(server.template)
         return server
 
@@ -59,9 +59,10 @@ class Server:
         if not self.sanitized:
             return {}
         return {
-            "LD_PRELOAD": f"{output('cc', '-print-file-name=libasan.so')} {self.root}/start_asan.so",
+            "LD_PRELOAD": f"{self.root}/start_asan.so {output('cc', '-print-file-name=libasan.so')}",
             # PostgreSQL frees nothing at exit, and measures its stack by the addresses of local variables.
-            "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1",
+            "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1"
+            ":verify_asan_link_order=0",
             "UBSAN_OPTIONS": "print_stacktrace=1:abort_on_error=1",
         }
 

@@ -1,0 +1,43 @@
+/*
+ * Preloaded, ahead of AddressSanitizer itself, into a server that runs under it.
+ *
+ * It is linked to be initialised first. Otherwise ASan starts inside some library's call of bindtextdomain, and the
+ * next one hangs.
+ *
+ * It also serves the block that src/headroom.rs asks for at each row and gives straight back. ASan would map and
+ * poison each one, which takes so long that the worker cannot keep up with a hundred sessions.
+ */
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define UNCHECKED __attribute__((no_sanitize_address))
+
+void *__interceptor_malloc(size_t size);
+void *__interceptor_realloc(void *old, size_t size);
+void __interceptor_free(void *old);
+
+static _Alignas(16) char block[2 << 20];
+static atomic_flag is_lent = ATOMIC_FLAG_INIT;
+
+UNCHECKED void *malloc(size_t size) {
+    return size == sizeof block && !atomic_flag_test_and_set(&is_lent) ? block : __interceptor_malloc(size);
+}
+
+UNCHECKED void free(void *old) {
+    if (old == block)
+        atomic_flag_clear(&is_lent);
+    else
+        __interceptor_free(old);
+}
+
+UNCHECKED void *realloc(void *old, size_t size) {
+    if (old != block)
+        return __interceptor_realloc(old, size);
+    void *moved = __interceptor_malloc(size);
+    if (moved) {
+        memcpy(moved, block, size < sizeof block ? size : sizeof block);
+        atomic_flag_clear(&is_lent);
+    }
+    return moved;
+}
