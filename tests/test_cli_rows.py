@@ -205,11 +205,12 @@ def test_explain_names_the_lock_and_the_blocker_of_a_statement_that_is_stuck(clu
 
 def test_explain_shows_parallel_workers_apart(cluster):
     setting = "debug_parallel_query" if cluster.server.major >= 16 else "force_parallel_mode"
-    session = cluster.connect(capture="trace", options=f"-c {setting}=on")
+    session = cluster.connect(capture="trace", options=f"-c {setting}=on", application_name="leader")
     session.execute("SELECT pg_sleep(0.21)")
     finish(cluster, session)
     parts = cluster.cli("explain", "--pid", session.pid)
     assert [part["worker"] for part in parts if part["wait_event"] == "PgSleep"] == [True]
     own = sum(part["total_ms"] for part in parts if not part["worker"])
     assert own == pytest.approx(parts[0]["elapsed_ms"], abs=0.001)
-    assert [row["pid"] for row in cluster.cli("slow", "--since", parts[0]["started_at"])] == [session.pid]
+    # Its worker has that name too.
+    assert [row["pid"] for row in cluster.cli("slow", "--application", "leader")] == [session.pid]
