@@ -27,8 +27,10 @@ programs += {
   'statements': [],
 }
 
+headroom = get_option('b_sanitize').contains('address') ? files('support/headroom.c') : []
+
 foreach name, more_sources : programs
-  program = executable(name, name + '.c', more_sources, link_with: support, dependencies: support_dep)
+  program = executable(name, name + '.c', more_sources, headroom, link_with: support, dependencies: support_dep)
   # The runner has its own time limit for each test.
   test(name, program, suite: name in ['every_step', 'memory'] ? 'slow' : 'library', timeout: 0)
   if name in ['memory', 'random_moments', 'rings']

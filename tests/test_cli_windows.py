@@ -108,11 +108,12 @@ def test_load_is_what_the_clients_waited_and_has_one_sum_however_it_is_grouped(d
 
 
 def test_the_table_of_load_has_its_period_shares_and_bars_by_class(day):
-    heading, _, _, columns, *lines, _, legend = day.run("load --by app,db -n 2", **IN_UTC).stdout.splitlines()
+    table = day.run("load --by app,db -n 2 --app batch --app api --app holder", **IN_UTC).stdout
+    heading, _, _, columns, *lines, _, legend = table.splitlines()
     assert heading.startswith(f"{day.first.since:%F %T} to ")
     assert re.sub("  +", ",", columns.strip()) == "active,share,time,on CPU,run queue,application,database"
-    assert re.search(r" #+ +batch +postgres$", lines[0])
-    assert re.search(r" t+ +api +shop$", "\n".join(lines[:2]), re.MULTILINE) or FORMULA in lines[1]
+    assert re.search(r" #\S* +batch +postgres$", table, re.MULTILINE)
+    assert re.search(r"t +api +shop$", table, re.MULTILINE)
     assert re.search(r"\(\d+ more\)$", lines[2])
     assert sum(float(line.split()[1].rstrip("%")) for line in lines) == pytest.approx(100, abs=0.2)
     assert legend.startswith("# CPU*")

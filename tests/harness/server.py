@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.product import Product
 from harness.system import as_server_user, give_to_server_user, run
 from tooling import builds, servers
-from tooling.shell import output
+from tooling.shell import CHECKOUT, output
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,8 @@ class Server:
         )
         if server.sanitized:
             flags = ("-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-fsanitize=address")
-            source = Path(__file__).with_name("start_asan.c")
+            source = CHECKOUT / "ctests/support/headroom.c"
+            # Unless this is first, ASan starts inside a call of bindtextdomain, and the next one hangs.
             run("cc", *flags, "-Wl,-z,initfirst", source, "-o", root / "start_asan.so")
         server.initdb(server.template)
         return server

@@ -1,11 +1,7 @@
 /*
- * Preloaded, ahead of AddressSanitizer itself, into a server that runs under it.
- *
- * It is linked to be initialised first. Otherwise ASan starts inside some library's call of bindtextdomain, and the
- * next one hangs.
- *
- * It also serves the block that src/headroom.rs asks for at each row and gives straight back. ASan would map and
- * poison each one, which takes so long that the worker cannot keep up with a hundred sessions.
+ * Stands before AddressSanitizer's allocator, and serves the block that src/headroom.rs asks for at each row and gives
+ * straight back. ASan would map and poison each one, which takes so long that a monitor cannot keep up with a hundred
+ * sessions. The end-to-end tests preload it into their servers.
  */
 #include <stdatomic.h>
 #include <stdlib.h>
