@@ -293,9 +293,8 @@ def test_looking_up_names_never_makes_a_database_command_fail(make_cluster):
     owner = cluster.connect(user="owner")
     owner.execute("CREATE DATABASE source")
     with cluster.connect(dbname="source") as holder:
-        holder.execute("SELECT count(*) FROM pg_proc")
-        # With this the lookup is stuck in the database, as if it were slow.
-        holder.execute("BEGIN; LOCK pg_namespace")
+        # The lookup of the new table is stuck in the database, as if it were slow.
+        holder.execute("BEGIN; LOCK pg_namespace; CREATE TABLE fresh AS SELECT 1")
         naming = (
             "SELECT pid FROM pg_stat_activity WHERE backend_type = 'waitscope names' AND datname = 'source'"
         )
