@@ -216,10 +216,12 @@ def test_a_query_that_got_slower_shows_since_when_and_which_of_three_reasons(mak
     for name in plans:
         cluster.execute(f"CREATE VIEW {name} AS SELECT generate_series(1, 5) AS n")
     sessions = {name: cluster.connect_at_rest() for name in plans}
+    waited = {}
 
     def work(name, side):
         executions, waits, seconds = plans[name][side]
-        repeat(sessions[name], f"SELECT pg_sleep({seconds}) FROM {name} WHERE n <= {waits}", executions, 1.5)
+        sql = f"SELECT pg_sleep({seconds}) FROM {name} WHERE n <= {waits}"
+        waited[name, side] = repeat(sessions[name], sql, executions, 1.5)
 
     with window(cluster) as before:
         together(*(partial(work, name, 0) for name in plans))
@@ -238,7 +240,7 @@ def test_a_query_that_got_slower_shows_since_when_and_which_of_three_reasons(mak
         for name, plan in plans.items():
             executions, waits, seconds = plan[side]
             assert found[name][:2] == (executions, executions * waits)
-            assert 990 * seconds < found[name][2] < 3000 * seconds
+            assert 990 * seconds < found[name][2] < 1.01 * waited[name, side] / (executions * waits)
     steps = cluster.rows("SELECT * FROM waitscope_load(%s, %s, '{query}', '1 s')", before.since, after.until)
     slower = [row for row in steps if "longer_waits" in (row["query"] or "") and row["active_sessions"] > 0.5]
     assert after.since <= slower[0]["started_at"] < after.until
@@ -260,7 +262,8 @@ def test_a_query_that_got_slower_shows_since_when_and_which_of_three_reasons(mak
 
 @pytest.mark.parametrize("ending", ["fast", pytest.param("immediate", marks=pytest.mark.one_server)])
 def test_last_nights_load_queries_and_blockers_outlast_a_restart(make_cluster, ending):
-    cluster = make_cluster(capture="stats", blockers_after="20ms")
+    # A slow sync of the commit would outrank the lock.
+    cluster = make_cluster(capture="stats", blockers_after="20ms", fsync="off")
     cluster.execute("CREATE ROLE ann SUPERUSER LOGIN; CREATE TABLE orders (id int)")
     holder = cluster.connect(user="ann", application_name="forgotten")
     waiter = cluster.connect(application_name="migration")
@@ -301,7 +304,8 @@ def test_last_nights_load_queries_and_blockers_outlast_a_restart(make_cluster, e
 
 
 def test_a_slow_procedure_names_the_statement_inside_it(make_cluster):
-    cluster = make_cluster(capture="stats")
+    # A slow sync of the commit would outrank the lock.
+    cluster = make_cluster(capture="stats", fsync="off")
     cluster.execute("""
         CREATE TABLE orders AS SELECT generate_series(1, 20) AS id;
         CREATE TABLE totals AS SELECT 0 AS n;

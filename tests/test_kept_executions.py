@@ -7,6 +7,7 @@ from collections import defaultdict
 import psycopg
 import pytest
 
+from harness import wait_until
 from lock_support import block
 from staging import window
 
@@ -59,6 +60,8 @@ def test_a_statement_that_timed_out_before_it_had_an_id_has_its_text_and_its_tab
     holder.execute("BEGIN; LOCK stock")
     with window(cluster) as busy, pytest.raises(psycopg.errors.LockNotAvailable):
         session.execute("SELECT n FROM stock WHERE n = 42")
+    named = "SELECT 1 FROM waitscope_slow(%s, %s) WHERE relname = 'public.stock'"
+    wait_until(lambda: cluster.rows(named, busy.since, busy.until), "the table to be named")
     (execution,) = kept(cluster, busy, session).values()
     row = execution["relation"]
     assert (row["queryid"], row["query"], row["relname"]) == (
@@ -84,10 +87,11 @@ def test_a_storm_displaces_neither_its_own_worst_nor_another_querys(cluster, con
 
 @pytest.mark.one_server
 def test_slow_and_explain_name_the_blocker_and_the_row_live_saved_and_stopped(make_cluster, tmp_path):
-    cluster = make_cluster(capture="stats", blockers_after="20ms")
+    # A slow sync of the commit would outrank the lock.
+    cluster = make_cluster(capture="stats", blockers_after="20ms", fsync="off")
     cluster.execute("CREATE TABLE stock AS SELECT generate_series(1, 3) AS n")
     holder, session, traced = (
-        cluster.connect(application_name="till"),
+        cluster.connect(application_name="till", options="-c waitscope.keep_slow=-1"),
         cluster.connect(),
         cluster.connect("trace"),
     )
@@ -98,6 +102,8 @@ def test_slow_and_explain_name_the_blocker_and_the_row_live_saved_and_stopped(ma
         holder.execute("ROLLBACK")
         waiting.result()
         session.close()
+    named = "SELECT 1 FROM waitscope_blockers WHERE relname = 'public.stock'"
+    wait_until(lambda: cluster.rows(named), "the table to be named")
     cluster.cli_raw("save", saved := tmp_path / "saved")
 
     def check(*source):

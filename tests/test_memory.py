@@ -54,6 +54,7 @@ def test_history_and_blockers_go_on_after_a_spike(make_cluster, limit, history, 
 def test_memory_that_rings_had_serves_sessions_again(make_cluster, limit, short, sessions):
     cluster = make_cluster(max_memory=limit, max_connections=sessions + 5, fsync="off")
     cluster.pgbench("-C", "-t", short, script="SELECT 1", env={"PGOPTIONS": "-c waitscope.capture=trace"})
+    wait_until(lambda: cluster.value(f"SELECT count(*) {LIVE}") == 0, "pgbench's sessions to end")
     assert cluster.value("SELECT waitscope_sweep()") > 0
     for _ in range(sessions):
         cluster.connect(capture="stats")

@@ -250,7 +250,8 @@ def test_prometheus_scrapes_two_clusters_and_runs_the_dashboard_and_the_alerts(m
     (busy.folder / "script").write_text("INSERT INTO events VALUES (1)")
     busy.spawn("pgbench", "-n", "-R50", "-T120", "-f", busy.folder / "script")
     wait_until(lambda: "ready to receive web requests" in log.read_text(), "Prometheus to start")
-    api = re.search(r'Listening on".*address=(\S+)', log.read_text())[1] + "/api/v1"
+    listening = wait_until(lambda: re.search(r'Listening on".*address=(\S+)', log.read_text()), "its address")
+    api = f"{listening[1]}/api/v1"
 
     def query(expression):
         answer = json.loads(fetch(f"{api}/query?{urllib.parse.urlencode({'query': expression})}"))
@@ -280,9 +281,9 @@ def test_prometheus_scrapes_two_clusters_and_runs_the_dashboard_and_the_alerts(m
     assert not [alert for rule in rules() if "WalSync" not in rule["name"] for alert in rule["alerts"]]
     # Without its threshold, each has series to judge. Only a standby would give SyncRep one.
     for rule in rules():
-        assert query(re.sub(r"[=>]=? [\d.]+$", "", rule["query"]).replace("SyncRep", "relation")), rule[
-            "name"
-        ]
+        expression = re.sub(r"[=>]=? [\d.]+$", "", rule["query"]).replace("SyncRep", "relation")
+        # A scrape that takes longer than its interval hides the series until the next.
+        wait_until(lambda expression=expression: query(expression), f"series for {rule['name']}")
 
     quiet.crash_backend(quiet.connect().pid)
     wait_until(

@@ -9,6 +9,7 @@ import pytest
 
 from emitting import EVENT, with_emitter
 from harness import wait_until
+from scenes import finish
 
 SCHEMA = """
     CREATE TABLE log (note text);
@@ -150,6 +151,8 @@ def test_a_loop_of_100000_takes_no_row_keeps_its_texts_and_says_what_is_lost(clu
     queries = "SELECT query FROM waitscope_queries"
     before = set(cluster.column(queries))
     session.execute("DO 'BEGIN CALL many(); END'")
+    # The ring is full, so the record of its going idle displaces one that is counted below.
+    finish(cluster, session)
     assert set(cluster.column(queries)) - before <= {"DO ?"}
 
     found = Counter(row["detail"] for row in markers(cluster, session) if row["kind"] == "nested_end")

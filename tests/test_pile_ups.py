@@ -92,6 +92,7 @@ def test_many_short_waits_of_one_execution_are_an_incident(make_cluster):
     holder, waiter = cluster.connect(), cluster.connect(capture="trace")
     holder.execute("SELECT pg_advisory_lock(generate_series(100, 139))")
     pending = waiter.start("SELECT pg_advisory_xact_lock(generate_series(100, 139))")
+    cluster.wait_for_event(waiter.pid, "advisory")
     holder.execute("SELECT pg_sleep(0.05), pg_advisory_unlock(n) FROM generate_series(100, 139) AS n")
     pending.result()
     found = entries(cluster, waiter)
