@@ -128,7 +128,7 @@ def test_an_autovacuum_worker_and_the_checkpointer_can_be_traced(cluster):
 
 @pytest.mark.one_server
 def test_what_cannot_be_traced_is_refused_with_the_reason(cluster, connect):
-    session, never, lowered = connect(), connect(capture="off"), connect()
+    session, never, lowered = cluster.connect_at_rest(), connect(capture="off"), connect()
     lowered.execute("SET waitscope.capture = off")
     durations = (None, "0", "-1 s", "1 day -25 hours", "25 hours", "1 month", "178000000 years")
     for pid, duration, reason in [

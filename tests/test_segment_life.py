@@ -32,7 +32,7 @@ def segment(cluster, *options):
 def leave_evidence(cluster, end=UNCLEAN_ENDS["immediate stop"]):
     """Ends the server under a session that has finished a sleep, and returns that segment."""
     path = segment(cluster)
-    cluster.connect(application_name="witness").execute("SELECT pg_sleep(0.001)")
+    cluster.connect_at_rest(application_name="witness").execute("SELECT pg_sleep(0.001)")
     end(cluster)
     return path
 

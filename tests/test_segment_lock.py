@@ -76,9 +76,12 @@ def test_with_the_table_full_new_queries_do_not_sleep_and_none_is_lost(make_clus
     session = cluster.connect(capture="stats")
     for number in range(1, 41):
         session.execute(numbered(number))
+    # While the table had room, it may have slept behind the worker.
+    slept = f"SELECT calls FROM waitscope_session_waits WHERE {EVENT}"
+    earlier = cluster.column(slept)
     with lock_held(cluster):
         for number in range(41, 81):
             session.execute(numbered(number))
-        assert cluster.rows(f"SELECT FROM waitscope_session_waits WHERE {EVENT}") == []
+        assert cluster.column(slept) == earlier
     cluster.wait_for_event(session.pid, "ClientRead")
     assert cluster.value("SELECT sum(executions) FROM waitscope_query_waits WHERE wait_event = 'CPU*'") == 80

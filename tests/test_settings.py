@@ -37,7 +37,7 @@ def complaints(cluster, logged):
 
 
 def sleeps_counted(cluster):
-    with cluster.connect(capture="trace") as session:
+    with cluster.connect_at_rest(capture="trace") as session:
         return session.value(
             "SELECT pg_sleep(0.001);"
             "SELECT count(*) FROM waitscope_session_waits"

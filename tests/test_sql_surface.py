@@ -98,6 +98,8 @@ def comparable(rows):
 def test_sql_and_the_command_line_give_the_same_columns_and_rows(cluster, connect):
     chain = LockChain.form(cluster)
     chain.release(cluster)
+    named = "SELECT bool_and(datname IS NOT NULL AND relname IS NOT NULL) FROM waitscope_blockers"
+    wait_until(lambda: cluster.value(named), "the names to come")
     for locker in (chain.holder, chain.alter, chain.reader):
         locker.close()
     with connect(capture="trace") as session:

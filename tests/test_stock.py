@@ -74,6 +74,7 @@ def test_pg_stat_activity_shows_the_same_with_and_without_wrappers(cluster, conn
     holder.execute("SELECT pg_advisory_lock(1)")
     pending = session.start("SELECT pg_advisory_lock(1)")
     comes_to_show("active", "Lock", "advisory")
+    cluster.wait_for_event(session.pid, "advisory")
     holder.close()
     pending.result()
 

@@ -32,16 +32,17 @@ def sleeper(cluster):
 def test_waits_in_progress_are_load_and_idle_is_hidden_until_asked_for(cluster):
     chain, asleep = LockChain.form(cluster), sleeper(cluster)
     with top(cluster) as terminal:
+        # A screen is drawn in several writes, from the top down.
         screen = terminal.wait_for(
-            r"^3\.00 active sessions(.*\n)+ +2\.00 +66\.7% +2 +[\d.]+ m?s +Lock:relation"
+            r"^3\.00 active sessions(.*\n)+ +2\.00 +66\.7% +2 +[\d.]+ m?s +Lock:relation.*\n"
+            r"(.*\n)*.*1\.00 +33\.3% +1 +[\d.]+ m?s +Timeout:PgSleep.*\n"
+            r"(.*\n)*.*1\.00 +33\.3% .* SELECT pg_sleep.*\n"
+            rf"(.*\n)*.* {asleep.pid} "
         ).string
-        assert re.search(r"1\.00 +33\.3% +1 +[\d.]+ m?s +Timeout:PgSleep", screen)
-        assert re.search(r"1\.00 +33\.3% .* SELECT pg_sleep", screen)
         for session in (chain.alter, chain.reader):
             terminal.wait_for(
                 rf"1\.00 +33\.3% +{session.pid} .* Lock:relation +(\d+ → )?{chain.holder.pid} +postg"
             )
-        assert f" {asleep.pid} " in screen
         assert "█" in screen
         assert "■ Lock  ■ Timeout" in screen
         # The one idle session that shows is the root.
@@ -76,8 +77,11 @@ def test_statements_under_another_role_make_no_spike_when_they_end(cluster):
         for each in pending:
             each.result()
         terminal.press("p")
-        screen = terminal.wait_for("SELECT FROM second").string
-    active = float(re.search(r"^([\d.]+) active sessions", screen, re.M)[1])
+        terminal.wait_for("SELECT FROM second")
+        # The last line changes only once all above it are drawn.
+        terminal.press("p")
+        screen = terminal.wait_for("p resume").string
+    active = float(re.search(r"([\d.]+) active sessions", screen)[1])
     shown = re.findall(r"^ *([\d.]+) .* SELECT (?:pg_advisory|FROM)", screen, re.M)
     assert list(map(float, shown)) == pytest.approx([active / 3] * 3, abs=0.15), screen
 
@@ -98,10 +102,8 @@ def test_keys_sort_drill_pause_and_quit(cluster):
         terminal.wait_for(r"oldest +event.*\n.*Timeout:PgSleep.*\n.*Lock:relation(.*\n)+.*sort: longest")
         # The root of the chain comes first, whatever the order.
         terminal.press("Down", "Down", "Enter")
-        screen = terminal.wait_for(
-            rf"^session \d+, pid {chain.alter.pid}, postgres@postgres \(migration\)"
-        ).string
-        assert re.search(r"^wait +Lock:relation for .*AccessExclusiveLock", screen, re.MULTILINE)
+        terminal.wait_for(rf"^session \d+, pid {chain.alter.pid}, postgres@postgres \(migration\)")
+        terminal.wait_for(r"^wait +Lock:relation for .*AccessExclusiveLock")
         terminal.press("Escape")
         terminal.wait_for(rf" {asleep.pid} ")
 
@@ -143,8 +145,9 @@ def test_it_survives_any_size_and_restarts_of_the_server(make_cluster):
 def test_without_colour_the_chart_uses_marks_and_names_stay_text(cluster):
     hostile_session(cluster).start("SELECT pg_sleep(600)")
     with top(cluster, columns=160, NO_COLOR="1") as terminal:
-        screen = terminal.wait_for(r"ttt(.*\n)+.*t Timeout").string
-        assert "=1+1 \\x1b]0;x\\x07\\u009b31m" in screen
+        terminal.wait_for(r"ttt(.*\n)+.*t Timeout")
+        # The chart may have those from earlier tests' history, before this session shows.
+        terminal.wait_for(re.escape("=1+1 \\x1b]0;x\\x07\\u009b31m"))
         assert not re.search(r"\x1b\[(\d+;)*[34]8;", terminal.screen(escapes=True))
         assert terminal.ask("pane_title") != "x"
 
@@ -167,12 +170,17 @@ def test_it_shows_a_saved_file_and_refuses_a_pipe(product):
 
 def test_a_filter_narrows_it_a_key_slices_it_and_others_step_back_to_what_is_over(make_cluster):
     cluster = make_cluster()
-    with window(cluster) as period:
-        cluster.connect(capture="stats", application_name="gone").execute("SELECT pg_sleep(2.1)")
+    with window(cluster):
+        gone = cluster.connect(capture="stats", application_name="gone")
+        after_the_sleep = gone.value(
+            "SELECT date_trunc('second', clock_timestamp()) + interval '1 s' FROM pg_sleep(2.1)"
+        )
     chain = LockChain.form(cluster)
     with top(cluster, "--app", "shop", "--app", "gone", columns=120, rows=40) as terminal:
-        screen = terminal.wait_for(r"1\.00 active sessions from .* only --application shop").string
-        assert re.search(r"1\.00 +100\.0% █+ +Lock:relation", screen)
+        screen = terminal.wait_for(
+            r"1\.00 active sessions from .* only --application shop.*\n"
+            r"(.*\n)*.*1\.00 +100\.0% █+ +Lock:relation(.*\n)+.*\(pid \d+\)"
+        ).string
         assert re.findall(r"\(pid (\d+)\)", screen) == [str(chain.reader.pid)]
         terminal.press("b", "b")
         terminal.wait_for(r"■ gone(.*\n)+ +1\.00 +100\.0% █+ +shop")
@@ -180,7 +188,7 @@ def test_a_filter_narrows_it_a_key_slices_it_and_others_step_back_to_what_is_ove
         terminal.wait_for(r"looking back(.*\n)+the history has nothing for")
         terminal.press("n")
         terminal.wait_for(r"^1\.00 active sessions from")
-    with top(cluster, "--at", period.until.isoformat(), "--by", "app", columns=120, rows=40) as terminal:
+    with top(cluster, "--at", after_the_sleep.isoformat(), "--by", "app", columns=120, rows=40) as terminal:
         terminal.wait_for("looking back")
         terminal.press("[", "[")
         terminal.wait_for(r"looking back +1\.00 active(.*\n)+ +1\.00 +100\.0% █+ +gone")

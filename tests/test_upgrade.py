@@ -114,8 +114,10 @@ def wait_for_a_lock(cluster):
         session_id = waiter.value("SELECT waitscope_session_id()")
         holder.execute("SELECT pg_advisory_lock(1)")
         locking = waiter.start("SELECT pg_advisory_lock(1)")
-        logged = "SELECT 1 FROM waitscope_blockers WHERE session_id = %s"
-        wait_until(lambda: cluster.rows(logged, session_id), "the wait to be logged")
+        logged = "SELECT 1 FROM waitscope_blockers WHERE session_id = %s AND datname IS NOT NULL"
+        wait_until(
+            lambda: cluster.rows(logged, session_id), "the wait to be logged, with its database's name"
+        )
         wait_until(lambda: cluster.rows("SELECT 1 FROM waitscope_history"), "a point of history")
         holder.execute("SELECT pg_advisory_unlock(1)")
         locking.result()

@@ -153,6 +153,8 @@ def test_only_a_client_that_chose_the_level_is_warned_and_never_while_it_aborts(
     assert warnings(cluster)["rings_refused"]["ongoing"]
     assert commands_that_tell(cluster, "rings_refused") == {"slow"}
 
+    live = "SELECT pid FROM waitscope_sessions WHERE state = 'live'"
+    wait_until(lambda: cluster.column(live) == [session.pid], "psql's backends to give up their memory")
     fill_with_sessions(cluster)
     assert on_connecting(PGUSER="traced") == [NOT_COLLECTING]
     cluster.reload(capture="stats")

@@ -34,7 +34,9 @@ def wait_for_blocker(cluster):
 def test_it_takes_no_connection_slot(make_cluster):
     cluster = make_cluster(max_connections=3, superuser_reserved_connections=0)
     wait_for_blocker(cluster)
-    assert cluster.value("SELECT sum(numbackends) FROM pg_stat_database") == 3
+    # The process that looks up the database's name counts too, for a moment.
+    connected = "SELECT sum(numbackends) FROM pg_stat_database"
+    wait_until(lambda: cluster.value(connected) == 3, "only the three clients to be connected")
     with pytest.raises(psycopg.OperationalError, match="too many clients"):
         cluster.connect()
 
