@@ -188,6 +188,9 @@ def test_a_role_sees_its_own_waits_but_not_another_roles_side_of_them(cluster):
 def test_the_lock_manager_is_not_asked_without_a_lock_wait_that_is_old_enough(cluster, after):
     cluster.reload(blockers_after=after)
     try:
+        if after != "20ms":
+            # A round that has begun goes by the old setting.
+            let_the_worker_run(cluster)
         holder, waiter = cluster.connect(capture="stats"), cluster.connect(capture="stats")
         holder.execute("SELECT pg_advisory_lock(5)")
         before = lookups(cluster)
@@ -266,6 +269,8 @@ def test_a_blocker_is_described_as_it_is_now_and_afterwards_as_it_was_longest(cl
     wait_until(
         lambda: entries(cluster, waiter)[0]["duration_ms"] > 3 * active_for + 500, "it to be idle for longer"
     )
+    # A state lasts only as long as the worker has seen it.
+    let_the_worker_run(cluster)
     holder.start("SELECT pg_sleep(100)")
     wait_until(lambda: described()["state"] == "active", "it to show as active again")
     holder.close()

@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 from harness import wait_until
+from lock_support import let_the_worker_run
 from scenes import LockChain
 
 pytestmark = pytest.mark.one_server
@@ -18,9 +19,9 @@ IN_INDIA = {"env": os.environ | {"TZ": "IST-5:30"}}
 
 def test_history_shows_stuck_sessions_and_takes_times_as_people_type_them(cluster):
     LockChain.form(cluster)
-    stuck = (
-        "SELECT at FROM waitscope_history WHERE wait_event = 'relation' AND active_sessions > 1.99 ORDER BY 1"
-    )
+    # A late point leaves the next one short.
+    stuck = """SELECT at FROM waitscope_history
+               WHERE wait_event = 'relation' AND active_sessions > 1.99 AND interval_ms > 500 ORDER BY 1"""
     second = wait_until(lambda: cluster.column(stuck)[1:], "two whole seconds")[0]
     local = (second - timedelta(milliseconds=100)).astimezone(INDIA)
     for typed in (
@@ -71,6 +72,12 @@ def test_blockers_draws_the_tree_while_it_lasts_and_at_a_time_after(cluster):
     chain.release(cluster)
     for session in (chain.holder, chain.alter, chain.reader):
         session.close()
+    # The entries change until the names have come and the worker has closed them.
+    named = (
+        "SELECT bool_and(relname IS NOT NULL AND datname IS NOT NULL) FROM waitscope_blockers WHERE pid = %s"
+    )
+    wait_until(lambda: cluster.value(named, chain.alter.pid), "the table to be named")
+    let_the_worker_run(cluster)
     assert re.fullmatch(tree("waited"), cluster.cli_raw("blockers", "--at", during).stdout)
     assert [row["pid"] for row in cluster.cli("blockers", "--at", during)] == [
         chain.alter.pid,

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from emitting import EVENT, emit, with_emitter
 from harness import wait_until
 from scenes import LockChain, finish
 
@@ -142,8 +143,9 @@ def test_queries_lists_the_heaviest_first_with_its_time_by_event(cluster):
     cluster.execute("SELECT waitscope_reset_all()")
     session = cluster.connect(capture="stats")
     session.execute("SELECT 1")
+    # Together they outweigh a stall of a second.
     for _ in range(2):
-        session.execute("SELECT pg_sleep(0.1)")
+        session.execute("SELECT pg_sleep(0.6)")
     finish(cluster, session)
     _, query, first, *_ = cluster.cli_raw("queries").stdout.splitlines()
     assert re.fullmatch(r" *-?\d+ +2 +[\d.]+ m?s +[\d.]+ m?s +SELECT pg_sleep\(.*\)", query)
@@ -152,16 +154,17 @@ def test_queries_lists_the_heaviest_first_with_its_time_by_event(cluster):
 
 
 def test_slow_finds_an_execution_and_explain_adds_up_to_what_its_client_measured(cluster):
-    session = cluster.connect(capture="trace")
+    session = cluster.connect_at_rest(capture="trace")
     start = time.monotonic()
-    session.execute("SELECT pg_sleep(0.25), (SELECT count(*) FROM generate_series(1, 50000))")
+    # The sleep outweighs a stall of a second, in this statement or the next.
+    session.execute("SELECT pg_sleep(1.25), (SELECT count(*) FROM generate_series(1, 50000))")
     finish(cluster, session)
     measured_ms = 1000 * (time.monotonic() - start)
     session.execute("SELECT pg_sleep(0.01)")
     finish(cluster, session)
 
     slow = cluster.cli("slow", "--pid", session.pid)[0]
-    assert 250 <= slow["elapsed_ms"] <= measured_ms
+    assert 1250 <= slow["elapsed_ms"] <= measured_ms
     assert (slow["pid"], slow["outcome"], slow["wait_event"]) == (session.pid, "ok", "PgSleep")
     assert "generate_series" in slow["query"]
     assert cluster.cli("slow", "--over", "1h") == []
@@ -177,18 +180,14 @@ def test_slow_finds_an_execution_and_explain_adds_up_to_what_its_client_measured
 
 
 def test_explain_says_how_much_of_a_lapped_execution_is_lost(make_cluster):
-    cluster = make_cluster(ring_size="8kB")
+    cluster = with_emitter(make_cluster(ring_size="8kB"))
     session = cluster.connect(capture="trace")
-    sleeps(session, 300, 0.0005)
+    # A short pg_sleep that is preempted may not wait at all.
+    emit(session, 300, 500)
     finish(cluster, session)
     parts = {part["wait_event"]: part for part in cluster.cli("explain", "--pid", session.pid)}
-    (counted,) = cluster.cli("waits", "--pid", session.pid, "--event", "PgSleep")
-    assert (
-        parts["PgSleep"]["calls"]
-        < 300
-        <= counted["calls"]
-        <= parts["PgSleep"]["calls"] + parts["Lost"]["calls"]
-    )
+    (counted,) = cluster.cli("waits", "--pid", session.pid, "--event", EVENT)
+    assert parts[EVENT]["calls"] < 300 <= counted["calls"] <= parts[EVENT]["calls"] + parts["Lost"]["calls"]
     assert sum(part["total_ms"] for part in parts.values()) == pytest.approx(parts["Lost"]["elapsed_ms"])
     assert "the ring has overwritten" in cluster.cli_raw("explain", "--pid", session.pid).stdout
 

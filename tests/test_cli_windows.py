@@ -70,7 +70,8 @@ def stage(cluster):
         wait_until(lambda: cluster.rows("SELECT 1 FROM waitscope_blockers WHERE duration_ms > 150"))
         holder.execute("SELECT pg_advisory_unlock(1)")
 
-    spin = "DO $$BEGIN WHILE clock_timestamp() < now() + '1.2 s' LOOP END LOOP; END$$"
+    # Over a second more than api's sleeps and over a second less than late's, so a stall changes no rank.
+    spin = "DO $$BEGIN WHILE clock_timestamp() < now() + '1.6 s' LOOP END LOOP; END$$"
     with window(cluster) as first:
         *waited, _ = together(
             partial(repeat, api, "SELECT pg_sleep(0.05)", 10),
@@ -79,7 +80,7 @@ def stage(cluster):
             release,
         )
     with window(cluster, after=first) as later:
-        sleepers = [cluster.connect(application_name="late") for _ in range(4)]
+        sleepers = [cluster.connect_at_rest(application_name="late") for _ in range(4)]
         together(*(partial(repeat, session, "SELECT pg_sleep(0.7), 'late'", 1) for session in sleepers))
     pids = {"api": api.pid, "batch": batch.pid, FORMULA: hostile.pid, "holder": holder.pid}
     return Day(cluster, first, later, pids, dict(zip(("api", "batch", FORMULA), waited, strict=True)))
@@ -98,7 +99,7 @@ def test_load_is_what_the_clients_waited_and_has_one_sum_however_it_is_grouped(d
     rows = day.rows("load --by application")
     assert [row["total_ms"] for row in rows] == sorted((row["total_ms"] for row in rows), reverse=True)
     found = {row["application_name"]: row["total_ms"] for row in rows}
-    for name, least in (("api", 500), ("batch", 1200), (FORMULA, 150)):
+    for name, least in (("api", 500), ("batch", 1600), (FORMULA, 150)):
         assert least <= found[name] <= day.waited[name] + 20, name
     assert "late" not in found
     for by in (*DIMENSIONS, ",".join(DIMENSIONS)):

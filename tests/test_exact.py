@@ -113,9 +113,16 @@ def test_another_process_prints_the_waits_and_rings_of_pgbench(make_cluster):
 
     (locks,) = wait_until(row_lock_waits, "clients to wait for the one branch")
     assert (locks["backend_type"], locks["wait_event_type"]) == ("client backend", "Lock")
-    clients = cluster.column("SELECT pid FROM pg_stat_activity WHERE application_name = 'pgbench'")
-    live = [row for row in cluster.cli("sessions") if row["state"] == "live"]
-    assert sorted(row["pid"] for row in live) == sorted(clients)
+    connected = "SELECT pid FROM pg_stat_activity WHERE application_name = 'pgbench'"
+
+    def live():
+        return [row["pid"] for row in cluster.cli("sessions") if row["state"] == "live"]
+
+    wait_until(
+        lambda: max(len(cluster.column(connected)), len(live())) <= 4, "pgbench's first connection to exit"
+    )
+    clients = cluster.column(connected)
+    assert sorted(live()) == sorted(clients)
     assert len(clients) == 4
     assert re.search(r"client backend .*ClientRead", cluster.cli_raw("waits").stdout)
     for pid in clients:

@@ -12,7 +12,7 @@ import psycopg
 import pytest
 
 from harness import run, wait_until
-from lock_support import block
+from lock_support import block, let_the_worker_run
 from mounts import tmpfs, unanswering
 from scenes import kill_everything
 from statement_support import worker_pid
@@ -26,6 +26,8 @@ CALLS = 7
 
 
 def sleep_as(cluster, application):
+    # A server may take connections before its worker's first reading, where history begins.
+    wait_until(lambda: cluster.rows("SELECT 1 FROM waitscope_history LIMIT 1"), "history to begin")
     session = cluster.connect_at_rest(application_name=application)
     for _ in range(CALLS):
         session.execute("SELECT pg_sleep(0.002)")
@@ -59,6 +61,10 @@ def files(directory):
     return sorted(directory.rglob("*.wsh"))
 
 
+def sizes(directory):
+    return {path: path.stat().st_size for path in files(directory)}
+
+
 def outage(cluster):
     rows = cluster.rows("SELECT * FROM waitscope_warnings WHERE kind = 'history_not_saved' AND ongoing")
     return rows[0]["message"] if rows else ""
@@ -87,6 +93,7 @@ def test_history_survives_a_reset_a_crash_a_restart_and_a_kill(make_cluster):
     record(cluster, "reset")
     cluster.execute("SELECT waitscope_reset_all()")
     cluster.crash_backend(record(cluster, "crash").pid)
+    let_the_worker_run(cluster)
     record(cluster, "recovered")
 
     holder, waiter = cluster.connect(), cluster.connect()
@@ -131,9 +138,9 @@ def test_a_stepped_clock_loses_and_doubles_nothing_and_a_power_cut_only_the_last
     clock.step(int(change.timestamp() - time.time()) - 600)
     cluster.start()
     record(cluster, "first")
-    session = cluster.connect(application_name="across")
-    sleep = session.start("SELECT pg_sleep(6)")
+    session = cluster.connect_at_rest(application_name="across")
     began = time.monotonic()
+    sleep = session.start("SELECT pg_sleep(6)")
     cluster.wait_for_event(session.pid, "PgSleep")
     to_the_change = int(change.timestamp() - time.time()) - clock.shift - 1
     for step, pause in [(to_the_change, 2.5), (-3600, 1.2), (-2, 1.2), (7200, 0)]:
@@ -270,21 +277,24 @@ def test_a_full_or_read_only_disk_is_told_of_and_then_caught_up_with(on_own_disk
     cluster.reload()
     assert "No space left on device" in wait_until(lambda: outage(cluster), "a warning")
     cluster.wait_for_log("warning: history_not_saved")
+    # A minute may have ended before the disk was full.
+    saved = sizes(disk)
     record(cluster, "full")
     # A new worker saves its predecessor's minute at once, if it may.
     worker = worker_pid(cluster)
     os.kill(worker, signal.SIGTERM)
     worker_pid(cluster, other_than=worker)
-    assert not files(disk)
+    let_the_worker_run(cluster)
+    assert sizes(disk) == saved
 
-    (disk / "filler").unlink()
-    run("mount", "--no-mtab", "--options=remount,ro", disk)
+    # In one step, so that no try finds it both free and writable.
+    run("mount", "--no-mtab", "--options=remount,ro,size=40m", disk)
     cluster.reload()
     wait_until(lambda: "Read-only file system" in outage(cluster), "another warning")
     record(cluster, "read-only")
 
     run("mount", "--no-mtab", "--options=remount,rw", disk)
-    wait_until(lambda: not outage(cluster) and files(disk), "the disk to be tried again")
+    wait_until(lambda: not outage(cluster) and sizes(disk) != saved, "the disk to be tried again")
     assert cluster.value("SELECT count FROM waitscope_warnings WHERE kind = 'history_not_saved'") == 1
     cluster.restart()
     assert sleepers(cluster) == each("full", "read-only")
