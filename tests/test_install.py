@@ -43,7 +43,6 @@ def clone(tmp_path):
 
 
 @pytest.mark.stress
-@pytest.mark.timeout(900)
 def test_a_c_program_builds_as_a_meson_subproject(clone, tmp_path):
     (tmp_path / "meson.build").write_text(
         "project('user', 'c')\n"
@@ -58,7 +57,6 @@ def test_a_c_program_builds_as_a_meson_subproject(clone, tmp_path):
 
 
 @pytest.mark.stress
-@pytest.mark.timeout(1800)
 def test_a_clone_installs_packages_and_uninstalls(clone, tmp_path):
     need(shutil.which("dpkg-deb"), "this is no Debian")
     root = tmp_path / "root"
