@@ -61,7 +61,7 @@ test-e2e: deps-test
 	scripts/e2e.sh -n $(JOBS)
 
 header: deps-build
-	cp "$$(cargo check -p waitscope --message-format json | grep -o '"out_dir":"[^"]*/waitscope-[^"]*' | cut -d'"' -f4)/waitscope.h" include/
+	WAITSCOPE_WRITE_HEADER=1 cargo test --package waitscope --test header
 
 freeze: deps-test
 	PYTHONPATH=scripts abi/freeze.py

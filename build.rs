@@ -1,19 +1,6 @@
-//! Names and lays out the shared library, and makes the C header in `OUT_DIR`. A test compares that with the
-//! committed one.
+//! Names and lays out the shared library.
 
-use std::path::Path;
 use std::process::{Command, Stdio};
-
-/// The files that declare anything for C.
-const C_SOURCES: [&str; 7] = [
-    "src/writer/hooks.rs",
-    "src/writer/remote.rs",
-    "src/monitor/blockers/host.rs",
-    "src/writer/context.rs",
-    "src/rows/registry.rs",
-    "src/capi/mod.rs",
-    "src/calls/mod.rs",
-];
 
 /// Whether a library can be linked with this argument. Neither gold nor mold can add to its own layout.
 fn linker_takes(argument: &str, out_dir: &str) -> bool {
@@ -40,16 +27,5 @@ fn main() {
         // No function has this name, so none is called at exit.
         println!("cargo::rustc-cdylib-link-arg=-Wl,-fini=nothing");
     }
-    for input in C_SOURCES.iter().chain(&["src/pages.ld", "src/capi", "cbindgen.toml"]) {
-        println!("cargo::rerun-if-changed={input}");
-    }
-
-    let config = cbindgen::Config::from_file("cbindgen.toml").expect("cbindgen.toml is valid");
-    let builder = C_SOURCES
-        .iter()
-        .fold(cbindgen::Builder::new().with_config(config), |builder, source| builder.with_src(source));
-    builder
-        .generate()
-        .expect("the C API can be parsed")
-        .write_to_file(Path::new(&out_dir).join("waitscope.h"));
+    println!("cargo::rerun-if-changed=src/pages.ld");
 }

@@ -155,7 +155,7 @@ def add_switches(path: Path, label: str) -> list[str]:
 def copy_tree(tree: Path) -> list[str]:
     for name in ["src", "cli", "include", "benches", "docs"]:
         shutil.copytree(CHECKOUT / name, tree / name)
-    for name in ["Cargo.toml", "Cargo.lock", "build.rs", "cbindgen.toml"]:
+    for name in ["Cargo.toml", "Cargo.lock", "build.rs"]:
         shutil.copy2(CHECKOUT / name, tree / name)
     source = tree / "src"
     paths = [path for folder in FOLDERS for path in sorted((source / folder).rglob("*.rs"))]

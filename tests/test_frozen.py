@@ -47,6 +47,6 @@ def test_a_released_command_line_compiles_against_the_library(commit, tmp_path):
     # With their old times, Cargo would take these files for those that it checked last.
     run("tar", "--touch", "-xf", "cli.tar", cwd=tmp_path)
     # Its manifest asks for the library at "..", so today's stands there.
-    for name in ("Cargo.toml", "build.rs", "cbindgen.toml", "src", "include", "benches"):
+    for name in ("Cargo.toml", "build.rs", "src", "include", "benches"):
         (tmp_path / name).symlink_to(CHECKOUT / name)
     run("cargo", "check", "--package=waitscope-cli", f"--target-dir={CHECKOUT}/target/released", cwd=tmp_path)

@@ -34,12 +34,3 @@ mod views;
 mod warnings;
 mod writer;
 mod writer_handles;
-
-#[cfg(all(test, not(loom)))]
-mod tests {
-    #[test]
-    fn the_committed_header_is_what_cbindgen_makes() {
-        let made = include_str!(concat!(env!("OUT_DIR"), "/waitscope.h"));
-        assert!(made == include_str!("../../include/waitscope.h"), "the header is stale; run `make header`");
-    }
-}
