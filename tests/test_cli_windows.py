@@ -365,6 +365,22 @@ def test_a_stopped_servers_folder_answers_and_tells_of_gaps_and_damage(make_clus
     assert "damaged block" in product.run("load", "--file", copy).stderr
 
 
+@pytest.mark.parametrize("place", [0, -1], ids=["header", "payload"])
+def test_a_damaged_block_of_lock_waits_is_not_taken_for_a_quiet_time(product, tmp_path, place):
+    copy = shutil.copytree(CHECKOUT / "tests/fixtures/history-1", tmp_path / "copy")
+    whole = product.run("blockers", "--file", copy)
+    assert "FOR UPDATE" in whole.stdout and "damaged" not in whole.stderr
+    (path,) = copy.glob("locks-*.wsh")
+    data = bytearray(path.read_bytes())
+    data[place] ^= 1
+    path.write_bytes(data)
+    assert "1 damaged block" in product.run("blockers", "--file", copy).stderr
+    assert "1 damaged block" in product.run("save", "--file", copy, tmp_path / "saved").stderr
+    assert "1 damaged block" in product.run("blockers", "--file", tmp_path / "saved").stderr
+    product.run("report", "--file", copy, "-o", tmp_path / "report.html")
+    assert "1 damaged block" in (tmp_path / "report.html").read_text()
+
+
 def test_a_filter_says_how_much_it_could_not_see_into(make_cluster):
     cluster = make_cluster(capture="stats")
     session = cluster.connect()

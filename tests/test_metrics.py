@@ -135,6 +135,11 @@ def test_active_time_by_owner_is_historys_own_and_names_past_the_cap_are_other(m
         },
         abs=1e-4,
     )
+    # These are released too. abi/metrics.txt is made from saved files, which give no such series.
+    for kind, label in (("database", "datname"), ("user", "usename"), ("application", "application_name")):
+        name = f"waitscope_{kind}_active_seconds_total"
+        assert f"# TYPE {name} counter" in page
+        assert set(re.findall(rf'^{name}.(\w+)=".*",(\w+)=', page, re.M)) == {(label, "wait_event_type")}
 
 
 def test_the_lean_set_is_a_fraction_and_keeps_what_the_alerts_read(make_cluster):

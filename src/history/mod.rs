@@ -37,4 +37,4 @@ pub(crate) mod write;
 
 pub use ask::*;
 pub use model::Origin;
-pub use read::store::Store;
+pub use read::store::{BlockerLog, Store};

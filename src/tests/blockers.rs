@@ -287,7 +287,7 @@ fn an_entry_is_saved_again_until_it_has_ended_and_is_read_once_as_it_last_was() 
     let mut ended = queue.look();
     assert!(save() && !save());
 
-    let mut read = Store::from_bytes(saved).unwrap().blockers(Window::ALL.into()).unwrap();
+    let mut read = Store::from_bytes(saved).unwrap().blockers(Window::ALL.into()).unwrap().entries;
     for entries in [&mut read, &mut ended] {
         entries.sort_by_key(|entry| (entry.edge.pid, entry.edge.blocker_pid));
     }

@@ -9,9 +9,9 @@ use std::str::FromStr;
 
 use waitscope::histogram::Distribution;
 use waitscope::history::{
-    Answer, CellRow, Comparison, Coverage, Dimension, Filter, Group, LoadChange, LoadRow, ObjectName,
-    ObjectRow, Origin, Period, QueryTotals, Question, SlowExecution, SlowWait, StepLatency, Store, Window,
-    WindowTotals,
+    Answer, BlockerLog, CellRow, Comparison, Coverage, Dimension, Filter, Group, LoadChange, LoadRow,
+    ObjectName, ObjectRow, Origin, Period, QueryTotals, Question, SlowExecution, SlowWait, StepLatency,
+    Store, Window, WindowTotals,
 };
 use waitscope::load::{Break, Change, EventWork, Figures, QueryKey, QueryWork, Reading, SessionWork, Work};
 use waitscope::model::{
@@ -32,7 +32,7 @@ traits!(Answer<LoadRow> => Iterator<Item = Result<LoadRow>> + Send + Unpin);
 traits!(CellRow, ObjectRow => Plain + Clone + Declared + PartialEq + Row);
 traits!(Comparison, Question, SlowExecution, SlowWait, EventWork, SessionWork => Plain + Clone + PartialEq);
 traits!(LoadChange, LoadRow, QueryTotals, Warning => Plain + Clone + Declared + Default + PartialEq + Row);
-traits!(Coverage, StepLatency, WindowTotals, QueryWork => Plain + Clone + Default + PartialEq);
+traits!(BlockerLog, Coverage, StepLatency, WindowTotals, QueryWork => Plain + Clone + Default + PartialEq);
 traits!(Dimension => Plain + Copy + FromStr + Hash + Ord);
 traits!(Filter => Plain + Clone + Default + Eq);
 traits!(Period, Figures => Plain + Copy + Default + Eq);
@@ -65,6 +65,7 @@ some_fields! {
         query: Option<Text>, origin: Option<Origin>, session: Option<(SessionId, u32)>, calls: u64,
         errors: u64, time: Nanos, on_cpu: Option<Nanos>, run_queue: Option<Nanos>,
     }
+    BlockerLog { entries: Vec<BlockerEntry>, damaged_blocks: u64 }
     Comparison { changes: Vec<LoadChange>, before: Coverage, after: Coverage }
     LoadChange {
         group: Group, active_sessions: [f64; 2], execution_rate: [f64; 2], wait_rate: [f64; 2],
@@ -145,7 +146,7 @@ signatures! {
     Store::from_bytes => fn(Vec<u8>) -> Result<Store>;
     Store::folder => fn(&Store) -> Option<&Path>;
     Store::span => fn(&Store) -> Result<Option<Range<Timestamp>>>;
-    Store::blockers => fn(&Store, Range<Timestamp>) -> Result<Vec<BlockerEntry>>;
+    Store::blockers => fn(&Store, Range<Timestamp>) -> Result<BlockerLog>;
     LoadChange::change => fn(&LoadChange) -> f64;
     LoadChange::waits_each => fn(&LoadChange) -> [Option<f64>; 2];
     LoadChange::wait_ms => fn(&LoadChange) -> [Option<f64>; 2];

@@ -14,6 +14,7 @@ use super::inquiry::{Answered, Inquiry};
 use crate::analysis::blocking::{self, Tree};
 use crate::analysis::parties::Party;
 use crate::output::human;
+use crate::source::Source;
 use crate::when::Span;
 
 /// With no window, these are all that the segment's log holds.
@@ -31,11 +32,15 @@ pub fn within(inquiry: &Inquiry) -> Result<Answered<BlockerEntry>> {
 pub fn logged(inquiry: &Inquiry) -> Result<Answered<BlockerEntry>> {
     let (span, filter) = (inquiry.span, &inquiry.question.filter);
     let (source, is_windowed) = (inquiry.source, span != Span::ALWAYS || !inquiry.source.has_segment());
-    let mut rows = if is_windowed { source.blockers_around(span)? } else { source.blockers()? };
+    let Answered { mut rows, mut notes, .. } = if is_windowed {
+        around(source, span)?
+    } else {
+        Answered { rows: source.blockers()?, period: None, notes: vec![] }
+    };
     rows.retain(|entry| blocking::reaches_into(entry, span));
-    let mut notes = Vec::new();
     if rows.is_empty() {
-        let oldest = source.blockers_around(Span::ALWAYS)?.iter().map(|entry| entry.edge.started_at).min();
+        let oldest =
+            source.blockers_around(Span::ALWAYS)?.entries.iter().map(|entry| entry.edge.started_at).min();
         let when = if is_windowed { "for that time" } else { "since the server started" };
         notes.push(oldest.map_or(blocking::NONE_ON_RECORD.into(), |oldest| {
             format!(
@@ -58,6 +63,16 @@ pub fn logged(inquiry: &Inquiry) -> Result<Answered<BlockerEntry>> {
         }
     }
     Ok(Answered { rows, period: None, notes })
+}
+
+/// Those of a span and perhaps more, with a note if some could not be read.
+pub fn around(source: &Source, span: Span) -> Result<Answered<BlockerEntry>> {
+    let log = source.blockers_around(span)?;
+    let loss = (log.damaged_blocks > 0).then(|| {
+        let blocks = human::counted(log.damaged_blocks, "damaged block");
+        format!("warning: {blocks} of history could not be read, so lock waits may be missing")
+    });
+    Ok(Answered { rows: log.entries, period: None, notes: Vec::from_iter(loss) })
 }
 
 /// The entries of the incidents with the most waiting, in their order.

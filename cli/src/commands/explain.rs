@@ -16,7 +16,7 @@ use crate::analysis::executions::{self, Explained};
 use crate::analysis::parts::Part;
 use crate::analysis::queries::Texts;
 use crate::analysis::relations::{self, Relations};
-use crate::answers::{Inquiry, slow};
+use crate::answers::{self, Inquiry, slow};
 use crate::args::Explain;
 use crate::output::console::{self, Ink};
 use crate::output::table::{Cell, Table};
@@ -51,7 +51,9 @@ pub fn run(source: &Source, options: &Explain) -> Result<()> {
             .parts
             .iter_mut()
             .for_each(|it| it.detail = it.detail.as_ref().map(|it| relations.spell(it, dbid)));
-        return draw(&found, &workers, &source.blockers_around(span)?, &texts);
+        let blockers = answers::blockers::around(source, span)?;
+        draw(&found, &workers, &blockers.rows, &texts)?;
+        return super::conclude(&blockers.notes);
     }
     let fields = execution_columns().chain([Field::new("worker", Type::Bool)]).chain(field::EVENT).chain([
         field::CALLS,

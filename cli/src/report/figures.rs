@@ -51,16 +51,21 @@ impl<'a> Figures<'a> {
         let answer =
             if has_cells { timeline::of_cells(inquiry, step)? } else { timeline::points(inquiry, step)? };
         let blockers = answers::blockers::within(inquiry)?;
+        let (slowest, _) = answers::slow::within(inquiry, &snapshot.sessions, Nanos(0), ROWS)?;
         let mut figures = Self {
             points: answer.rows,
             events: vec![],
             queries: vec![],
             period: String::new(),
             period_of_durations: None,
-            slowest: answers::slow::within(inquiry, &snapshot.sessions, Nanos(0), ROWS)?.0.rows,
-            notes: [answer.notes, if filter.is_empty() { vec![] } else { blockers.notes }].concat(),
+            slowest: slowest.rows,
+            notes: answer.notes,
             blockers: blockers.rows,
         };
+        // The sections say themselves when they are empty, but not what was unreadable or filtered out.
+        let is_warning = |note: &String| note.starts_with("warning");
+        figures.add_notes(blockers.notes.into_iter().filter(|note| !filter.is_empty() || is_warning(note)));
+        figures.add_notes(slowest.notes.into_iter().filter(is_warning));
         if inquiry.is_narrowed() {
             figures.add_window(inquiry)?
         } else {
@@ -69,6 +74,11 @@ impl<'a> Figures<'a> {
         figures.events.retain(|event| event.time > Nanos(0));
         figures.events.sort_by_key(|event| Reverse(event.time));
         Ok(figures)
+    }
+
+    fn add_notes(&mut self, notes: impl IntoIterator<Item = String>) {
+        let more = Vec::from_iter(notes.into_iter().filter(|note| !self.notes.contains(note)));
+        self.notes.extend(more);
     }
 
     fn add_totals(&mut self, inquiry: &Inquiry, snapshot: &Snapshot) -> Result<()> {
@@ -107,8 +117,7 @@ impl<'a> Figures<'a> {
             "from {}",
             human::window(coverage.period.map_or(inquiry.question.window, |it| it.window))
         );
-        let more = inquiry.notes(&coverage, None)?.into_iter().filter(|note| !self.notes.contains(note));
-        self.notes.extend(Vec::from_iter(more));
+        self.add_notes(inquiry.notes(&coverage, None)?);
         Ok(())
     }
 }

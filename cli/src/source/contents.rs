@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use waitscope::history::{QueryTotals, Store, Window};
+use waitscope::history::{BlockerLog, QueryTotals, Store, Window};
 use waitscope::load::Reading;
 use waitscope::model::{
     BlockerEntry, FullInfo, HistoryPoint, Info, Query, QueuedSession, RelationName, Session, Snapshot,
@@ -93,12 +93,12 @@ impl Source {
     }
 
     /// Those of history too. It may give some that lie outside the span.
-    pub fn blockers_around(&self, span: Span) -> Result<Vec<BlockerEntry>> {
-        let mut entries = self.store()?.blockers(span.from..span.to + Nanos(1))?;
+    pub fn blockers_around(&self, span: Span) -> Result<BlockerLog> {
+        let mut log = self.store()?.blockers(span.from..span.to + Nanos(1))?;
         if let Self::Saved(saved) = self {
-            entries.extend_from_slice(&saved.blockers);
+            log.entries.extend_from_slice(&saved.blockers);
         }
-        Ok(entries)
+        Ok(log)
     }
 
     pub fn queued_sessions(&self) -> Result<Vec<QueuedSession>> {

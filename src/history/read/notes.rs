@@ -18,6 +18,9 @@ const AFTERWARDS: Nanos = Nanos(2 * DAY as u64);
 /// How far beyond a window its coarsest intervals can reach.
 const REACH: Nanos = Nanos(HOUR as u64);
 
+/// By run and position.
+pub type Incidents = BTreeMap<(u64, u64), BlockerEntry>;
+
 impl Catalog {
     pub fn texts(&self, window: &Range<Timestamp>, queries: &[QueryKey]) -> Result<HashMap<QueryKey, Text>> {
         let (mut missing, mut texts) = (queries.iter().copied().collect::<HashSet<_>>(), HashMap::new());
@@ -46,9 +49,9 @@ impl Catalog {
         Ok(names)
     }
 
-    /// By run and position, each as it was last stored.
-    pub fn incidents(&self, window: &Range<Timestamp>) -> Result<BTreeMap<(u64, u64), BlockerEntry>> {
-        let mut incidents = BTreeMap::<_, BlockerEntry>::new();
+    /// Each as it was last stored.
+    pub fn incidents(&self, window: &Range<Timestamp>) -> Result<Incidents> {
+        let mut incidents = Incidents::new();
         let entries = self.notes(Kind::Incidents, &(window.start..window.end + AFTERWARDS));
         for entry in entries.filter(|&entry| self.head(entry).span.touches(window)) {
             let found = self.read(entry, |block| decode_incidents(block.payload()))?.unwrap_or_default();

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::catalog::{Catalog, Sources};
+use super::catalog::Catalog;
+use super::notes::Incidents;
 use super::scan::{Part, Scan, Wanted};
 use crate::Result;
 use crate::history::codec::block::{Block, Kind, Span};
 use crate::history::codec::{Incident, Lists, Stretch, encode_incidents, encode_intervals, encode_texts};
 use crate::history::dictionary::Dictionary;
 use crate::history::model::{Interval, MINUTE, Names, SECOND, Work};
-use crate::model::BlockerEntry;
 use crate::units::{Nanos, Timestamp};
 
 const ROWS_IN_A_BLOCK: usize = 1024;
@@ -18,12 +18,12 @@ const ROWS_IN_A_BLOCK: usize = 1024;
 /// Gives `write` every tier's blocks for a window, after `edit` has seen each interval. Names that no interval then
 /// points to are left out, and so are their texts. Returns how many blocks were too damaged to copy.
 pub fn intervals(
-    sources: &Sources,
+    mut catalog: Catalog,
     window: &Range<Timestamp>,
     edit: &mut dyn FnMut(&Names, &mut Interval),
     write: &mut dyn FnMut(Block) -> Result<()>,
 ) -> Result<u64> {
-    let (mut catalog, mut copied, mut queries) = (Catalog::of(sources), BTreeSet::new(), BTreeSet::new());
+    let (mut copied, mut queries) = (BTreeSet::new(), BTreeSet::new());
     for step in [None, Some(MINUTE), Some(SECOND)] {
         let step = step.map(|step| Nanos(step as u64));
         let mut scan = Scan::new(
@@ -59,10 +59,7 @@ pub fn intervals(
     Ok(catalog.damaged_blocks(window))
 }
 
-pub fn incidents(
-    incidents: BTreeMap<(u64, u64), BlockerEntry>,
-    write: &mut dyn FnMut(Block) -> Result<()>,
-) -> Result<()> {
+pub fn incidents(incidents: Incidents, write: &mut dyn FnMut(Block) -> Result<()>) -> Result<()> {
     let mut runs = BTreeMap::<u64, Vec<Incident>>::new();
     for ((run, position), entry) in incidents {
         runs.entry(run).or_default().push((position, entry));

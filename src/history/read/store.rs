@@ -1,13 +1,12 @@
 //! Opening history, wherever it is kept.
 
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::catalog::{ALL_TIME, Catalog, Sources};
-use super::notes::lasts_into;
+use super::notes::{Incidents, lasts_into};
 use super::save;
 use super::scan::{Scan, Wanted};
 use super::shelf::Shelf;
@@ -24,6 +23,16 @@ use crate::{Error, Reader, Result};
 /// The history that is kept of one cluster. Each question to it sees what is there at that moment.
 #[derive(Clone)]
 pub struct Store(Sources);
+
+/// The blocker log's entries for a window.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct BlockerLog {
+    /// The oldest first.
+    pub entries: Vec<BlockerEntry>,
+    /// The blocks that could not be read, and that may hold more.
+    pub damaged_blocks: u64,
+}
 
 impl Store {
     /// A segment's history, and that on its data directory's disk. If the disk cannot be read, answers say so.
@@ -107,20 +116,23 @@ impl Store {
         Ok(Scan::new(Catalog::of(&self.0), wanted))
     }
 
-    /// The entries of the blocker log that lasted into a window, oldest first.
-    pub fn blockers(&self, window: Range<Timestamp>) -> Result<Vec<BlockerEntry>> {
-        let mut entries: Vec<_> = self.incidents(&window)?.into_values().collect();
+    /// The entries of the blocker log that lasted into a window.
+    pub fn blockers(&self, window: Range<Timestamp>) -> Result<BlockerLog> {
+        let (incidents, catalog) = self.incidents(&window)?;
+        let mut entries = Vec::from_iter(incidents.into_values());
         entries.sort_by_key(|entry| entry.edge.started_at);
-        Ok(entries)
+        Ok(BlockerLog { entries, damaged_blocks: catalog.damaged_blocks(&window) })
     }
 
-    fn incidents(&self, window: &Range<Timestamp>) -> Result<BTreeMap<(u64, u64), BlockerEntry>> {
+    /// The catalog has counted the damage among them.
+    fn incidents(&self, window: &Range<Timestamp>) -> Result<(Incidents, Catalog)> {
         let mut newest = Vec::new();
         for segment in &self.0.segments {
             let entries = read_from(segment, 0)?.into_iter().filter(|(_, entry)| lasts_into(entry, window));
             newest.extend(entries.map(|(position, entry)| ((segment.creation.segment_id, position), entry)));
         }
-        let mut incidents = Catalog::of(&self.0).incidents(window)?;
+        let catalog = Catalog::of(&self.0);
+        let mut incidents = catalog.incidents(window)?;
         for (key, mut entry) in newest {
             // The segment has less room for names and statements than for entries.
             if let Some(saved) = incidents.remove(&key) {
@@ -130,7 +142,7 @@ impl Store {
             }
             incidents.insert(key, entry);
         }
-        Ok(incidents)
+        Ok((incidents, catalog))
     }
 
     /// Writes a window out, with what `edit` leaves of each interval, and the blockers that are wanted.
@@ -143,10 +155,10 @@ impl Store {
     ) -> Result<u64> {
         let mut write =
             |block: Block| out.write_all(&block.bytes).map_err(Error::io("write", "the window".as_ref()));
-        let mut incidents = self.incidents(&window)?;
+        let (mut incidents, catalog) = self.incidents(&window)?;
         incidents.retain(|_, entry| is_wanted(entry));
         save::incidents(incidents, &mut write)?;
-        save::intervals(&self.0, &window, edit, &mut write)
+        save::intervals(catalog, &window, edit, &mut write)
     }
 }
 

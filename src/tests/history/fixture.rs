@@ -107,7 +107,7 @@ fn check(store: &Store) {
         [&it.event_latencies[0].waits, &it.query_latencies[0].executions].map(|it| (it.calls(), it.max.0))
     };
     assert_eq!(latencies(&batches[0].intervals[0]), [(120, 500_000_000), (120, 750_000_000)]);
-    let locks = store.blockers(at(3500)..at(3501)).unwrap();
+    let locks = store.blockers(at(3500)..at(3501)).unwrap().entries;
     assert_eq!(
         Vec::from_iter(locks.iter().map(|it| it.edge.blocker_query.as_deref())),
         [Some("SELECT * FROM stock FOR UPDATE")]
