@@ -24,7 +24,7 @@ ABI = CHECKOUT / "abi"
 HEADER = CHECKOUT / "include/waitscope.h"
 RELEASES = {
     "1.0": "d709ad3dc93640aa23aaee006ef6cf0e5bb74075",
-    "1.1": "9d2f19c91751263aa1117aba779b0a6e58f05a31",
+    "1.1": "3cb01da7dbe365f881869b8af97d95b2a4cee722",
 }
 """The commit of each."""
 VIEWS = (
