@@ -51,6 +51,8 @@ pub enum Error {
     CannotWrap(String),
     /// A question to history makes no sense, for the reason given.
     BadQuestion(String),
+    /// The segment's clock is not this process's, and the difference is not known.
+    OtherClock(PathBuf),
 }
 
 impl Error {
@@ -99,6 +101,12 @@ impl fmt::Display for Error {
             Self::NoSuchSession(id) => write!(out, "there is no session {id}; it may have ended"),
             Self::NoRing(id) => write!(out, "session {id} has no ring; set its capture to trace"),
             Self::CannotWrap(why) => write!(out, "cannot wrap this program's calls: {why}"),
+            Self::OtherClock(path) => write!(
+                out,
+                "could not use the clock of {path:?}: its server seems to be in another time namespace, whose \
+                 offset is not known, so every wait in progress would have a wrong age; run this in the server's \
+                 namespace, as with `nsenter --time`"
+            ),
         }
     }
 }

@@ -132,7 +132,7 @@ impl Failure {
 fn status_of(error: &Error) -> waitscope_status {
     match error {
         Error::InvalidArgument(_) | Error::BadQuestion(_) => WAITSCOPE_INVALID_ARGUMENT,
-        Error::Io { .. } => WAITSCOPE_IO_ERROR,
+        Error::Io { .. } | Error::OtherClock(_) => WAITSCOPE_IO_ERROR,
         Error::NotASegment(_) => WAITSCOPE_NOT_A_SEGMENT,
         Error::NewerFormat(..) => WAITSCOPE_NEWER_FORMAT,
         Error::Damaged(_) => WAITSCOPE_DAMAGED,

@@ -31,9 +31,6 @@ impl Segment {
         if (before - TOLERANCE..=after + TOLERANCE).contains(&self.time_of(ticks)) {
             return Ok(self);
         }
-        Err(Error::io("use the clock of", &self.path)(std::io::Error::other(
-            "its server seems to be in another time namespace, whose offset is not known, so every wait in \
-             progress would have a wrong age; run this in the server's namespace, as with `nsenter --time`",
-        )))
+        Err(Error::OtherClock(self.path.clone()))
     }
 }

@@ -231,4 +231,5 @@ signatures! {
     (Info::FIELDS, Info::AUDIENCE) => (&[Field], Audience);
     Error::NoHistory => fn(PathBuf, String) -> Error;
     Error::BadQuestion => fn(String) -> Error;
+    Error::OtherClock => fn(PathBuf) -> Error;
 }
