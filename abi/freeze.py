@@ -24,7 +24,7 @@ ABI = CHECKOUT / "abi"
 HEADER = CHECKOUT / "include/waitscope.h"
 RELEASES = {
     "1.0": "d709ad3dc93640aa23aaee006ef6cf0e5bb74075",
-    "1.1": "3cb01da7dbe365f881869b8af97d95b2a4cee722",
+    "1.1": "85fc7187f60fc13966e3f004c7e13c84b563ddfd",
 }
 """The commit of each."""
 VIEWS = (
