@@ -95,14 +95,15 @@ def test_no_series_falls_as_sessions_come_go_reset_and_die(make_cluster):
         last.update(now)
 
     script = cluster.folder / "script"
-    script.write_text("SELECT pg_sleep(0.001);\nSELECT waitscope_reset();")
+    # A backend that is preempted for as long as it is to sleep does not wait at all.
+    script.write_text("SELECT pg_sleep(0.05);\nSELECT waitscope_reset();")
     churn = cluster.spawn("pgbench", "-n", "-C", "-c3", "-t40", "-f", script)
     while churn.poll() is None:
         check()
     assert churn.returncode == 0
     cluster.execute("SELECT waitscope_sweep()")
     victim = cluster.connect()
-    victim.execute("SELECT pg_sleep(0.001)")
+    victim.execute("SELECT pg_sleep(0.05)")
     check()
     cluster.crash_backend(victim.pid)
     check()
