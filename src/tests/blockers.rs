@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::*;
+use crate::format::plain::Label;
 use crate::format::record::Subject;
 use crate::history::write::follower::Follower;
 use crate::history::{Store, Window};
@@ -17,6 +18,7 @@ use crate::units::Timestamp;
 struct OneLock {
     shared: Arc<Mutex<Option<Vec<waitscope_lock_member>>>>,
     copy: Vec<waitscope_lock_member>,
+    description: Arc<Mutex<Description>>,
 }
 
 impl OneLock {
@@ -42,7 +44,7 @@ impl LockManager for OneLock {
     }
 
     fn describe(&mut self, _: &Process) -> Description {
-        Description::default()
+        *self.description.lock().unwrap()
     }
 }
 
@@ -144,6 +146,17 @@ fn a_waiter_with_no_slot_whose_start_is_not_yet_known_has_just_begun() {
     let entries = queue.look();
     let stranger = entries.iter().find(|entry| entry.edge.pid == 500).unwrap();
     assert!(u128::from(stranger.edge.duration.0) <= started.elapsed().as_nanos());
+}
+
+#[test]
+fn a_blocker_that_cannot_be_read_for_a_moment_keeps_its_description() {
+    let mut queue = Queue::new(1);
+    queue.lock.set(1000, [1]);
+    let doing = |state| Description { state: Label::new(state), ..Description::default() };
+    for (said, shown) in [("active", "active"), ("", "active"), ("idle", "idle")] {
+        *queue.lock.description.lock().unwrap() = doing(said.as_bytes());
+        assert_eq!(queue.look()[0].edge.blocker_state, Some(shown.into()));
+    }
 }
 
 #[test]

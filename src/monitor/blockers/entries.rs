@@ -175,6 +175,10 @@ impl OpenEntry {
 
     /// Notes that it is still true.
     fn update(&mut self, segment: &Segment, now: Ticks, mut latest: BlockingDetails) {
+        // A blocker that is exiting, or is held up while it changes its status, cannot be read. What was known stands.
+        if latest.blocker_state.bytes().is_empty() && !self.details.blocker_state.bytes().is_empty() {
+            latest = BlockingDetails { flags: latest.flags, waiters: latest.waiters, ..self.details };
+        }
         latest.position_plus_one = self.details.position_plus_one;
         latest.flags &= self.details.flags | !BlockingDetails::BLOCKER_WAITS;
         let doing = |details: &BlockingDetails| {
