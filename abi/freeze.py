@@ -24,7 +24,7 @@ ABI = CHECKOUT / "abi"
 HEADER = CHECKOUT / "include/waitscope.h"
 RELEASES = {
     "1.0": "d709ad3dc93640aa23aaee006ef6cf0e5bb74075",
-    "1.1": "85fc7187f60fc13966e3f004c7e13c84b563ddfd",
+    "1.1": "0241883fd6b3a951807937eedce3d4c15bbb2d55",
 }
 """The commit of each."""
 VIEWS = (
