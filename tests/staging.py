@@ -2,6 +2,7 @@
 
 import math
 import os
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -116,3 +117,13 @@ def objects(cluster: Cluster, period: Window, only: str | None = None, named: st
         return None if lacks else rows
 
     return wait_until(with_names, "the relations to be named")
+
+
+@contextmanager
+def stopped(pid: int) -> Iterator[None]:
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_until(lambda: "\nState:\tT" in Path(f"/proc/{pid}/status").read_text(), f"{pid} to stop")
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)

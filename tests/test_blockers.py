@@ -18,8 +18,8 @@ from lock_support import (
     lookups,
     tree,
 )
-from staging import listen_on_loopback
-from statement_support import end_of, executions_of, session_of
+from staging import listen_on_loopback, stopped
+from statement_support import end_of, executions_of, session_of, worker_pid
 
 
 @pytest.fixture(scope="module")
@@ -58,9 +58,11 @@ def test_a_queue_behind_an_idle_transaction_outlasts_the_waits_and_the_sessions(
     assert tree(cluster, "--at", during) == list(enumerate(chain))
     ids = [session_of(cluster, pid) for pid in chain]
 
-    idle.execute("COMMIT")
-    for statement in pending:
-        statement.result()
+    # A worker that looked between a grant and the waiter's waking would end the entry first.
+    with stopped(worker_pid(cluster)):
+        idle.execute("COMMIT")
+        for statement in pending:
+            statement.result()
     waited = [executions_of(cluster, session.pid)[0].waits_in("relation") for session in (alter, reader)]
     for session in (idle, alter, reader):
         session.close()
@@ -81,6 +83,20 @@ def test_a_queue_behind_an_idle_transaction_outlasts_the_waits_and_the_sessions(
 def assert_spans(entry, waits):
     traced = (end_of(waits[-1], "duration_ms") - waits[0]["started_at"]) / timedelta(milliseconds=1)
     assert (entry["ongoing"], entry["duration_ms"]) == (False, pytest.approx(traced, abs=0.1))
+
+
+def test_a_blocker_is_not_blamed_for_the_time_that_a_granted_waiter_takes_to_wake(cluster):
+    holder, waiter = cluster.connect(), cluster.connect(capture="trace", options="-c deadlock_timeout=1h")
+    holder.execute("SELECT pg_advisory_lock(4)")
+    pending = block(cluster, waiter, "SELECT pg_advisory_xact_lock(4)")
+    with stopped(waiter.pid):
+        holder.execute("SELECT pg_advisory_unlock(4)")
+        wait_until(lambda: not entries(cluster, waiter)[0]["ongoing"], "the entry to end")
+        (ended,) = entries(cluster, waiter)
+    pending.result()
+    (wait,) = executions_of(cluster, waiter.pid)[0].waits_in("advisory")
+    (entry,) = entries(cluster, waiter)
+    assert entry["duration_ms"] == ended["duration_ms"] < wait["duration_ms"]
 
 
 def test_a_row_lock_chain(cluster):

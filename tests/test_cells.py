@@ -1,8 +1,6 @@
 """Who it was: history's cells against a workload whose every wait the clients have counted and timed."""
 
-import os
 import shutil
-import signal
 import time
 from collections import Counter, defaultdict
 from contextlib import contextmanager
@@ -16,7 +14,7 @@ from emitting import EVENT, with_emitter
 from harness import Session, as_server_user, need, wait_until
 from harness.postmaster import PORT
 from harness.wire import Wire, query
-from staging import listen_on_loopback, next_second, together, window
+from staging import listen_on_loopback, next_second, stopped, together, window
 from statement_support import worker_pid
 
 WHO = ("usename", "datname", "application_name", "client_addr")
@@ -125,16 +123,6 @@ def check_against_statistics(cluster, view):
         counted["calls"],
         pytest.approx(counted["total_ms"], abs=len(rows) * 0.01),
     ]
-
-
-@contextmanager
-def stopped_worker(cluster):
-    worker = worker_pid(cluster)
-    os.kill(worker, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(worker, signal.SIGCONT)
 
 
 def start_pgbouncer(cluster, address):
@@ -288,7 +276,7 @@ def test_five_hundred_queries_and_twenty_applications_in_rotation_keep_their_sum
 def test_a_worker_that_was_stopped_for_a_while_still_has_every_cell(make_cluster):
     clients = Clients(make_cluster)
     cluster = clients.cluster
-    with window(cluster) as staged, stopped_worker(cluster):
+    with window(cluster) as staged, stopped(worker_pid(cluster)):
         together(partial(clients.hot, "127.0.0.2"), clients.slow, partial(clients.brief, 10))
     view = staged.since, staged.until, None
     clients.truth.check(load(cluster, view, EVERYTHING), [*WHO, "shape"])
@@ -314,7 +302,7 @@ def test_at_the_memory_limit_what_cannot_be_told_is_other_and_no_call_is_lost(ma
     # The journal is small here, and comes round while the worker stands still.
     with clients.connected("ann", "storm", "127.0.0.2") as (_, ask):
         next_second(cluster)
-        with stopped_worker(cluster):
+        with stopped(worker_pid(cluster)):
             clients.brief(5)
             storm = "; ".join(statement(number % 100) for number in range(1500))
             truth.run(lambda _: ask(storm), ("ann", "postgres", "storm", "127.0.0.2"), 0, count=1500)

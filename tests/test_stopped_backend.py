@@ -1,16 +1,13 @@
 """A backend that is stopped anywhere inside waitscope fails no other connection or query."""
 
-import contextlib
-import os
 import random
-import signal
 import time
-from pathlib import Path
 
 import psycopg
 import pytest
 
 from harness import wait_until
+from staging import stopped
 
 pytestmark = pytest.mark.one_server
 
@@ -22,16 +19,6 @@ SELECT count(waitscope_reset()), count(waitscope_sweep()),
 FROM (SELECT generate_series(0, 1000000000000) AS n) AS forever
 """
 TIMEOUTS = "SELECT lock_timeouts FROM waitscope_info"
-
-
-@contextlib.contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        wait_until(lambda: "\nState:\tT" in Path(f"/proc/{pid}/status").read_text(), f"{pid} to stop")
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 def use_the_server(cluster, bystander, turn):

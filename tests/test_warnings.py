@@ -1,16 +1,14 @@
 """Incomplete figures are announced wherever they are shown, and ordinary running announces nothing."""
 
-import contextlib
 import lzma
-import os
 import re
-import signal
 
 import pytest
 
 from harness import CHECKOUT, wait_until
 from lock_support import lookup_beside_a_hog
 from mounts import tmpfs
+from staging import stopped
 from statement_support import worker_pid
 from terminal import Terminal
 
@@ -179,15 +177,6 @@ def test_no_worker_slot(make_cluster):
     assert commands_that_tell(cluster, "no_worker") == {"history", "blockers"}
     said = cluster.cli_raw("history").stderr
     assert ("no history yet" in said, "capture is probably off" in said) == (False, True)
-
-
-@contextlib.contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 @pytest.mark.one_server
