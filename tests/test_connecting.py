@@ -22,11 +22,11 @@ def test_connections_that_queue_behind_a_catalog_lock_show_with_their_blocker(cl
     role = cluster.value("SELECT oid FROM pg_roles WHERE rolname = %s", user)
     holder = connect()
     # The process that looks up the locked relation's name connects too, and so joins the queue.
+    others = "pid NOT IN (SELECT pid FROM waitscope_sessions WHERE backend_type = 'waitscope names')"
     waiting = (
-        "SELECT * FROM waitscope_sessions WHERE state = 'live' AND wait_event = 'relation' "
-        "AND backend_type IS DISTINCT FROM 'waitscope names'"
+        f"SELECT * FROM waitscope_sessions WHERE state = 'live' AND wait_event = 'relation' AND {others}"
     )
-    blocked = "SELECT pid FROM waitscope_blockers WHERE ongoing AND blocker_pid = %s"
+    blocked = f"SELECT pid FROM waitscope_blockers WHERE ongoing AND blocker_pid = %s AND {others}"
     cluster.rows(waiting)
     holder.execute("BEGIN; LOCK pg_db_role_setting")
     with ThreadPoolExecutor(5) as pool:
@@ -35,7 +35,7 @@ def test_connections_that_queue_behind_a_catalog_lock_show_with_their_blocker(cl
             wait_until(lambda: len(cluster.rows(waiting)) == 5, "five waiters")
             rows = cluster.rows(waiting)
             pids = {row["pid"] for row in rows}
-            wait_until(lambda: set(cluster.column(blocked, holder.pid)) >= pids, "their blocker")
+            wait_until(lambda: set(cluster.column(blocked, holder.pid)) == pids, "their blocker")
         finally:
             holder.execute("COMMIT")
     assert {future.result().pid for future in coming} == pids
