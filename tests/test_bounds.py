@@ -1,13 +1,11 @@
 """Memory stays within its limit, clusters keep to their own segments, and a large trace is streamed."""
 
-import os
-import signal
-
 import psycopg
 import pytest
 
 from emitting import calls, emit, session_row, total_calls, traced, with_emitter
 from harness import memory_kb, wait_until
+from staging import stopped
 
 MIB = 1024 * 1024
 RECORDS = 500_000
@@ -136,15 +134,12 @@ def test_a_large_trace_is_streamed_and_holds_no_lock(large):
         assert reader.connection.execute("MOVE 100000 IN ring").rowcount == 100_000
         assert memory_kb(reader.pid) - at_rest < 4096 or cluster.server.sanitized
 
-        os.kill(reader.pid, signal.SIGSTOP)
-        try:
+        with stopped(reader.pid):
             emit(writer, 1)
             with cluster.connect(capture="trace") as newcomer:
                 assert session_row(cluster, newcomer.pid)["has_ring"]
             assert cluster.value("SELECT waitscope_reset(%s)", writer.pid)
             assert cluster.value("SELECT waitscope_sweep()") == 1
-        finally:
-            os.kill(reader.pid, signal.SIGCONT)
         assert cluster.value("SELECT lock_timeouts FROM waitscope_info") == 0
         assert len(reader.rows("FETCH 10 FROM ring")) == 10
 

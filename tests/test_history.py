@@ -1,12 +1,11 @@
 """waitscope_history: exact load in each second, and gaps rather than false values."""
 
-import os
-import signal
 from datetime import timedelta
 
 import pytest
 
 from harness import wait_until
+from staging import stopped
 from statement_support import session_of, worker_pid
 
 SECOND = timedelta(seconds=1)
@@ -118,11 +117,8 @@ def test_a_stalled_worker_and_a_reset_give_no_false_value(cluster):
     stick_two(cluster)
     since, worker = now(cluster), worker_pid(cluster)
     points_after(cluster, since)
-    os.kill(worker, signal.SIGSTOP)
-    try:
+    with stopped(worker):
         cluster.execute("SELECT pg_sleep(2.1)")
-    finally:
-        os.kill(worker, signal.SIGCONT)
     found = points_after(cluster, since, 2)
     wait_until(lambda: points(cluster)[-1]["end"] > found[0]["end"] + 2 * SECOND, "a point after the stall")
     assert max(point["end"] - point["start"] for point in points(cluster)) > 2 * SECOND

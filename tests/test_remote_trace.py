@@ -1,7 +1,6 @@
 """Tracing another session, for a time."""
 
 import os
-import signal
 from datetime import timedelta
 
 import psycopg
@@ -9,6 +8,7 @@ import pytest
 
 from emitting import session_row
 from harness import wait_until
+from staging import stopped
 
 START = "SELECT waitscope_start_trace(%s)"
 START_FOR = "SELECT waitscope_start_trace(%s, %s::interval)"
@@ -87,15 +87,12 @@ def test_the_time_runs_out_with_the_worker_stopped(cluster, connect):
     pending = session.start("SELECT pg_sleep(0.005) FROM generate_series(1, 100000)")
     wait_for_event(cluster, session.pid, "PgSleep")
     calls = "SELECT calls FROM waitscope_session_waits WHERE pid = %s AND wait_event = 'PgSleep'"
-    os.kill(worker, signal.SIGSTOP)
-    try:
+    with stopped(worker):
         session_id = cluster.value(START_FOR, session.pid, "200 ms")
         until = cluster.value("SELECT clock_timestamp()") + timedelta(milliseconds=210)
         wait_until(lambda: session_row(cluster, session.pid)["capture"] == "stats")
         by_then = sum(cluster.column(calls, session.pid))
         wait_until(lambda: sum(cluster.column(calls, session.pid)) > by_then + 20)
-    finally:
-        os.kill(worker, signal.SIGCONT)
     session.cancel()
     with pytest.raises(psycopg.errors.QueryCanceled):
         pending.result()

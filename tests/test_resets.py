@@ -1,13 +1,11 @@
 """Resetting one session, resetting all, and sweeping orphans."""
 
-import os
-import signal
-
 import psycopg
 import pytest
 
 from emitting import EVENT, calls, emit, session_row, total_calls, traced, with_emitter
 from harness import wait_until
+from staging import stopped
 
 
 @pytest.fixture(scope="module")
@@ -31,11 +29,10 @@ def test_an_idle_sessions_reset_shows_at_once_and_touches_nothing_else(cluster, 
     emit(other, 5)
     wait_until(lambda: session_row(cluster, session.pid)["wait_event"] == "ClientRead", "it to be idle")
     # It cannot take part, even if it were signalled.
-    os.kill(session.pid, signal.SIGSTOP)
-    cluster.execute(f"SELECT {function}({session.pid})")
-    assert cluster.rows("SELECT * FROM waitscope_session_waits WHERE pid = %s", session.pid) == []
-    assert reset_count(cluster, session.pid) == 1
-    os.kill(session.pid, signal.SIGCONT)
+    with stopped(session.pid):
+        cluster.execute(f"SELECT {function}({session.pid})")
+        assert cluster.rows("SELECT * FROM waitscope_session_waits WHERE pid = %s", session.pid) == []
+        assert reset_count(cluster, session.pid) == 1
 
     emit(session, 1)
     row = event_row(cluster, session.pid)

@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from harness import as_server_user, is_running, run, wait_until
+from staging import stopped
 from statement_support import executions_of, planned_id, summaries, totals_of, worker_pid
 
 
@@ -58,15 +59,12 @@ def test_collection_and_drop_database_go_on_while_it_is_stopped_and_it_returns_a
     session, worker = cluster.connect(capture="trace"), worker_pid(cluster)
     wait_for_history(cluster)
     sql = "SELECT pg_sleep(0.01)"
-    os.kill(worker, signal.SIGSTOP)
-    try:
+    with stopped(worker):
         cluster.execute("DROP DATABASE doomed")
         session.execute(sql)
         with cluster.connect(capture="stats") as newcomer:
             newcomer.execute(sql)
         os.kill(worker, signal.SIGTERM)
-    finally:
-        os.kill(worker, signal.SIGCONT)
     wait_until(lambda: not is_running(worker), "the worker to exit")
     session.execute(sql)
     queryid = planned_id(cluster, sql)
