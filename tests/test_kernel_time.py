@@ -1,6 +1,7 @@
 """The scheduler's figures for the load, queries and kept executions, against /proc/PID/schedstat."""
 
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,17 @@ def measured(session, work):
     return [now - then for now, then in zip(schedstat(session.pid), before, strict=True)]
 
 
+def measured_statement(cluster, session, sql):
+    """Also gives the time around it, by the server's clock: a turn in the run queue may lie there."""
+    start = time.monotonic()
+    truth = measured(session, lambda: session.execute(sql))
+    seen = time.monotonic() - start
+    took = cluster.value(
+        "SELECT state_change - query_start FROM pg_stat_activity WHERE pid = %s", session.pid
+    )
+    return *truth, 1000 * (seen - took.total_seconds())
+
+
 def figures(row):
     return [row["on_cpu_ms"], row["run_queue_ms"]]
 
@@ -43,9 +55,9 @@ def test_a_starved_query_and_a_heavy_one_have_the_schedulers_figures(cluster, co
     truth = {}
     with window(cluster) as busy:
         with sharing_a_core(starved.pid, 4):
-            truth["starved"] = measured(starved, lambda: starved.execute(SPIN.format(1.5)))
+            truth["starved"] = measured_statement(cluster, starved, SPIN.format(1.5))
         query = "SELECT count(*) FROM generate_series(1, 2000) a, generate_series(1, 6000) b"
-        truth["heavy"] = measured(heavy, lambda: heavy.execute(query))
+        truth["heavy"] = measured_statement(cluster, heavy, query)
     assert truth["starved"][1] > 2 * truth["starved"][0]
 
     def rows(call):
@@ -55,10 +67,11 @@ def test_a_starved_query_and_a_heavy_one_have_the_schedulers_figures(cluster, co
     kept = {row["application_name"]: row for row in rows("slow(%s, %s)")}
     in_window = {row["queryid"]: row for row in rows("queries_between(%s, %s)")}
     totals = {row["queryid"]: row for row in cluster.rows("SELECT * FROM waitscope_queries")}
-    for name, expected in truth.items():
+    for name, (on_cpu, run_queue, around) in truth.items():
         queryid = kept[name]["queryid"]
         for row in (load[name], kept[name], in_window[queryid], totals[queryid]):
-            assert figures(row) == close_to(expected), name
+            outside = min(max(run_queue - row["run_queue_ms"], 0), around)
+            assert figures(row) == close_to([on_cpu, run_queue - outside]), name
     by_event = rows("load(%s, %s)")
     assert [row["wait_event"] for row in by_event if row["on_cpu_ms"] is not None] == ["CPU*"]
 
