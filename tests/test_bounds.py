@@ -158,3 +158,30 @@ def test_a_large_trace_can_be_cancelled_in_the_middle(large):
             reading.result()
         assert cluster.value("SELECT last_value FROM progress") < RECORDS
         assert reader.value(f"SELECT (waitscope_trace({session_id})).seq LIMIT 1") == 0
+
+
+@pytest.mark.one_server
+@pytest.mark.parametrize("loss", ["swept", "taken"])
+def test_a_ring_that_goes_while_it_is_read_ends_the_rows_with_a_warning(make_cluster, loss):
+    cluster = with_emitter(make_cluster(ring_size="4MB", max_memory="16MB"))
+    writer, reader = cluster.connect(capture="trace"), cluster.connect(capture="off")
+    emit(writer, 50_000)
+    session_id = session_row(cluster, writer.pid)["session_id"]
+    reader.execute(f"BEGIN; DECLARE ring NO SCROLL CURSOR FOR SELECT waitscope_trace({session_id})")
+    assert len(reader.rows("FETCH 10 FROM ring")) == 10
+    # It stops in mid-ring, at a full pipe.
+    command = cluster.spawn("waitscope", "trace", str(writer.pid), "--json")
+    assert command.stdout.readline()
+
+    if loss == "swept":
+        writer.close()
+        assert cluster.value("SELECT waitscope_sweep()") >= 1
+    else:
+        writer.execute("SET waitscope.capture = stats")
+        while session_row(cluster, writer.pid)["has_ring"]:
+            cluster.connect(capture="trace")
+
+    assert len(reader.rows("FETCH ALL FROM ring")) < 49_000
+    assert reader.notices == ["waitscope: the ring was reused while it was read, so its rows are incomplete"]
+    _, complaint = command.communicate()
+    assert command.returncode == 0 and "ring was reused while it was read, so its end is missing" in complaint

@@ -58,7 +58,7 @@ CAUSED_BY_THE_TEST = re.compile(
     r"|terminating connection because of crash|the database system is (in recovery|not yet accepting)"
     r"|PID \d+ is not a PostgreSQL|connection to client lost|canceling autovacuum task"
     # A trace that is being read while the reconnects need its memory.
-    r"|waitscope: the orphan was freed while it was read"
+    r"|waitscope: the ring was reused while it was read"
     # A parallel worker that starts after its leader was terminated.
     r"|could not (map dynamic shared memory segment|attach to (dynamic shared area|per-session DSM segment))"
 )

@@ -275,6 +275,12 @@ begin_scan(uint32 view, TupleDesc descriptor)
 	return scan;
 }
 
+static bool
+lacks_ring(waitscope_status status)
+{
+	return status == WAITSCOPE_NO_SUCH_SESSION || status == WAITSCOPE_NO_RING;
+}
+
 /* Leaves the scan without rows if there is nothing that the user may see. */
 static void
 open_rows(ViewScan *scan, FunctionCallInfo fcinfo)
@@ -294,7 +300,7 @@ open_rows(ViewScan *scan, FunctionCallInfo fcinfo)
 		return;
 	ws_publish_custom_names();
 	status = waitscope_rows_open(reader(), scan->view, session_id, &scan->rows);
-	if (status != WAITSCOPE_NO_SUCH_SESSION && status != WAITSCOPE_NO_RING)
+	if (!lacks_ring(status))
 		ws_check(status);
 }
 
@@ -328,9 +334,9 @@ next_row(const ViewScan *scan)
 		status = waitscope_rows_try_next(scan->rows);
 		if (status == WAITSCOPE_NOT_YET)
 			continue;
-		if (status == WAITSCOPE_NO_SUCH_SESSION)
-			ereport(WARNING, (errmsg("waitscope: the orphan was freed while it was read, so its rows are incomplete")));
-		if (status == WAITSCOPE_END || status == WAITSCOPE_NO_SUCH_SESSION)
+		if (lacks_ring(status))
+			ereport(WARNING, (errmsg("waitscope: the ring was reused while it was read, so its rows are incomplete")));
+		if (status == WAITSCOPE_END || lacks_ring(status))
 			return false;
 		ws_check(status);
 		if (may_see(scan, scan->declared.audience, scan->declared.role_column))

@@ -124,7 +124,7 @@ impl Source {
             Self::Segment(reader) => match reader.trace(session.id) {
                 Err(Error::NoRing(_) | Error::NoSuchSession(_)) => None,
                 trace => Some(Box::new(trace?.map_while(|entry| match entry {
-                    Err(Error::NoSuchSession(id)) => {
+                    Err(Error::NoRing(id) | Error::NoSuchSession(id)) => {
                         note(format_args!(
                             "session {id}'s ring was reused while it was read, so its end is missing"
                         ));
