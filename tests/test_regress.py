@@ -14,6 +14,12 @@ test: test_setup
 test: transactions portals_p2 prepare errors advisory_lock async plancache copydml
 test: prepared_xacts lock guc psql_crosstab write_parallel
 """
+# The expected plans need these tables to be all visible. The suite vacuums each the moment it is filled,
+# which any older snapshot spoils, such as a name lookup's. That lasts two seconds at most.
+SETTLE = """\
+DO $$ BEGIN PERFORM pg_sleep(3); END $$;
+VACUUM onek, onek2, tenk1, tenk2;
+"""
 
 
 def run_suite(make_cluster, server, source, schedule):
@@ -29,7 +35,9 @@ def run_suite(make_cluster, server, source, schedule):
         fsync="off",
     )
     suite = shutil.copytree(server.regress, cluster.folder / "regress")
-    (suite / "chosen_schedule").write_text(schedule)
+    (suite / "chosen_schedule").write_text(schedule.replace("test_setup\n", "test_setup\ntest: settle\n"))
+    for path in ("sql/settle.sql", "expected/settle.out"):
+        (suite / path).write_text(SETTLE)
     output = cluster.folder / "output"
     done = run(
         *(suite / "pg_regress", f"--bindir={server.bindir}", f"--inputdir={suite}", f"--dlpath={suite}"),
@@ -41,7 +49,7 @@ def run_suite(make_cluster, server, source, schedule):
     differences = output / "regression.diffs"
     assert done.returncode == 0, differences.read_text()[:20000] if differences.exists() else done
     tests = [name for line in re.findall(r"^test:(.*)", schedule, re.MULTILINE) for name in line.split()]
-    assert f"All {len(tests)} tests passed" in done.stdout
+    assert f"All {len(tests) + 1} tests passed" in done.stdout
 
     info = cluster.row("SELECT * FROM waitscope_info")
     assert (info["source"], info["sessions_refused"], info["sessions_died"]) == (source, 0, 0)
