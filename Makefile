@@ -75,13 +75,16 @@ bench: deps-bench
 count: deps-bench
 	$(WITH_TOOLS) PYTHONPATH=scripts:tests benches/count.py $(ARGS)
 
+# The soaks have a turn of their own, since they would starve the tests that compile.
+stress: LONG = scripts/e2e.sh --server stock --server hooked -m stress -o junit_family=xunit1
 stress: deps-test deps-packaging
 	mkdir -p build/stress
 	scripts/build.py library library-asan
+	$(LONG) -k soak -n 4 --dist load --junit-xml build/stress/soaks.xml
+	$(LONG) -k 'not soak' -n 3 --junit-xml build/stress/long.xml
 	scripts/e2e.sh --server stock-asan --server hooked-asan -n $(JOBS) --junit-xml build/stress/sanitized.xml
 	meson test -C build/library-asan --no-rebuild --print-errorlogs
 	meson test -C build/library --no-rebuild --verbose --setup stress --suite stress
-	scripts/e2e.sh --server stock --server hooked -m stress -n 4 -o junit_family=xunit1 --junit-xml build/stress/long.xml
 	WAITSCOPE_MORE_LEAPS=1 RUSTFLAGS="--cfg loom" cargo test --profile loom --package waitscope --lib loom --target-dir target/loom
 	scripts/mutate.py --summary build/stress/mutations.json
 	scripts/safety_figures.py stress

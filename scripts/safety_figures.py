@@ -39,10 +39,9 @@ def stress() -> Table:
         ):
             table.add(what, re.sub(r"\d{4,}", lambda number: f"{int(number[0]):,}", figures))
     table.add("End-to-end tests under the sanitizers", f"{len(passed('sanitized.xml')):,}")
-    table.add("Long end-to-end tests", f"{len(passed('long.xml')):,}, with those below")
-    rows = [
-        (it.attrib["name"], it.attrib["value"]) for case in passed("long.xml") for it in case.iter("property")
-    ]
+    long = passed("soaks.xml") + passed("long.xml")
+    table.add("Long end-to-end tests", f"{len(long):,}, with those below")
+    rows = [(it.attrib["name"], it.attrib["value"]) for case in long for it in case.iter("property")]
     for row in sorted(rows):
         table.add(*row)
     return table
