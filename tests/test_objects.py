@@ -12,7 +12,7 @@ import pytest
 
 from harness import wait_until
 from harness.system import give_to_server_user
-from staging import Window, objects, together, window
+from staging import Window, objects, stopped, together, window
 
 COLD = {"shared_buffers": "1MB", "max_parallel_workers_per_gather": 0, "autovacuum": "off", "fsync": "on"}
 
@@ -311,6 +311,29 @@ def test_looking_up_names_never_makes_a_database_command_fail(make_cluster):
     wait_until(lambda: not cluster.column(naming))
     assert cluster.column("SELECT objid FROM pg_locks WHERE locktype = 'object' AND pid = %s", stuck) == []
     assert "waitscope names" not in cluster.log() and "FATAL" not in cluster.log()
+
+
+def test_a_lookup_that_finds_its_database_locked_leaves_cleanly_and_comes_again(make_cluster):
+    cluster = make_cluster(capture="stats", fsync="off", log_min_messages="debug1")
+    cluster.execute("CREATE DATABASE busy")
+    renamer = cluster.connect(capture="off")
+    worker = wait_until(
+        lambda: cluster.column("SELECT pid FROM pg_stat_activity WHERE backend_type = 'waitscope worker'")
+    )[0]
+
+    def exits():
+        return cluster.log().count('unregistering background worker "waitscope names"')
+
+    with window(cluster) as filling:
+        with stopped(worker):
+            with cluster.connect(dbname="busy") as session:
+                fill(session, "fresh")
+            renamer.execute("BEGIN; ALTER DATABASE busy RENAME TO renamed")
+            before = exits()
+        # It looks at each database that has new relations, and the shared catalogs may come first.
+        wait_until(lambda: exits() >= before + 2, "a lookup to find the database locked")
+        renamer.execute("ROLLBACK")
+    assert objects(cluster, filling, named="public.fresh")
 
 
 @pytest.mark.only(min_major=18)

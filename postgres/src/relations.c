@@ -209,7 +209,7 @@ static void
 leave_database(int code, Datum arg)
 {
 	MyProc->databaseId = InvalidOid;
-	LockReleaseAll(DEFAULT_LOCKMETHOD, true);
+	LockReleaseSession(DEFAULT_LOCKMETHOD);
 }
 
 /* A database that has gone, or a catalog that is locked, is nothing for the postmaster to log. */
