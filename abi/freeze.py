@@ -24,7 +24,7 @@ ABI = CHECKOUT / "abi"
 HEADER = CHECKOUT / "include/waitscope.h"
 RELEASES = {
     "1.0": "d709ad3dc93640aa23aaee006ef6cf0e5bb74075",
-    "1.1": "4c3ae58a5e5712eed1f96b067455b9e467a52ceb",
+    "1.1": "69a538a6dffe0ff343c36779722b2fa741b09943",
 }
 """The commit of each."""
 VIEWS = (
