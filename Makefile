@@ -82,6 +82,8 @@ stress: deps-test deps-packaging
 	scripts/build.py library library-asan
 	$(LONG) -k soak -n 4 --dist load --junit-xml build/stress/soaks.xml
 	$(LONG) -k 'not soak' -n 3 --junit-xml build/stress/long.xml
+	scripts/e2e.sh --server cassert -m stress -n 2 --dist load tests/test_regress.py
+	scripts/e2e.sh --server cassert -n $(JOBS)
 	scripts/e2e.sh --server stock-asan --server hooked-asan -n $(JOBS) --junit-xml build/stress/sanitized.xml
 	meson test -C build/library-asan --no-rebuild --print-errorlogs
 	meson test -C build/library --no-rebuild --verbose --setup stress --suite stress
