@@ -13,6 +13,7 @@ import pytest
 from harness import wait_until
 from harness.system import give_to_server_user
 from staging import Window, objects, stopped, together, window
+from statement_support import worker_pid
 
 COLD = {"shared_buffers": "1MB", "max_parallel_workers_per_gather": 0, "autovacuum": "off", "fsync": "on"}
 
@@ -317,15 +318,12 @@ def test_a_lookup_that_finds_its_database_locked_leaves_cleanly_and_comes_again(
     cluster = make_cluster(capture="stats", fsync="off", log_min_messages="debug1")
     cluster.execute("CREATE DATABASE busy")
     renamer = cluster.connect(capture="off")
-    worker = wait_until(
-        lambda: cluster.column("SELECT pid FROM pg_stat_activity WHERE backend_type = 'waitscope worker'")
-    )[0]
 
     def exits():
         return cluster.log().count('unregistering background worker "waitscope names"')
 
     with window(cluster) as filling:
-        with stopped(worker):
+        with stopped(worker_pid(cluster)):
             with cluster.connect(dbname="busy") as session:
                 fill(session, "fresh")
             renamer.execute("BEGIN; ALTER DATABASE busy RENAME TO renamed")
