@@ -127,3 +127,12 @@ def stopped(pid: int) -> Iterator[None]:
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
+
+
+def damage(history: Path, files: str = "**/*.wsh", byte: int = -1) -> Path:
+    """Flips a bit in each of these files of a folder of history."""
+    for path in history.glob(files):
+        data = bytearray(path.read_bytes())
+        data[byte] ^= 1
+        path.write_bytes(data)
+    return history

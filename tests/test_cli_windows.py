@@ -17,7 +17,7 @@ import pytest
 
 from harness import CHECKOUT, Cluster, wait_until
 from scenes import ACTIVE_CHARACTER, HOSTILE
-from staging import Window, moment, repeat, together, window
+from staging import Window, damage, moment, repeat, together, window
 from terminal import Terminal
 
 pytestmark = pytest.mark.one_server
@@ -358,11 +358,7 @@ def test_a_stopped_servers_folder_answers_and_tells_of_gaps_and_damage(make_clus
     assert "(gap of " in cluster.cli_raw("history", "--by", "type").stdout
     assert "`waitscope load`" in cluster.cli_raw("sessions", check=False).stderr
 
-    for path in copy.glob("*/*.wsh"):
-        data = bytearray(path.read_bytes())
-        data[-1] ^= 1
-        path.write_bytes(data)
-    assert "damaged block" in product.run("load", "--file", copy).stderr
+    assert "damaged block" in product.run("load", "--file", damage(copy)).stderr
 
 
 @pytest.mark.parametrize("place", [0, -1], ids=["header", "payload"])
@@ -370,15 +366,15 @@ def test_a_damaged_block_of_lock_waits_is_not_taken_for_a_quiet_time(product, tm
     copy = shutil.copytree(CHECKOUT / "tests/fixtures/history-1", tmp_path / "copy")
     whole = product.run("blockers", "--file", copy)
     assert "FOR UPDATE" in whole.stdout and "damaged" not in whole.stderr
-    (path,) = copy.glob("locks-*.wsh")
-    data = bytearray(path.read_bytes())
-    data[place] ^= 1
-    path.write_bytes(data)
+    damage(copy, "locks-*.wsh", place)
     assert "1 damaged block" in product.run("blockers", "--file", copy).stderr
     assert "1 damaged block" in product.run("save", "--file", copy, tmp_path / "saved").stderr
     assert "1 damaged block" in product.run("blockers", "--file", tmp_path / "saved").stderr
-    product.run("report", "--file", copy, "-o", tmp_path / "report.html")
-    assert "1 damaged block" in (tmp_path / "report.html").read_text()
+    for source in (copy, tmp_path / "saved"):
+        product.run("report", "--file", source, "-o", tmp_path / "report.html")
+        page = (tmp_path / "report.html").read_text()
+        assert "1 damaged block" in page and "No warning" not in page
+        assert "These figures are incomplete" in page.partition("</header>")[0]
 
 
 def test_a_filter_says_how_much_it_could_not_see_into(make_cluster):

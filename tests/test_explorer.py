@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import re
+import shutil
 import subprocess
 import time
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ from playwright.sync_api import expect
 from chromium import browser
 from harness import CHECKOUT, PATIENCE
 from scenes import ACTIVE_CHARACTER, LockChain, hostile_session
-from staging import moment, objects, repeat, window
+from staging import damage, moment, objects, repeat, window
 
 pytestmark = pytest.mark.one_server
 expect.set_options(timeout=1000 * PATIENCE)
@@ -238,6 +239,16 @@ def test_it_reads_a_saved_file_a_folder_and_what_release_1_0_saved(day, product,
         with exploring(product, "--file", path) as page:
             assert words in page.inner_text("main")
             assert page.locator("#load g[fill] rect").count() > 0
+
+
+def test_a_comparison_marks_damaged_history_as_a_warning(product, tmp_path):
+    copy = damage(shutil.copytree(CHECKOUT / "tests/fixtures/history-1", tmp_path / "copy"))
+    with exploring(product, "--file", copy, "--last", "1m") as page:
+        page.goto(f"{page.url}&against=1m")
+        notes = page.locator("#compare .note").all_inner_texts()
+        losses = [note for note in notes if "damaged block" in note]
+        assert page.locator("#compare .warn").all_inner_texts() == losses
+        assert len(notes) > len(losses) == 2
 
 
 def test_only_its_own_token_and_host_get_a_page_and_nothing_can_be_written(day, product):

@@ -9,7 +9,7 @@ import pytest
 
 from harness import CHECKOUT, wait_until
 from scenes import LockChain, hostile_session
-from staging import window
+from staging import damage, window
 from terminal import Terminal
 
 pytestmark = pytest.mark.one_server
@@ -166,6 +166,19 @@ def test_it_shows_a_saved_file_and_refuses_a_pipe(product):
     with Terminal(product.cli, "top", *saved) as terminal:
         terminal.wait_for(r"saved file(.*\n)+.*Lock:relation")
     assert "needs a terminal" in product.run("top", *saved, check=False).stderr
+
+
+def test_it_warns_of_damaged_history_that_is_in_the_chart_but_not_in_its_last_step(make_cluster):
+    cluster = make_cluster(capture="stats")
+    with window(cluster):
+        cluster.execute("SELECT pg_sleep(1)")
+    cluster.stop()
+    damage(cluster.datadir / "pg_stat_tmp/waitscope.history")
+    cluster.start()
+    with window(cluster):
+        cluster.execute("SELECT pg_sleep(2)")
+    with top(cluster, "--event", "PgSleep") as terminal:
+        terminal.wait_for(r"warning: \d+ damaged block")
 
 
 def test_a_filter_narrows_it_a_key_slices_it_and_others_step_back_to_what_is_over(make_cluster):

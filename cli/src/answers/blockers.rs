@@ -11,6 +11,7 @@ use waitscope::{Nanos, SessionId};
 
 use super::coverage;
 use super::inquiry::{Answered, Inquiry};
+use super::note::Note;
 use crate::analysis::blocking::{self, Tree};
 use crate::analysis::parties::Party;
 use crate::output::human;
@@ -42,24 +43,24 @@ pub fn logged(inquiry: &Inquiry) -> Result<Answered<BlockerEntry>> {
         let oldest =
             source.blockers_around(Span::ALWAYS)?.entries.iter().map(|entry| entry.edge.started_at).min();
         let when = if is_windowed { "for that time" } else { "since the server started" };
-        notes.push(oldest.map_or(blocking::NONE_ON_RECORD.into(), |oldest| {
+        notes.push(Note::new(oldest.map_or(blocking::NONE_ON_RECORD.into(), |oldest| {
             format!(
                 "no lock wait is on record {when}; the oldest on record began at {}",
                 human::moment(oldest)
             )
-        }));
+        })));
     } else if !filter.is_empty() {
         let (all, unknown) = (rows.len() as u64, sift(inquiry, &mut rows)?);
         if unknown > 0 {
             let waits = human::counted(unknown, "lock wait");
-            notes.push(format!(
+            notes.push(Note::new(format!(
                 "the filter leaves out {waits} that may match: too little is known of who took part"
-            ));
+            )));
         } else if rows.is_empty() {
-            notes.push(format!(
+            notes.push(Note::new(format!(
                 "of {} in that time, none passes the filter",
                 human::counted(all, "lock wait")
-            ));
+            )));
         }
     }
     Ok(Answered { rows, period: None, notes })
@@ -70,7 +71,7 @@ pub fn around(source: &Source, span: Span) -> Result<Answered<BlockerEntry>> {
     let log = source.blockers_around(span)?;
     let loss = (log.damaged_blocks > 0).then(|| {
         let blocks = human::counted(log.damaged_blocks, "damaged block");
-        format!("warning: {blocks} of history could not be read, so lock waits may be missing")
+        Note::warning(format!("{blocks} of history could not be read, so lock waits may be missing"))
     });
     Ok(Answered { rows: log.entries, period: None, notes: Vec::from_iter(loss) })
 }

@@ -8,6 +8,7 @@ use waitscope::history::{Comparison, Group, LoadChange};
 
 use super::coverage;
 use super::inquiry::Inquiry;
+use super::note::Note;
 use crate::output::human;
 
 /// A load before and after, and the parts of its change: more executions, more waits and longer waits.
@@ -41,23 +42,23 @@ impl Figures {
 }
 
 /// The comparison with the window that is `earlier` before, by default the one just before; and its notes.
-pub fn compare(inquiry: &Inquiry, earlier: Option<Nanos>) -> Result<(Comparison, Vec<String>)> {
+pub fn compare(inquiry: &Inquiry, earlier: Option<Nanos>) -> Result<(Comparison, Vec<Note>)> {
     let window = inquiry.question.window;
     let earlier = earlier.unwrap_or(window.length());
     let comparison = inquiry.question.compare(&inquiry.store, window.earlier_by(earlier))?;
     let mut notes = inquiry.about_source(true);
     for (side, coverage) in [("before", &comparison.before), ("after", &comparison.after)] {
-        notes.extend(inquiry.differences(coverage, None)?.iter().map(|note| format!("{side}: {note}")));
+        notes.extend(inquiry.differences(coverage, None)?.into_iter().map(|note| note.about(side)));
     }
     match comparison.before.period.zip(comparison.after.period) {
-        None => notes.push("there is nothing to compare".into()),
+        None => notes.push(Note::new("there is nothing to compare")),
         Some(_) if comparison.changes.is_empty() => {
             notes.push(coverage::why_no_load(&inquiry.question.filter))
         }
         Some((before, after))
             if before.window.until.since(after.window.since) >= Nanos::from_millis(1000) =>
         {
-            notes.push("the two periods overlap, which makes the change seem smaller".into());
+            notes.push(Note::new("the two periods overlap, which makes the change seem smaller"));
         }
         Some(_) => {}
     }

@@ -6,6 +6,7 @@ use waitscope::history::{Answer, Coverage, Filter, Period, Question, Store, Wind
 use waitscope::model::Info;
 
 use super::coverage;
+use super::note::Note;
 use crate::output::human;
 use crate::source::Source;
 use crate::when::{Span, second_of};
@@ -18,7 +19,7 @@ pub struct Answered<T> {
     pub rows: Vec<T>,
     /// What they cover, if they were summed from history and it had any of the window.
     pub period: Option<Period>,
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 #[derive(Clone)]
@@ -86,7 +87,7 @@ impl<'a> Inquiry<'a> {
     }
 
     /// How an answer differs from what was asked for, with this step if any, and why it is empty if it is.
-    pub fn notes(&self, coverage: &Coverage, step: Option<Nanos>) -> Result<Vec<String>> {
+    pub fn notes(&self, coverage: &Coverage, step: Option<Nanos>) -> Result<Vec<Note>> {
         let mut notes = self.about_source(true);
         notes.extend(self.differences(coverage, step)?);
         if coverage.period.is_some() && coverage.total == Nanos(0) {
@@ -95,7 +96,7 @@ impl<'a> Inquiry<'a> {
         Ok(notes)
     }
 
-    pub(super) fn differences(&self, coverage: &Coverage, step: Option<Nanos>) -> Result<Vec<String>> {
+    pub(super) fn differences(&self, coverage: &Coverage, step: Option<Nanos>) -> Result<Vec<Note>> {
         let mut notes = match coverage.period {
             Some(found) => {
                 let mut coverage = coverage.clone();
@@ -111,12 +112,12 @@ impl<'a> Inquiry<'a> {
         Ok(notes)
     }
 
-    pub fn why_none(&self) -> Result<String> {
+    pub fn why_none(&self) -> Result<Note> {
         coverage::why_none(self.source, &self.info, self.question.window, self.extent)
     }
 
     /// What "now" is for a source that is not live, with the window that came of it; and what a file lacks.
-    pub fn about_source(&self, with_window: bool) -> Vec<String> {
+    pub fn about_source(&self, with_window: bool) -> Vec<Note> {
         let (info, mut notes) = (&self.info, Vec::new());
         let end = match (self.source.has_segment(), info.running, &info.data_directory) {
             _ if self.source.is_live(info) => return notes,
@@ -127,7 +128,7 @@ impl<'a> Inquiry<'a> {
         };
         let window =
             with_window.then(|| format!(", and the window is {}", human::window(self.question.window)));
-        notes.push(format!("{end} at {}{}", human::moment(info.at), window.unwrap_or_default()));
+        notes.push(Note::new(format!("{end} at {}{}", human::moment(info.at), window.unwrap_or_default())));
         notes.extend(self.source.excerpt().into_iter().flat_map(coverage::what_it_lacks));
         notes
     }

@@ -5,6 +5,7 @@ pub mod changes;
 mod coverage;
 mod inquiry;
 pub mod load;
+mod note;
 pub mod objects;
 pub mod queries;
 pub mod slow;
@@ -14,3 +15,4 @@ pub mod waits;
 
 pub use coverage::what_it_lacks;
 pub use inquiry::{Answered, Inquiry};
+pub use note::Note;

@@ -9,6 +9,7 @@ use waitscope::history::{ObjectName, ObjectRow};
 
 use super::inquiry::{Answered, Inquiry};
 use super::load::Line;
+use super::note::Note;
 use crate::analysis::{queries, relations};
 use crate::output::human;
 
@@ -90,8 +91,9 @@ pub fn rows(inquiry: &Inquiry) -> Result<Answered<ObjectRow>> {
     notes.extend(inquiry.differences(&coverage, None)?);
     if rows.is_empty() && coverage.period.is_some() {
         let passing = if inquiry.question.filter.is_empty() { "" } else { " that passes the filter" };
-        notes
-            .push(format!("no wait for a lock or for a relation's file{passing} is on record for that time"));
+        notes.push(Note::new(format!(
+            "no wait for a lock or for a relation's file{passing} is on record for that time"
+        )));
     }
     Ok(Answered { rows, period: coverage.period, notes })
 }

@@ -10,6 +10,7 @@ use waitscope::load::QueryKey;
 
 use super::coverage;
 use super::inquiry::{Answered, Inquiry};
+use super::note::Note;
 use crate::output::human;
 use crate::source::Source;
 
@@ -32,7 +33,7 @@ pub fn since_reset(source: &Source, filter: &Filter) -> Result<Answered<QueryTot
         if rows.is_empty() {
             let advice =
                 if source.info()?.format_version == 1 { "; waitscope 1.0 kept OIDs, not names" } else { "" };
-            notes.push(format!("no query passes the filter{advice}"));
+            notes.push(Note::new(format!("no query passes the filter{advice}")));
         }
     }
     rows.sort_by_cached_key(|totals| (Reverse(totals.query.elapsed()), QueryKey::of(&totals.query)));
@@ -46,18 +47,20 @@ pub fn within(inquiry: &Inquiry) -> Result<Answered<QueryTotals>> {
     let timed = rows.iter().find_map(|row| row.latency_window);
     match timed.zip(coverage.period) {
         Some((timed, period)) if timed != period.window => {
-            notes
-                .push(format!("the quantiles are of {}; they are kept no finer there", human::window(timed)));
+            notes.push(Note::new(format!(
+                "the quantiles are of {}; they are kept no finer there",
+                human::window(timed)
+            )));
         }
         None if rows.iter().any(|row| row.query.executions > 0) => {
-            notes.push(
-                "there are no quantiles: they are kept for the heavier queries, by database and role".into(),
-            );
+            notes.push(Note::new(
+                "there are no quantiles: they are kept for the heavier queries, by database and role",
+            ));
         }
         _ => {}
     }
     if rows.is_empty() && coverage.total.0 > 0 {
-        notes.push("all of that time was outside statements; `waitscope load` shows it".into());
+        notes.push(Note::new("all of that time was outside statements; `waitscope load` shows it"));
     }
     Ok(Answered { rows, period: coverage.period, notes })
 }

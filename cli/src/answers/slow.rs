@@ -9,6 +9,7 @@ use waitscope::{Nanos, SessionId};
 
 use super::coverage;
 use super::inquiry::{Answered, Inquiry};
+use super::note::Note;
 use crate::analysis::executions::{self, Explained, Slowest};
 use crate::output::human;
 use crate::source::Source;
@@ -18,7 +19,7 @@ use crate::when::Span;
 const AFTERWARDS: Nanos = Nanos::from_millis(3_600_000);
 
 /// Gives `visit` the kept executions that reach into the window, oldest first. Returns what their reader should know.
-fn each_kept(inquiry: &Inquiry, mut visit: impl FnMut(SlowExecution)) -> Result<Vec<String>> {
+fn each_kept(inquiry: &Inquiry, mut visit: impl FnMut(SlowExecution)) -> Result<Vec<Note>> {
     let Question { window: Window { since, until }, .. } = inquiry.question;
     let mut question = inquiry.question.clone();
     question.window.until = (until + AFTERWARDS).min(until.max(inquiry.info.at));
@@ -36,7 +37,7 @@ fn each_kept(inquiry: &Inquiry, mut visit: impl FnMut(SlowExecution)) -> Result<
 pub fn last_kept(
     inquiry: &Inquiry,
     is_it: impl Fn(&SlowExecution) -> bool,
-) -> Result<(Option<SlowExecution>, Vec<String>)> {
+) -> Result<(Option<SlowExecution>, Vec<Note>)> {
     let mut last = None;
     let notes = each_kept(inquiry, |kept| last = Some(kept).filter(&is_it).or(last.take()))?;
     Ok((last, notes))
@@ -82,15 +83,15 @@ pub fn within<'a>(
 
     let (found, rows) = (slowest.found, slowest.into_list());
     if more > 0 {
-        notes.push(format!(
+        notes.push(Note::new(format!(
             "history had no room for {} of the same queries",
             human::counted(more, "quicker execution")
-        ));
+        )));
     }
     if filter.dimensions().any(|it| it == Dimension::Client) {
-        notes.push(
-            "only history knows an execution's client, so the rings and what is running are left out".into(),
-        );
+        notes.push(Note::new(
+            "only history knows an execution's client, so the rings and what is running are left out",
+        ));
     }
     Ok((Answered { rows, period: None, notes }, found))
 }

@@ -10,6 +10,7 @@ use waitscope::{Nanos, Timestamp};
 
 use super::inquiry::Inquiry;
 use super::load;
+use super::note::Note;
 use crate::analysis::groups;
 use crate::output::colours::{Colour, GREY, PALETTE, class_colour};
 use crate::output::human;
@@ -50,7 +51,7 @@ type Step = (Column, Vec<(Group, f64)>);
 
 impl Stack {
     /// With its notes.
-    pub fn of_cells(inquiry: &Inquiry, by: Dimension, step: Nanos) -> Result<(Self, Vec<String>)> {
+    pub fn of_cells(inquiry: &Inquiry, by: Dimension, step: Nanos) -> Result<(Self, Vec<Note>)> {
         let mut question = load::question(inquiry, &[by], Some(step));
         question.align = aligned(question.align, step);
         let (mut answer, mut steps) = (question.load(&inquiry.store)?, Vec::<Step>::new());

@@ -6,6 +6,7 @@ use waitscope::history::{Dimension, LoadRow, Window};
 use waitscope::model::{EventLoad, EventName, HistoryPoint};
 
 use super::inquiry::{Answered, Inquiry};
+use super::note::Note;
 use super::{coverage, load};
 use crate::analysis::history;
 use crate::output::human;
@@ -44,7 +45,7 @@ pub fn points(inquiry: &Inquiry, step: Option<Nanos>) -> Result<Answered<History
     let older = inquiry.extent.filter(|&extent| inquiry.span == Span::ALWAYS && has_older(extent));
     let mut notes = inquiry.about_source(inquiry.span != Span::ALWAYS);
     notes.extend(older.map(|older| {
-        format!("there is older history, from {}; --since shows it", human::moment(older.since))
+        Note::new(format!("there is older history, from {}; --since shows it", human::moment(older.since)))
     }));
     let mut rows = history::within(own, inquiry.span);
     rows.iter_mut().for_each(|point| point.load.retain(|load| filter.admits_event(&load.event)));

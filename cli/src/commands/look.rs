@@ -7,7 +7,7 @@ use waitscope::Overview;
 use waitscope::history::Period;
 use waitscope::model::Topic;
 
-use crate::answers::Inquiry;
+use crate::answers::{Inquiry, Note};
 use crate::args::{Filters, Window};
 use crate::output::console::{self, Ink, note};
 use crate::output::{Format, Layout, human};
@@ -62,7 +62,7 @@ pub fn head(layout: &Layout, period: Option<Period>) -> Result<bool> {
 }
 
 /// Notes come after the rows, where a long table does not scroll them away.
-pub fn conclude(notes: &[String]) -> Result<()> {
+pub fn conclude(notes: &[Note]) -> Result<()> {
     notes.iter().for_each(note);
     Ok(())
 }

@@ -6,7 +6,7 @@ use waitscope::model::{Query, Topic};
 use waitscope::rows::{Declared, QueryWaits, Row, WindowQuery};
 
 use crate::analysis::queries;
-use crate::answers::{self, queries::OF_TOTALS};
+use crate::answers::{self, Note, queries::OF_TOTALS};
 use crate::args::Queries;
 use crate::output::console::{self, Ink};
 use crate::output::table::{Cell, Table};
@@ -25,7 +25,7 @@ pub fn run(source: &Source, options: &Queries) -> Result<()> {
         let inquiry = super::inquire(source, &options.window, &options.filters, Topic::Queries)?;
         let mut answer = answers::queries::within(&inquiry)?;
         if !options.window.is_given() && source.answers_with_totals() {
-            answer.notes.push("totals are not kept by that filter, so this is of the last hour".into());
+            answer.notes.push(Note::new("totals are not kept by that filter, so this is of the last hour"));
         }
         if super::head(layout, answer.period.filter(|_| !answer.rows.is_empty()))? {
             show(answer.rows.into_iter().take(limit), WindowQuery::of, layout)?;

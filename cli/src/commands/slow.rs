@@ -7,7 +7,7 @@ use waitscope::model::Topic;
 use super::execution_columns::{KEPT_COLUMNS, execution_columns, execution_values, kept_values};
 use crate::analysis::executions::Explained;
 use crate::analysis::queries::Texts;
-use crate::answers::slow;
+use crate::answers::{Note, slow};
 use crate::args::Slow;
 use crate::output::console;
 use crate::output::table::{Cell, Table};
@@ -35,9 +35,9 @@ pub fn run(source: &Source, options: &Slow) -> Result<()> {
         }
         if options.layout.is_brief() && options.over == USUAL && !quicker.rows.is_empty() {
             (answer, found) = (quicker, all);
-            answer.notes.push(format!("{none}; these are the quicker ones that history has kept"));
+            answer.notes.push(Note::new(format!("{none}; these are the quicker ones that history has kept")));
         } else if options.layout.format == Format::Table && source::why_empty(&snapshot).is_none() {
-            answer.notes.push(format!("{none}; lower --over, or waitscope.keep_slow"));
+            answer.notes.push(Note::new(format!("{none}; lower --over, or waitscope.keep_slow")));
         }
     }
     let texts = Texts::of(source)?;
@@ -60,7 +60,9 @@ pub fn run(source: &Source, options: &Slow) -> Result<()> {
     }
     if found > answer.rows.len() as u64 {
         let (shown, all) = (answer.rows.len(), human::count(found));
-        answer.notes.push(format!("these are the slowest {shown} of {all}; raise --limit for more"));
+        answer
+            .notes
+            .push(Note::new(format!("these are the slowest {shown} of {all}; raise --limit for more")));
     }
     super::conclude(&[inquiry.about_source(false), answer.notes].concat())
 }

@@ -6,11 +6,11 @@ use waitscope::Nanos;
 use waitscope::history::Dimension;
 
 use super::lists;
-use super::view::{View, notes};
+use super::view::View;
 use crate::analysis::groups;
 use crate::answers::changes::{self, Figures};
 use crate::output::human;
-use crate::page::bars;
+use crate::page::{bars, words};
 
 const QUERIES: usize = 10;
 const EVENTS: usize = 4;
@@ -64,7 +64,7 @@ pub fn section(view: &View, earlier: Nanos) -> Result<Markup> {
                 }
             }
         } }
-        (notes(remarks.iter().filter(|it| !view.inquiry.about_source(true).contains(it))))
+        (words::notes(remarks.iter().filter(|it| !view.inquiry.about_source(true).contains(it))))
     };
     Ok(view.detail("compare", "Compare", &view.address.closed(), body))
 }

@@ -7,12 +7,12 @@ use waitscope::histogram::Distribution;
 use waitscope::history::{Dimension, QueryTotals, Question, StepLatency, Window};
 use waitscope::model::BlockerEntry;
 
-use super::view::{View, figures, notes};
+use super::view::{View, figures};
 use super::{lists, meanings};
 use crate::analysis::{blocking, groups, queries};
 use crate::answers::load::Ranking;
 use crate::answers::objects::{self, Relation};
-use crate::answers::{self, stack, timeline};
+use crate::answers::{self, Note, stack, timeline};
 use crate::output::{human, text};
 use crate::page::{bars, durations, words};
 
@@ -37,7 +37,7 @@ fn stepped(view: &View, kept_by: &[Dimension]) -> Question {
 }
 
 /// What a chart of durations covers beyond the view.
-fn beyond(view: &View, question: &Question, steps: &[StepLatency]) -> Vec<String> {
+fn beyond(view: &View, question: &Question, steps: &[StepLatency]) -> Vec<Note> {
     let ends = steps.first().zip(steps.last());
     let found = ends
         .map(|(first, last)| Window { since: first.period.window.since, until: last.period.window.until });
@@ -50,7 +50,7 @@ fn beyond(view: &View, question: &Question, steps: &[StepLatency]) -> Vec<String
             format!("these durations are of {}; they are kept no finer there", human::window(found))
         }),
     ];
-    notes.into_iter().flatten().collect()
+    notes.into_iter().flatten().map(Note::new).collect()
 }
 
 fn quantiles(stats: Option<&Distribution>) -> [(&'static str, Option<String>); 3] {
@@ -93,7 +93,7 @@ pub fn query(view: &View) -> Result<Markup> {
         @if !steps.is_empty() {
             h3 { "The time of one execution" }
             (durations::quantiles(&steps, view.window))
-            (notes(&beyond(view, &question, &steps)))
+            (words::notes(&beyond(view, &question, &steps)))
         } @else if !rows.is_empty() {
             p.note { "There are no quantiles: none finished, or the query was too light to keep a histogram." }
         }
@@ -118,7 +118,7 @@ pub fn event(view: &View, events: &Ranking) -> Result<Markup> {
         @if all.calls() > 0 {
             h3 { "The time of one wait, when it ended" }
             (durations::heat_map(&steps, view.window, &event.class))
-            (notes(&beyond(view, &question, &steps)))
+            (words::notes(&beyond(view, &question, &steps)))
         } @else if line.calls.is_some() {
             p.note { "No such wait ended in this window, so there are no durations." }
         }
@@ -138,7 +138,7 @@ pub fn object(view: &View, all: &[Relation]) -> Markup {
                 td.n { (human::count(part.calls)) }
                 (lists::amount(bars::by_event(&[(&part.event, part.time)], parts[0].time), part.time, whole.time))
             } } };
-            (notes(&relation.hottest_rows()))
+            (words::notes(&relation.hottest_rows().map(Note::new)))
             (lists::table("Who waited", &["For", "#Waits"], rows))
             @if parts.len() > PARTS { p.more { (parts.len() - PARTS) " more are left out." } }
         }

@@ -13,7 +13,7 @@ use crate::analysis::groups;
 use crate::analysis::queries::Texts;
 use crate::answers::load::{Line, Ranking};
 use crate::answers::objects::{self, Relation};
-use crate::answers::{Answered, slow};
+use crate::answers::{Answered, Note, slow};
 use crate::output::{human, text};
 use crate::page::bars;
 use crate::page::words::statement;
@@ -104,7 +104,7 @@ pub fn objects(view: &View) -> Result<Answered<Relation>> {
         return Ok(Answered {
             rows: vec![],
             period: None,
-            notes: vec!["objects are not kept by session".into()],
+            notes: vec![Note::new("objects are not kept by session")],
         });
     }
     let Answered { rows, period, notes } = objects::rows(&view.inquiry)?;
@@ -144,11 +144,11 @@ pub fn incidents(view: &View, entries: &[BlockerEntry], notes: Markup) -> Markup
 }
 
 /// Their shares are of the window's `load`.
-pub fn executions(view: &View, load: Nanos, notes: impl Fn(&[String]) -> Markup) -> Result<Markup> {
+pub fn executions(view: &View, load: Nanos, notes: impl Fn(&[Note]) -> Markup) -> Result<Markup> {
     let (mut answer, found) =
         slow::within(&view.inquiry, &view.snapshot.sessions, SLOW, view.rows_of("executions"))?;
     if found == 0 {
-        answer.notes.push("none is on record. History keeps those that reach waitscope.keep_slow, or ten times their query's median".into());
+        answer.notes.push(Note::new("none is on record. History keeps those that reach waitscope.keep_slow, or ten times their query's median"));
     }
     let (texts, scale) =
         (Texts::of(view.inquiry.source)?, answer.rows.first().map_or(Nanos(0), |it| it.execution.elapsed));

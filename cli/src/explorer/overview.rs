@@ -8,12 +8,12 @@ use waitscope::history::{Dimension, Window};
 use waitscope::model::Topic;
 
 use super::address::Address;
-use super::view::{View, notes};
+use super::view::View;
 use super::{compare, details, execution, frame, lists};
 use crate::analysis::groups;
 use crate::answers::load::{self, Ranking};
 use crate::answers::stack::Stack;
-use crate::answers::{blockers, timeline};
+use crate::answers::{Note, blockers, timeline};
 use crate::output::human;
 use crate::page::{self, words};
 use crate::source::warnings::bears_on;
@@ -31,7 +31,7 @@ pub fn page(source: Result<&Source>, address: &Address) -> String {
         let body = html! {
             (frame::header(address, None))
             (frame::chips(address, |_| None))
-            main role="alert" { h2 { "This cannot be shown" } (notes([&format!("{error:#}")])) }
+            main role="alert" { h2 { "This cannot be shown" } (words::notes([&Note::new(format!("{error:#}"))])) }
         };
         frame::document(
             "this cannot be shown",
@@ -58,11 +58,11 @@ fn whole(view: &View) -> Result<String> {
     });
     let (((stack, on_chart), objects), (queries, others, locks)) = (first?, second?);
     let (ranking, mut general) = (&queries.rows[0], Vec::new());
-    general.extend(source::why_empty(&view.snapshot).filter(|_| inquiry.source.has_segment()));
+    general.extend(source::why_empty(&view.snapshot).filter(|_| inquiry.source.has_segment()).map(Note::new));
     for note in others.notes.into_iter().chain(on_chart) {
         general.extend((!general.contains(&note)).then_some(note));
     }
-    let own = |all: &[String]| notes(all.iter().filter(|note| !general.contains(note)));
+    let own = |all: &[Note]| words::notes(all.iter().filter(|note| !general.contains(note)));
     let mut warnings = inquiry.source.warnings()?;
     warnings.retain(|it| bears_on(it, &inquiry.info, &[Topic::History, Topic::Blockers], inquiry.span));
     let text_of = |id: &str| {
@@ -80,7 +80,7 @@ fn whole(view: &View) -> Result<String> {
         main {
             @if !warnings.is_empty() { section #warnings { (words::warnings(&warnings)) } }
             (chart(view, &stack, &others.rows[0]))
-            div #notes { (notes(&general)) }
+            div #notes { (words::notes(&general)) }
             @if let Some(earlier) = view.asked.against { (compare::section(view, earlier)?) }
             (execution::section(view, &locks.rows)?)
             (details::incident(view, &locks.rows))
@@ -102,7 +102,7 @@ fn whole(view: &View) -> Result<String> {
 }
 
 /// What release 1.0 wrote has only points, by event.
-fn stack(View { inquiry, asked, step, .. }: &View) -> Result<(Stack, Vec<String>)> {
+fn stack(View { inquiry, asked, step, .. }: &View) -> Result<(Stack, Vec<Note>)> {
     if inquiry.extent.is_some() {
         return Stack::of_cells(inquiry, asked.by, *step);
     }

@@ -87,14 +87,6 @@ impl<'a> View<'a> {
     }
 }
 
-pub fn notes<'a>(notes: impl IntoIterator<Item = &'a String>) -> Markup {
-    html! { @for note in notes {
-        @let note = text::line(note);
-        @let (first, rest) = note.split_at(note.ceil_char_boundary(1));
-        p.note.warn[note.starts_with("warning")] { (first.to_uppercase()) (rest.trim_end_matches('.')) "." }
-    } }
-}
-
 /// Figures with their names. One that is not known is left out.
 pub fn figures<'a>(named: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Markup {
     html! { dl.figures { @for (name, figure) in named {

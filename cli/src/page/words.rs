@@ -1,9 +1,10 @@
-//! Statements, trees of blockers and warnings, as text on a page.
+//! Statements, trees of blockers, notes and warnings, as text on a page.
 
 use maud::{Markup, html};
 use waitscope::model::{Info, Text, Warning};
 
 use crate::analysis::blocking::Tree;
+use crate::answers::Note;
 use crate::output::{human, text};
 use crate::source::warnings::occurrence;
 
@@ -42,6 +43,15 @@ pub fn tree(tree: &Tree) -> Markup {
         @if tree.branches.len() > BRANCHES {
             "\n… and " (tree.branches.len() - BRANCHES) " more; `waitscope blockers` draws them all"
         }
+    } }
+}
+
+/// Each as a sentence.
+pub fn notes<'a>(notes: impl IntoIterator<Item = &'a Note>) -> Markup {
+    html! { @for note in notes {
+        @let words = text::line(&note.to_string()).into_owned();
+        @let (first, rest) = words.split_at(words.ceil_char_boundary(1));
+        p.note.warn[note.is_warning()] { (first.to_uppercase()) (rest.trim_end_matches('.')) "." }
     } }
 }
 

@@ -11,7 +11,7 @@ use waitscope::model::{BlockerEntry, EventName, HistoryPoint, Snapshot};
 
 use crate::analysis::executions::Explained;
 use crate::analysis::{events, history};
-use crate::answers::{self, Answered, Inquiry, timeline};
+use crate::answers::{self, Answered, Inquiry, Note, timeline};
 use crate::output::human;
 use crate::page::load::COLUMNS;
 use crate::source::warnings::since_reset;
@@ -38,7 +38,7 @@ pub struct Figures<'a> {
     pub slowest: Vec<Explained<'a>>,
     pub blockers: Vec<BlockerEntry>,
     /// What the figures lack.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 impl<'a> Figures<'a> {
@@ -63,9 +63,8 @@ impl<'a> Figures<'a> {
             blockers: blockers.rows,
         };
         // The sections say themselves when they are empty, but not what was unreadable or filtered out.
-        let is_warning = |note: &String| note.starts_with("warning");
-        figures.add_notes(blockers.notes.into_iter().filter(|note| !filter.is_empty() || is_warning(note)));
-        figures.add_notes(slowest.notes.into_iter().filter(is_warning));
+        figures.add_notes(blockers.notes.into_iter().filter(|note| !filter.is_empty() || note.is_warning()));
+        figures.add_notes(slowest.notes.into_iter().filter(Note::is_warning));
         if inquiry.is_narrowed() {
             figures.add_window(inquiry)?
         } else {
@@ -76,7 +75,7 @@ impl<'a> Figures<'a> {
         Ok(figures)
     }
 
-    fn add_notes(&mut self, notes: impl IntoIterator<Item = String>) {
+    fn add_notes(&mut self, notes: impl IntoIterator<Item = Note>) {
         let more = Vec::from_iter(notes.into_iter().filter(|note| !self.notes.contains(note)));
         self.notes.extend(more);
     }

@@ -11,7 +11,7 @@ use crate::analysis::executions::Explained;
 use crate::analysis::queries::{self, Texts};
 use crate::analysis::{blocking, events, history};
 use crate::answers::stack::Stack;
-use crate::answers::{Inquiry, timeline};
+use crate::answers::{Inquiry, Note, timeline};
 use crate::args::Report;
 use crate::output::console::note;
 use crate::output::{file, human, text};
@@ -61,6 +61,7 @@ pub fn run(source: &Source, options: &Report) -> Result<()> {
         blocker_trees(&figures.blockers),
         lost(info, &warnings, &figures.notes),
     ];
+    let all_warnings = warnings.len() + figures.notes.iter().filter(|note| note.is_warning()).count();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -73,7 +74,7 @@ pub fn run(source: &Source, options: &Report) -> Result<()> {
                 style { (PreEscaped(page::STYLE)) }
             }
             body {
-                (header(info, &figures.points, &remarks, &warnings))
+                (header(info, &figures.points, &remarks, all_warnings))
                 @for ((id, title), body) in SECTIONS.iter().zip(sections) {
                     section id=(id) { h2 { (title) } (body) }
                 }
@@ -83,7 +84,7 @@ pub fn run(source: &Source, options: &Report) -> Result<()> {
     file::write(&options.output, file::PRIVATE, |out| Ok(writeln!(out, "{}", page.0)?))
 }
 
-fn header(info: &Info, points: &[HistoryPoint], remarks: &[String], warnings: &[Warning]) -> Markup {
+fn header(info: &Info, points: &[HistoryPoint], remarks: &[String], warnings: usize) -> Markup {
     let whole = history::sum(points);
     let mean = history::active_sessions(&whole);
     let peak = points.iter().map(history::active_sessions).fold(0.0, f64::max);
@@ -95,8 +96,8 @@ fn header(info: &Info, points: &[HistoryPoint], remarks: &[String], warnings: &[
             @if !info.running { " · " span.warn { "the server was not running" } }
         }
         @for remark in remarks { p.warn { "Note: " (text::line(remark)) } }
-        @if !warnings.is_empty() {
-            p.warn { "These figures are incomplete: see " a href="#lost" { (human::counted(warnings.len() as u64, "warning")) } "." }
+        @if warnings > 0 {
+            p.warn { "These figures are incomplete: see " a href="#lost" { (human::counted(warnings as u64, "warning")) } "." }
         }
         nav { @for (id, title) in SECTIONS { a href={ "#" (id) } { (title) } " " } }
         @if let Some(busiest) = history::busiest(&whole).first() {
@@ -250,16 +251,16 @@ fn blocker_trees(entries: &[BlockerEntry]) -> Markup {
     }
 }
 
-fn lost(info: &Info, warnings: &[Warning], notes: &[String]) -> Markup {
+fn lost(info: &Info, warnings: &[Warning], notes: &[Note]) -> Markup {
     html! {
         @if info.crash_restarts > 0 {
             p.warn { "The server has had " (human::counted(info.crash_restarts, "crash restart")) "." }
         }
-        @for note in notes { p { "Note: " (text::line(note)) "." } }
-        @if warnings.is_empty() {
-            p { "No warning bears on these figures." }
-        } @else {
+        (words::notes(notes))
+        @if !warnings.is_empty() {
             (words::warnings(warnings))
+        } @else if !notes.iter().any(Note::is_warning) {
+            p { "No warning bears on these figures." }
         }
     }
 }

@@ -15,6 +15,7 @@ use super::recorded::{Choice, Recorded};
 use super::view::{Sort, View};
 use crate::analysis::history;
 use crate::analysis::queries::Texts;
+use crate::answers::Note;
 use crate::answers::stack::Stack;
 use crate::args::{Top, WrongUsage};
 use crate::source::warnings::bears_on;
@@ -143,7 +144,10 @@ impl App {
         self.recorded = (!self.choice.is_plain()).then(|| {
             let read =
                 self.watcher.history().and_then(|source| Recorded::read(source, &self.choice, self.columns));
-            read.unwrap_or_else(|error| Recorded { notes: vec![format!("{error:#}")], ..Recorded::default() })
+            read.unwrap_or_else(|error| Recorded {
+                notes: vec![Note::new(format!("{error:#}"))],
+                ..Recorded::default()
+            })
         });
     }
 

@@ -36,7 +36,8 @@ pub fn body(frame: &mut Frame, area: Rect, Recorded { stack, lists, notes }: &Re
     let [chart, rest, foot] = Layout::vertical(heights).spacing(u16::from(area.height >= 28)).areas(area);
     frame.render_widget(Chart(stack), chart);
     frame.render_widget(
-        Paragraph::new(Vec::from_iter(notes.iter().map(words))).wrap(Wrap { trim: true }),
+        Paragraph::new(Vec::from_iter(notes.iter().map(|note| words(note.to_string()))))
+            .wrap(Wrap { trim: true }),
         foot,
     );
     let areas = Layout::vertical(lists.iter().map(|_| Fill(1))).split(rest);

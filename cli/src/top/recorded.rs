@@ -4,9 +4,9 @@ use anyhow::Result;
 use waitscope::history::{Dimension, Filter};
 use waitscope::{Nanos, Timestamp};
 
-use crate::answers::Inquiry;
 use crate::answers::load::{self, Ranking};
 use crate::answers::stack::Stack;
+use crate::answers::{Inquiry, Note};
 use crate::source::Source;
 use crate::when::{Span, nearest_second, second_of};
 
@@ -51,7 +51,8 @@ pub struct Recorded {
     pub stack: Stack,
     /// Of the chart's last step. None if that was not watched.
     pub lists: Vec<(Dimension, Ranking)>,
-    pub notes: Vec<String>,
+    /// On that step, and the warnings on all of the chart. Those come first, since there is room for few.
+    pub notes: Vec<Note>,
 }
 
 impl Recorded {
@@ -70,7 +71,7 @@ impl Recorded {
             anyhow::Ok(inquiry)
         };
         let whole = ask(Nanos(choice.step.0.saturating_mul(columns as u64)))?;
-        let (stack, last) = (Stack::of_cells(&whole, choice.by, choice.step)?.0, ask(choice.step)?);
+        let ((stack, on_chart), last) = (Stack::of_cells(&whole, choice.by, choice.step)?, ask(choice.step)?);
         let mut dimensions = vec![Dimension::Event, Dimension::Query, Dimension::Session];
         dimensions
             .splice(..0, Some(choice.by).filter(|by| *by != Dimension::Type && !dimensions.contains(by)));
@@ -80,6 +81,10 @@ impl Recorded {
             found.lists.extend(answer.rows.into_iter().map(|ranking| (by, ranking)));
             found.notes = answer.notes;
         }
+        let more =
+            Vec::from_iter(on_chart.into_iter().filter(|it| it.is_warning() && !found.notes.contains(it)));
+        found.notes.extend(more);
+        found.notes.sort_by_key(|note| !note.is_warning());
         Ok(found)
     }
 }
