@@ -25,7 +25,7 @@
 //! | `writer`, `reader` | One session's hooks and executions; consistent copies for anyone |
 //! | [`load`] | What happened between two readings |
 //! | [`history`] | Keeping that, in the segment and on disk, and answering questions about a window |
-//! | `load::collector` | Making each second's cells for it, from the sessions' reports |
+//! | `collector` | Making each second's cells for it, from the sessions' reports |
 //! | [`rows`] | Each kind of row, with its columns and who may see them |
 //! | `monitor`, `calls` | A background worker's chores; hooks for a host that has none |
 //! | `capi` | The C API |
@@ -42,6 +42,7 @@ compile_error!("waitscope runs on 64-bit Linux with glibc, on x86-64 and aarch64
 mod calls;
 mod capi;
 mod clock;
+mod collector;
 mod error;
 mod format;
 mod headroom;

@@ -1,4 +1,4 @@
-//! What happened between two readings. Nothing else subtracts one from another.
+//! What happened between two readings, for `top`, `diff`, `serve` and history alike.
 //!
 //! ```no_run
 //! use waitscope::Reader;
@@ -20,7 +20,6 @@
 
 pub(crate) mod active;
 mod change;
-pub(crate) mod collector;
 pub(crate) mod cpu;
 mod events;
 mod figures;

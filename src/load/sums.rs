@@ -11,12 +11,12 @@ pub(crate) struct Sums<K> {
 }
 
 impl<K: Ord + Clone> Sums<K> {
-    pub(super) fn new() -> Self {
+    pub fn new() -> Self {
         Self { cpu: Nanos(0), waits: ByEvent::new() }
     }
 
     /// What was added in an interval. `None` if time has gone missing, as the wait that a session dies in does.
-    pub(super) fn since(&self, earlier: &Self, interval: Nanos) -> Option<Self> {
+    pub fn since(&self, earlier: &Self, interval: Nanos) -> Option<Self> {
         let now = |event| self.waits.0.get(event).map_or(Nanos(0), |sum| sum.1);
         if interval.0 == 0
             || earlier.waits.0.iter().any(|(event, sum)| (sum.1 - now(event)).0 > interval.0 / 100)

@@ -1,10 +1,10 @@
 //! Writing the history: for each second of the wall clock its cells, and a point of the load by event.
 
+use crate::collector::{Collected, Collector, LONGEST_INTERVAL};
 use crate::format::key::EventKey;
 use crate::format::stamped::Stamped;
 use crate::format::tables::{Point, PointEvent, Table};
 use crate::history::recorder::Recorder;
-use crate::load::collector::{Collected, Collector, LONGEST_INTERVAL};
 use crate::load::sums::Sums;
 use crate::model::{Counter, LaterCounter};
 use crate::segment::Segment;

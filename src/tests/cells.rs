@@ -3,10 +3,10 @@
 use fastrand::Rng;
 
 use super::*;
+use crate::collector::{Collector, Turn};
 use crate::format::lane::LONG;
 use crate::format::reports::{Standing, Who};
 use crate::history::model::{Batch, Cell, ExecutionName, Work};
-use crate::load::collector::{Collector, Turn};
 use crate::units::Timestamp;
 
 /// Whose some time was.

@@ -24,9 +24,9 @@ use drain::Drain;
 use sample::{Reading, Sample};
 use sheet::{Sheet, Texts};
 
-use super::sums::Sums;
 use crate::format::key::EventKey;
 use crate::history::model::{Batch, Interval};
+use crate::load::sums::Sums;
 use crate::model::LaterCounter;
 use crate::reader::names::Names;
 use crate::segment::Segment;
