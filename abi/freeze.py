@@ -24,7 +24,7 @@ ABI = CHECKOUT / "abi"
 HEADER = CHECKOUT / "include/waitscope.h"
 RELEASES = {
     "1.0": "d709ad3dc93640aa23aaee006ef6cf0e5bb74075",
-    "1.1": "69a538a6dffe0ff343c36779722b2fa741b09943",
+    "1.1": "fda381c20a414017c57854b5bc215d68af12182f",
 }
 """The commit of each."""
 VIEWS = (
