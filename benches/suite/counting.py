@@ -1,4 +1,4 @@
-"""A backend's instructions, counted by callgrind. They hardly depend on what else the machine is doing."""
+"""A backend's instructions, counted by callgrind. They depend on the machine far less than times do."""
 
 import os
 import statistics
